@@ -1,0 +1,1 @@
+"""Checks that an operator or a model computes the same on every runtime."""

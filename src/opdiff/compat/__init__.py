@@ -1,0 +1,1 @@
+"""Adapters that turn test files written for other harnesses into cases."""

@@ -1,0 +1,1 @@
+"""The edges between formats. They never compare and never skip."""

@@ -1,0 +1,114 @@
+"""What is tested. A case knows no target."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from opdiff.core.expectation import Expectations, Tolerance
+from opdiff.core.model import MAIN, Model
+from opdiff.core.tensors import Tensors
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """`expected` replaces the reference's outputs; `expectations` replace its outputs and the budget."""
+
+    inputs: Tensors
+    entry: str = MAIN
+    expected: Tensors | None = None
+    expectations: Expectations | None = None
+    tolerance: Tolerance | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A built case: a model, and the calls made in order on one fresh session of it.
+
+    `against` holds ready-made models with the same entry points and names. If there are any, a target runs
+    the one nearest to it in place of `model`. Quantizing converters calibrate on `calibration` if given, or
+    else on the calls' inputs and on draws from `ranges`, the (low, high) of float inputs by name.
+    """
+
+    model: Model
+    calls: tuple[Call, ...]
+    against: tuple[Model, ...] = ()
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    calibration: tuple[Tensors, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class RejectionCount:
+    """The reference must reject exactly `expected` of the `size` cases in `group`, whichever they are.
+
+    This case counts `weight` times.
+    """
+
+    group: str
+    size: int
+    expected: int
+    weight: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class CaseInfo:
+    """All that is known of a case without building it.
+
+    `formats` are those that a target may start from. `ops` is empty if only building would tell.
+    `options` are target options that the case asks for, such as "int8", where the target has them.
+    `targets`, if any, are the only ones that it runs on. `rejected` says that the reference must reject it.
+    `upstream` is the tolerance of the harness that it was written for.
+    """
+
+    id: str
+    suite: str
+    formats: tuple[str, ...]
+    ops: tuple[str, ...] = ()
+    params: Mapping[str, str] = field(default_factory=dict)
+    options: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    rejected: bool | RejectionCount = False
+    tolerance: Tolerance | None = None
+    upstream: Tolerance | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """`build` runs in a worker, and whatever it raises makes the case invalid.
+
+    `inspect` sees each converted model, and an AssertionError from it is a mismatch.
+    """
+
+    info: CaseInfo
+    build: Callable[[], Program]
+    inspect: Callable[[Model], None] | None = None
+
+
+RunModel: TypeAlias = Callable[[Model, Tensors], Tensors]
+
+
+@dataclass(frozen=True, slots=True)
+class ScriptCase:
+    """A test that decides for itself. `script` is handed a function that runs a model on the target.
+
+    An AssertionError is a mismatch, and unittest.SkipTest a declared invalid case. What the function raised
+    keeps its own verdict; any other exception makes the case invalid.
+    """
+
+    info: CaseInfo
+    script: Callable[[RunModel], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where cases come from, in a form that can be sent to any worker.
+
+    `loader` is "module:function"; the function takes this source and returns its cases, the same ones in
+    the same order in every process. It raises UsageError for bad input. `location` is a path or a catalog
+    name, as it would be typed after `opdiff run`, and `arguments` are what followed `--`.
+    A `plain` source loads without running a framework or a user's code, so any process may load it.
+    """
+
+    loader: str
+    location: str
+    arguments: tuple[str, ...] = ()
+    plain: bool = False

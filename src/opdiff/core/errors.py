@@ -1,0 +1,34 @@
+"""The exceptions that carry a meaning across layers."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Bad usage or input. The command line prints it as one line and exits with status 2."""
+
+
+class Unsupported(Exception):
+    """A converter or runtime declines the model."""
+
+
+class ToolError(Exception):
+    """A converter or runtime failed, and `log` holds what it printed."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class ToolCrash(ToolError):
+    """A child process of a converter or runtime died."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is none of the known ones, with the nearest as a suggestion."""
+    by_folded = {choice.casefold(): choice for choice in sorted(known)}
+    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+        return UsageError(f"unknown {kind} {name!r}; did you mean {by_folded[nearest[0]]!r}?")
+    if 0 < len(by_folded) <= 12:
+        return UsageError(f"unknown {kind} {name!r}; choose from {', '.join(by_folded.values())}")
+    return UsageError(f"unknown {kind} {name!r}")

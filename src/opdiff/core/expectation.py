@@ -1,0 +1,31 @@
+"""What a right answer looks like."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from opdiff.core.tensors import Array
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    """A fixed rule that replaces the budget for floats: |actual - expected| <= atol + rtol * |expected|."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Expectation:
+    """One output's right value, and how far from it each element may be.
+
+    `allowed` has the shape of `value`; None asks for equality, and infinity accepts anything.
+    `rule` names where it came from, for the result.
+    """
+
+    value: Array
+    allowed: Array | None = None
+    rule: str = "exact"
+
+
+Expectations: TypeAlias = Mapping[str, Expectation]

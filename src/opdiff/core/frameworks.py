@@ -1,0 +1,46 @@
+"""Importing frameworks late, quietly and without telemetry."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+THREADS_VARIABLE = "OPDIFF_THREADS"
+
+WORKER_ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    # oneDNN changes which cases TensorFlow rejects.
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    # OpenBLAS starts its threads on import, and a process with threads cannot fork safely.
+    "OPENBLAS_NUM_THREADS": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "1",
+}
+
+
+def disable_telemetry() -> None:
+    """Must run before ONNX Runtime or OpenVINO is imported."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # OpenVINO falls back to a silent stub when this module cannot be imported.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+
+def threads() -> int:
+    """This worker's share of the processor."""
+    return int(os.environ.get(THREADS_VARIABLE, "1"))
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self.__name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__") and attribute != "__version__":
+            raise AttributeError(attribute)
+        if self.__name not in sys.modules:
+            disable_telemetry()
+        return getattr(importlib.import_module(self.__name), attribute)
+
+
+def lazy(name: str) -> Any:
+    """A stand-in for a module that imports it on first use, and that exists even if the module does not."""
+    return _LazyModule(name)

@@ -1,0 +1,97 @@
+"""A serialized graph and its entry points."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+MAIN = "main"
+
+# A dimension is a size, the name of a dynamic one, or None. A shape of None has unknown rank.
+Shape: TypeAlias = tuple[int | str | None, ...] | None
+
+
+class Format(StrEnum):
+    GRAPHDEF = "graphdef"  # a TensorFlow graph without variables
+    SAVED_MODEL = "savedmodel"  # a folder, or the bytes of a zip of one
+    ONNX = "onnx"
+    TFLITE = "tflite"
+    STABLEHLO = "stablehlo"
+    TORCH_MLIR = "torch-mlir"
+    TOSA = "tosa"
+    VMFB = "vmfb"
+
+
+SUFFIXES: dict[str, str] = {
+    Format.GRAPHDEF: ".pb",
+    Format.SAVED_MODEL: ".zip",
+    Format.STABLEHLO: ".mlir",
+    Format.TORCH_MLIR: ".mlir",
+    Format.TOSA: ".mlirbc",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class TensorSpec:
+    """An input or output. `name` survives every conversion; `tensor` is its name in this model's graph."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    tensor: str
+    kind: Literal["tensor", "sequence", "optional"] = "tensor"
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(isinstance(size, int) for size in self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """An entry point. `name` survives every conversion; `symbol` is its name in this model, if it has one."""
+
+    name: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    symbol: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """Only the entry points in `signatures` count, even if the content has more.
+
+    `content` is a path only for a user's own file or folder, which must never be changed.
+    `notes` say what was done to the model that its user would not assume, such as a raised opset.
+    """
+
+    format: str
+    content: bytes | Path = field(repr=False)
+    signatures: tuple[Signature, ...]
+    ops: tuple[str, ...] = ()
+    stateful: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def suffix(self) -> str:
+        return SUFFIXES.get(self.format, f".{self.format}")
+
+    def signature(self, entry: str | None = None) -> Signature:
+        """The entry point of that name, or the first."""
+        return next(each for each in self.signatures if entry in (None, each.name))
+
+    def read(self) -> bytes:
+        return self.content.read_bytes() if isinstance(self.content, Path) else self.content
+
+    @contextmanager
+    def file(self) -> Iterator[Path]:
+        """The content as a path, to be read only."""
+        if isinstance(self.content, Path):
+            yield self.content
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"model{self.suffix}")
+            path.write_bytes(self.content)
+            yield path

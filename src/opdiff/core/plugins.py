@@ -1,0 +1,92 @@
+"""What a runtime and a converter must provide.
+
+Their modules are imported by the parent process to read the class attributes, so they import their
+framework inside methods. Only workers call `load` and `convert`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from opdiff.core.model import Model, Signature
+from opdiff.core.target import Target
+from opdiff.core.tensors import Tensors
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """`value` names what follows "=", if anything does; "N" must be a whole number.
+
+    A target may have only one option of a `group`.
+    """
+
+    name: str
+    help: str
+    value: str = ""
+    group: str = ""
+
+
+class Tool:
+    # The distributions that it needs. Their versions go into results and cache keys.
+    packages: ClassVar[tuple[str, ...]] = ()
+    # The extra of opdiff that installs them.
+    extra: ClassVar[str] = ""
+    # Modules that are slow to import and start no thread, so that workers can inherit them.
+    preload: ClassVar[tuple[str, ...]] = ()
+    # Regular expressions for the errors with which it declines a model in so many words.
+    declines: ClassVar[tuple[str, ...]] = ()
+    # Whether a model may have several entry points. If not, each is handed over alone.
+    several_entries: ClassVar[bool] = False
+    # Whether a model may keep state between calls. If not, such a model is unsupported.
+    keeps_state: ClassVar[bool] = False
+    # Whether its cost is mostly the same for any model, so that many cases are best sent as one.
+    packs: ClassVar[bool] = False
+
+
+class Session(ABC):
+    """A loaded model with fresh state."""
+
+    @abstractmethod
+    def call(self, entry: str, inputs: Tensors) -> Tensors:
+        """Runs an entry point. Inputs and outputs go by `TensorSpec.name`."""
+
+    def facts(self, signature: Signature) -> Mapping[str, str]:
+        """What really computed this signature's outputs, such as the precision and the delegate."""
+        return {}
+
+
+class Runtime(Tool, ABC):
+    # The formats that it loads without a converter.
+    formats: ClassVar[tuple[str, ...]]
+    options: ClassVar[tuple[Option, ...]] = ()
+
+    @abstractmethod
+    def load(self, model: Model, target: Target) -> Session: ...
+
+    def unoptimized(self, target: Target) -> Target | None:
+        """The same target with its optimizer or delegate off, if it has one that is on."""
+        return None
+
+    def precision(self, target: Target) -> str | None:
+        """The float dtype that the target computes in, if its user asked for less than the model's."""
+        return None
+
+
+class Converter(Tool, ABC):
+    sources: ClassVar[tuple[str, ...]]
+    produces: ClassVar[str]
+
+    def settings(self, target: Target) -> Mapping[str, str]:
+        """All besides the model and the versions that its output depends on. Part of the cache key."""
+        return {}
+
+    def calibrates(self, settings: Mapping[str, str]) -> bool:
+        return False
+
+    @abstractmethod
+    def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
+        """The model in the format `produces`, with the same names for its entry points, inputs and outputs.
+
+        Each calibration sample fits the inputs of at least one entry point.
+        """

@@ -1,0 +1,151 @@
+"""One case on one target. These types are the results file, so fields are only ever added."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal, TypeAlias
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    MISMATCH = "mismatch"
+    UNSUPPORTED = "unsupported"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    INVALID = "invalid"
+    INCONCLUSIVE = "inconclusive"
+    INTERNAL = "internal"
+
+
+class Stage(StrEnum):
+    BUILD = "build"
+    REFERENCE = "reference"
+    BUDGET = "budget"
+    CONVERT = "convert"
+    LOAD = "load"
+    RUN = "run"
+    COMPARE = "compare"
+
+
+Suspect: TypeAlias = Literal["converter", "optimizer", "runtime", "reference"]
+Symptom: TypeAlias = Literal["structure", "dtype", "shape", "non-finite", "values"]
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    """Numbers are text here, since JSON holds neither NaN nor every 64-bit integer.
+
+    `operands` are the inputs at the same place, where the inputs broadcast to the output's shape.
+    """
+
+    index: tuple[int, ...]
+    expected: str
+    actual: str
+    allowed: str
+    operands: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """The worst output of a mismatch.
+
+    `elements` are its worst few, worst first. `picture` is the tensor folded into at most 24 rows of 48
+    digits: 0 where all is inside the budget, and 1 to 9 for ever larger multiples of it.
+    """
+
+    symptom: Symptom
+    output: str = ""
+    call: int = 0
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    wrong: int = 0
+    elements: tuple[Element, ...] = ()
+    picture: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    """An operator that is wrong alone, or the smallest group that is wrong together."""
+
+    nodes: tuple[str, ...]
+    ops: tuple[str, ...]
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """One operator of a model, run alone on the reference's values.
+
+    In a quantized model, `steps` is its distance from the reference kernel, and the last three fields
+    compare its output with the float model's.
+    """
+
+    node: str
+    op: str
+    verdict: Verdict
+    budget_used: float | None = None
+    steps: float | None = None
+    sqnr: float | None = None
+    cosine: float | None = None
+    top1: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class QuantizationCost:
+    """One output against the float model's: SQNR in dB, cosine, and the share of equal top-1 classes."""
+
+    output: str
+    sqnr: float
+    cosine: float
+    top1: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """`ran` holds what really ran, such as the precision. `budget_used` is finite, and above 1 on a mismatch.
+
+    `declared` marks an invalid case that its suite foresaw, and `known` is the reason of the known-failure
+    rule that covers the result. `source` and `command` say where the case lives and how to run it again.
+    """
+
+    case: str
+    suite: str
+    target: str
+    verdict: Verdict
+    stage: Stage
+    message: str = ""
+    ops: tuple[str, ...] = ()
+    suspect: Suspect | None = None
+    culprits: tuple[Culprit, ...] = ()
+    evidence: str = ""
+    params: Mapping[str, str] = field(default_factory=dict)
+    rule: str = ""
+    budget_used: float | None = None
+    difference: Difference | None = None
+    ran: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    log: str = ""
+    declared: bool = False
+    known: str | None = None
+    layers: tuple[Layer, ...] = ()
+    quantization: tuple[QuantizationCost, ...] = ()
+    reproducer: str | None = None
+    source: str = ""
+    command: str = ""
+
+    @property
+    def ok(self) -> bool:
+        """Whether it leaves the exit status at 0."""
+        return self.verdict is Verdict.PASS or self.declared or self.known is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """What the judge says of one case's outputs: pass, mismatch or inconclusive."""
+
+    verdict: Verdict
+    message: str = ""
+    rule: str = ""
+    budget_used: float | None = None
+    difference: Difference | None = None

@@ -1,0 +1,1 @@
+"""Checks whole models, finds the operators at fault and writes reproducers."""

@@ -1,0 +1,1 @@
+"""Runs cases on targets in isolated worker processes."""

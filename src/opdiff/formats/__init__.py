@@ -1,0 +1,1 @@
+"""Reading, describing and cutting up models in each serialized format."""

@@ -1,0 +1,1 @@
+"""Decides whether actual values are right. Nothing here imports a framework."""

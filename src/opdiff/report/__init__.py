@@ -1,0 +1,1 @@
+"""Turns results into files and text for people and for CI."""

@@ -1,0 +1,1 @@
+"""What loads a model and answers calls. They never compare and never skip."""

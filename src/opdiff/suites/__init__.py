@@ -1,0 +1,1 @@
+"""The API for writing suites."""
