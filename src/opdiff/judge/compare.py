@@ -1,0 +1,178 @@
+"""The one judge: structure, dtype, shape, non-finite values, then values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from opdiff.core.case import Call
+from opdiff.core.expectation import Expectation, Expectations
+from opdiff.core.result import Difference, Judgement, Symptom, Verdict
+from opdiff.core.tensors import Array, Tensors, dtype_name, is_nothing, is_sequence
+from opdiff.judge.difference import is_non_finite, picture, worst_elements
+from opdiff.judge.distance import budgets_used, gap
+
+EXACT = "exact"
+# Rules that opdiff derived start with this word. Only they can be inconclusive: a fixed one was asked for.
+BUDGET = "budget"
+# JSON holds no infinity, so this stands for an error where none is allowed.
+MOST_BUDGETS = 1e9
+
+_SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)
+
+
+@dataclass(frozen=True, slots=True)
+class _Output:
+    name: str
+    call: int
+    label: str
+    expectation: Expectation
+    actual: Array
+
+
+@dataclass(frozen=True, slots=True)
+class _Flaw:
+    message: str
+    difference: Difference
+    rule: str = EXACT
+    used: float = MOST_BUDGETS
+
+
+def judge(calls: Sequence[Call], expected: Sequence[Expectations], actual: Sequence[Tensors]) -> Judgement:
+    """The verdict on one case's outputs, call by call."""
+    if len(actual) != len(expected):
+        return _mismatch(
+            [_Flaw(f"expected {len(expected)} answers, got {len(actual)}", Difference("structure"))]
+        )
+    flaws: list[_Flaw] = []
+    passed: list[tuple[_Output, float]] = []
+    for number, (call, wanted, got) in enumerate(zip(calls, expected, actual, strict=True)):
+        prefix = f"call {number + 1} ({call.entry}): " if len(calls) > 1 else ""
+        if wanted.keys() != got.keys():
+            message = f"{prefix}expected outputs {sorted(wanted)}, got {sorted(got)}"
+            flaws.append(_Flaw(message, Difference("structure", call=number)))
+            continue
+        for name, expectation in wanted.items():
+            for output in _tensors(_Output(name, number, prefix + name, expectation, got[name])):
+                outcome = _check_form(output) or _check_values(output, call.inputs)
+                if isinstance(outcome, _Flaw):
+                    flaws.append(outcome)
+                else:
+                    passed.append((output, outcome))
+    return _mismatch(flaws) if flaws else _agreement(passed)
+
+
+def _tensors(output: _Output) -> Iterator[_Output]:
+    """The output itself, or its items if both sides are sequences of one length."""
+    want, got = output.expectation, output.actual
+    if not (is_sequence(want.value) and is_sequence(got) and want.value.shape == got.shape):
+        yield output
+        return
+    for index, item in enumerate(want.value):
+        part = Expectation(item, None if want.allowed is None else want.allowed[index], want.rule)
+        yield from _tensors(_Output(output.name, output.call, f"{output.label}[{index}]", part, got[index]))
+
+
+def _kind(array: Array) -> str:
+    if is_sequence(array):
+        return f"a sequence of {len(array)}"
+    return "an empty optional" if is_nothing(array) else "a tensor"
+
+
+def _check_form(output: _Output) -> _Flaw | None:
+    want, got = output.expectation.value, output.actual
+    symptom: Symptom
+    if (want.dtype.kind == "O" or got.dtype.kind == "O") and _kind(want) != _kind(got):
+        symptom, problem = "structure", f"expected {_kind(want)}, got {_kind(got)}"
+    elif want.dtype != got.dtype:
+        symptom, problem = "dtype", f"expected dtype {dtype_name(want.dtype)}, got {dtype_name(got.dtype)}"
+    elif want.shape != got.shape:
+        symptom, problem = "shape", f"expected shape {list(want.shape)}, got {list(got.shape)}"
+    else:
+        return None
+    difference = Difference(symptom, output.name, output.call, want.shape, dtype_name(want.dtype))
+    return _Flaw(f"{output.label}: {problem}", difference)
+
+
+def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
+    """A flaw, or else the share of the budget that was used."""
+    want, allowed, got = output.expectation.value, output.expectation.allowed, output.actual
+    if want.dtype.kind != "O" and want.tobytes() == got.tobytes():
+        return 0.0
+    used = budgets_used(want, got, allowed)
+    most = float(used.max(initial=0))
+    if most <= 1:
+        return most
+    wrong = used > 1
+    non_finite = wrong & (is_non_finite(want) | is_non_finite(got))
+    if non_finite.any():
+        badness = non_finite.astype(np.float64)
+    elif most == np.inf:
+        badness = np.where(used == np.inf, gap(want, got), 0)
+    else:
+        badness = np.where(wrong, used, 0)
+    difference = Difference(
+        "non-finite" if non_finite.any() else "values",
+        output.name,
+        output.call,
+        want.shape,
+        dtype_name(want.dtype),
+        int(wrong.sum()),
+        worst_elements(want, got, allowed, badness, inputs),
+        picture(used),
+    )
+    worst = difference.elements[0]
+    message = (
+        f"{output.label}: {difference.wrong} of {want.size} wrong; worst at {list(worst.index)}: "
+        f"expected {worst.expected}, got {worst.actual}, allowed {worst.allowed}"
+    )
+    return _Flaw(message, difference, output.expectation.rule, min(most, MOST_BUDGETS))
+
+
+def _mismatch(flaws: Sequence[_Flaw]) -> Judgement:
+    worst = min(flaws, key=lambda flaw: (_SYMPTOMS.index(flaw.difference.symptom), -flaw.used))
+    others = len(flaws) - 1
+    suffix = f" (and {others} more output{'s' * (others > 1)})" if others else ""
+    return Judgement(Verdict.MISMATCH, worst.message + suffix, worst.rule, worst.used, worst.difference)
+
+
+def _agreement(passed: Sequence[tuple[_Output, float]]) -> Judgement:
+    if not passed:
+        return Judgement(Verdict.INCONCLUSIVE, "the case has no outputs to compare", EXACT, 0.0)
+    closest, used = max(passed, key=lambda each: (each[1], each[0].expectation.rule != EXACT))
+    rule = closest.expectation.rule
+    blind = [output for output, _ in passed if _is_blind(output.expectation)]
+    if not blind:
+        return Judgement(Verdict.PASS, "", rule, used)
+    reason = _why_blind(blind[0])
+    derived = all(output.expectation.rule.startswith(BUDGET) for output in blind)
+    if derived and all(_zeros_pass(output.expectation) for output, _ in passed):
+        return Judgement(Verdict.INCONCLUSIVE, reason, blind[0].expectation.rule, used)
+    return Judgement(Verdict.PASS, reason, rule, used)
+
+
+def _zeros_pass(expectation: Expectation) -> bool:
+    value, allowed = expectation.value, expectation.allowed
+    if value.dtype.kind == "O":
+        return value.size == 0
+    return bool((gap(value, np.zeros_like(value)) <= (0 if allowed is None else allowed)).all())
+
+
+def _is_blind(expectation: Expectation) -> bool:
+    """Whether all zeros would pass though the answer is not zero, or anything would."""
+    value, allowed = expectation.value, expectation.allowed
+    if allowed is None or not value.size or expectation.rule == "range" or not _zeros_pass(expectation):
+        return False
+    return bool((value != np.zeros_like(value)).any() or np.isposinf(allowed).all())
+
+
+def _why_blind(output: _Output) -> str:
+    value, allowed = output.expectation.value, output.expectation.allowed
+    assert allowed is not None
+    sizes = gap(value, np.zeros_like(value)).ravel()
+    largest = int(sizes.argmax())
+    return (
+        f"{output.label}: all zeros would pass too, since the largest magnitude is {sizes[largest]:.3g} "
+        f"and a right answer may be off by {allowed.flat[largest]:.3g} there"
+    )
