@@ -1,0 +1,158 @@
+"""TensorFlow graphs without variables. Each input is a Placeholder, and each output an Identity of its own."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from opdiff.core.frameworks import lazy
+from opdiff.core.model import MAIN, Format, Model, Shape, Signature, TensorSpec
+from opdiff.core.tensors import dtype_name
+from opdiff.formats.common import telling_ops, unused_name
+from opdiff.formats.nesting import flatten, flatten_outputs
+
+tf = lazy("tensorflow")
+
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+PLUMBING = CALLS | {"Const", "Placeholder", "Identity", "IdentityN", "NoOp", "ReadVariableOp", "VarHandleOp"}
+
+
+def parse(model: Model) -> Any:
+    return tf.compat.v1.GraphDef.FromString(model.read())
+
+
+def from_graph(graph_def: Any, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Model:
+    """The part of the graph between these tensors. `graph_def` is not changed."""
+    taken = {node.name for node in graph_def.node}
+    graph = tf.compat.v1.GraphDef(versions=graph_def.versions)
+    fed = {tensor.name: _add_placeholder(graph, tensor, taken) for tensor in inputs.values()}
+    for node in _needed_nodes(graph_def, [tensor.name for tensor in outputs.values()], fed):
+        _add_rewired(graph, node, fed)
+    results = {name: _add_identity(graph, name, tensor, fed, taken) for name, tensor in outputs.items()}
+    graph.library.function.extend(called_functions(graph.node, graph_def.library))
+    signature = Signature(
+        MAIN,
+        tuple(spec_of(name, tensor, f"{fed[tensor.name]}:0") for name, tensor in inputs.items()),
+        tuple(spec_of(name, tensor, f"{results[name]}:0") for name, tensor in outputs.items()),
+    )
+    ops = telling_ops((op for op in operator_types(graph) if op != "Placeholder"), PLUMBING)
+    return Model(Format.GRAPHDEF, graph.SerializeToString(deterministic=True), (signature,), ops)
+
+
+def from_function(function: Any) -> Model:
+    """A concrete function, with its variables frozen and the functions that it calls inlined.
+
+    Inputs are named after their placeholders, and outputs by `flatten_outputs`.
+    """
+    arguments = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
+    specs = flatten(function.structured_input_signature, "").values()
+    given = [spec.name for spec in specs if isinstance(spec, tf.TensorSpec)]
+    if len(given) != len(arguments) or not all(given) or len(set(given)) < len(given):
+        given = [tensor.op.name for tensor in arguments]
+    results = dict(zip(flatten_outputs(function.structured_outputs), function.outputs, strict=True))
+    return from_graph(frozen_graph(function), dict(zip(given, arguments, strict=True)), results)
+
+
+def frozen_graph(function: Any) -> Any:
+    """The GraphDef of a concrete function, in which its inputs and outputs keep their names."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2_as_graph
+
+    graph_def = function.graph.as_graph_def()
+    if function.captured_inputs or any(node.op in CALLS for node in graph_def.node):
+        _, graph_def = convert_variables_to_constants_v2_as_graph(
+            function, lower_control_flow=False, aggressive_inlining=True
+        )
+    return graph_def
+
+
+def spec_of(name: str, tensor: Any, tensor_name: str) -> TensorSpec:
+    """The spec of anything with a TensorFlow dtype and shape."""
+    shape: Shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
+    dtype = tensor.dtype.base_dtype
+    if dtype in (tf.resource, tf.variant):
+        raise TypeError(f"{name} is a {dtype.name} tensor, which cannot be an input or an output")
+    held = dtype.name.removeprefix("q") if dtype.is_quantized else dtype
+    return TensorSpec(name, dtype_name(held), shape, tensor_name)
+
+
+def node_name(tensor: str) -> str:
+    return tensor.removeprefix("^").partition(":")[0]
+
+
+def operator_types(graph_def: Any) -> Iterator[str]:
+    """The type of each node of the graph and of the functions that it calls."""
+    functions = called_functions(graph_def.node, graph_def.library)
+    names = {function.signature.name for function in functions}
+    for nodes in (graph_def.node, *(function.node_def for function in functions)):
+        yield from (node.op for node in nodes if node.op not in names)
+
+
+def function_references(node: Any) -> Iterator[Any]:
+    """The messages in a node's attributes whose `name` is that of a function."""
+    for key in sorted(node.attr):
+        value = node.attr[key]
+        if value.HasField("func"):
+            yield value.func
+        elif value.HasField("list"):
+            yield from value.list.func
+
+
+def called_functions(nodes: Iterable[Any], library: Any) -> list[Any]:
+    """The library's functions that these nodes reach, in the order in which they are first met."""
+    unseen = {function.signature.name: function for function in library.function}
+    called = []
+    pending = list(nodes) if unseen else []
+    for node in pending:
+        for name in (node.op, *(reference.name for reference in function_references(node))):
+            if name in unseen:
+                called.append(unseen.pop(name))
+                pending.extend(called[-1].node_def)
+    return called
+
+
+def _with_port(tensor: str) -> str:
+    return tensor if ":" in tensor or tensor.startswith("^") else f"{tensor}:0"
+
+
+def _add_placeholder(graph: Any, tensor: Any, taken: set[str]) -> str:
+    name: str = tensor.op.name
+    if len(tensor.op.outputs) > 1:
+        # The node may still be needed for another of its outputs.
+        name = unused_name(f"{name}_{tensor.value_index}", taken)
+        taken.add(name)
+    if all(node.name != name for node in graph.node):
+        node = graph.node.add(name=name, op="Placeholder")
+        node.attr["dtype"].type = tensor.dtype.base_dtype.as_datatype_enum
+        node.attr["shape"].shape.CopyFrom(tensor.shape.as_proto())
+    return name
+
+
+def _needed_nodes(graph_def: Any, outputs: list[str], fed: Mapping[str, str]) -> list[Any]:
+    by_name = {node.name: node for node in graph_def.node}
+    placeholders = set(fed.values())
+    needed: set[str] = set()
+    while outputs:
+        tensor = outputs.pop()
+        name = node_name(tensor)
+        if _with_port(tensor) not in fed and name not in placeholders and name not in needed:
+            needed.add(name)
+            outputs.extend(by_name[name].input)
+    return [node for node in graph_def.node if node.name in needed]
+
+
+def _add_rewired(graph: Any, original: Any, fed: Mapping[str, str]) -> None:
+    node = graph.node.add()
+    node.CopyFrom(original)
+    node.input[:] = [fed.get(_with_port(tensor), tensor) for tensor in original.input]
+    node.ClearField("device")
+    node.ClearField("experimental_debug_info")
+    # Colocation may name a node that was pruned.
+    node.attr.pop("_class", None)
+
+
+def _add_identity(graph: Any, name: str, tensor: Any, fed: Mapping[str, str], taken: set[str]) -> str:
+    own = unused_name("out_" + re.sub(r"\W", "_", name, flags=re.ASCII), taken)
+    taken.add(own)
+    source = fed.get(tensor.name, tensor.name.removesuffix(":0"))
+    node = graph.node.add(name=own, op="Identity", input=[source])
+    node.attr["T"].type = tensor.dtype.base_dtype.as_datatype_enum
+    return own

@@ -1,0 +1,214 @@
+"""TensorFlow SavedModels: a user's folder, or the bytes of a zip of one."""
+
+import io
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.case import Call
+from opdiff.core.errors import UsageError
+from opdiff.core.frameworks import lazy
+from opdiff.core.model import MAIN, Format, Model, Signature, TensorSpec
+from opdiff.core.tensors import as_array, as_dtype
+from opdiff.formats import graphdef
+from opdiff.formats.common import read_model_file, telling_ops, unused_name
+from opdiff.formats.nesting import flatten, flatten_outputs
+
+tf = lazy("tensorflow")
+
+DEFAULT_SIGNATURE = "serving_default"
+WRITES_STATE = re.compile(
+    r"Assign(Add|Sub)?(VariableOp)?|Resource(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo).*"
+    r"|Scatter(Nd)?(Update|Add|Sub)|Rng(ReadAnd)?Skip|LookupTable(Insert|Remove)(V2)?"
+)
+
+
+def from_module(
+    module: Any, calls: Sequence[tuple[str, tuple[Any, ...], dict[str, Any]]]
+) -> tuple[Model, tuple[Call, ...]]:
+    """A model of the module's called functions, with its variables as they are now, and the calls on it.
+
+    A function that is traced more than once becomes the entry points "name", "name_1" and so on.
+    Outputs are named by `flatten_outputs`.
+    """
+    entries: dict[tuple[str, str], str] = {}
+    functions: dict[str, Any] = {}
+    flat_calls = []
+    for name, args, kwargs in calls:
+        function = getattr(module, name)
+        traced = _trace(function, args, kwargs)
+        specs = _bound(function, *traced.structured_input_signature)
+        if (name, traced.name) not in entries:
+            entry = entries[name, traced.name] = unused_name(name, functions)
+            functions[entry] = _with_flat_names(traced, specs)
+        inputs = _flat_inputs(specs, _bound(function, args, kwargs))
+        flat_calls.append(Call(inputs, entries[name, traced.name]))
+    with tempfile.TemporaryDirectory() as saved:
+        signatures = {_key(entry): function for entry, function in functions.items()}
+        tf.saved_model.save(_holder(module, functions.values()), saved, signatures=signatures)
+        proto = _proto(Path(saved))
+        described = {entry: _signature(proto, _key(entry), entry) for entry in functions}
+        model = _model(zipped(Path(saved)), described.values(), functions.values())
+    return model, tuple(flat_calls)
+
+
+def read(path: Path) -> Model:
+    """The signature "serving_default" comes first, as the entry point "main"."""
+    if path.name == "saved_model.pb":
+        path = path.parent
+    proto = _proto(path)
+    try:
+        loaded = load(path)
+    except Exception as error:
+        if unknown := re.search(r"Op type not registered '(\w+)'", str(error)):
+            raise UsageError(f"{path} uses the custom operator {unknown[1]}") from error
+        reason = str(error).strip().partition("\n")[0]
+        raise UsageError(f"{path} is not a whole SavedModel: {reason}") from error
+    keys = sorted(loaded.signatures, key=lambda key: (key != DEFAULT_SIGNATURE, key))
+    if not keys:
+        raise UsageError(f"{path} has no signature; save it with tf.saved_model.save(..., signatures=...)")
+    names = {key: unused_name(MAIN, keys) if key == DEFAULT_SIGNATURE else key for key in keys}
+    signatures = [_signature(proto, key, name) for key, name in names.items()]
+    return _model(path, signatures, [loaded.signatures[key] for key in keys])
+
+
+def load(path: Path) -> Any:
+    """The restored object. Its signatures live only as long as it does."""
+    several = len(_proto(path).meta_graphs) > 1
+    return tf.saved_model.load(str(path), tags=["serve"] if several else None)
+
+
+@contextmanager
+def folder(model: Model) -> Iterator[Path]:
+    """The model as a folder, to be read only."""
+    if isinstance(model.content, Path) and model.content.is_dir():
+        yield model.content
+        return
+    with tempfile.TemporaryDirectory() as unpacked, zipfile.ZipFile(io.BytesIO(model.read())) as archive:
+        archive.extractall(unpacked)
+        yield Path(unpacked)
+
+
+def zipped(path: Path) -> bytes:
+    """The folder as a zip that depends on nothing but its files' names and content."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for file in sorted(path.rglob("*")):
+            # The fingerprint holds a random id, and nothing needs it.
+            if file.is_file() and file.name != "fingerprint.pb":
+                archive.writestr(zipfile.ZipInfo(file.relative_to(path).as_posix()), file.read_bytes())
+    return buffer.getvalue()
+
+
+def _key(entry: str) -> str:
+    return DEFAULT_SIGNATURE if entry == MAIN else re.sub(r"^_+", "call_", entry)
+
+
+def _proto(path: Path) -> Any:
+    from google.protobuf.message import DecodeError
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    file = path / "saved_model.pb"
+    if not file.is_file():
+        raise UsageError(f"{path} is not a SavedModel: it holds no saved_model.pb")
+    try:
+        return SavedModel.FromString(read_model_file(file))
+    except DecodeError as error:
+        raise UsageError(f"{file} is not a SavedModel's graph, or is cut short") from error
+
+
+def _signature(proto: Any, key: str, name: str) -> Signature:
+    definition = next(graph.signature_def[key] for graph in proto.meta_graphs if key in graph.signature_def)
+
+    def specs(tensors: Any) -> tuple[TensorSpec, ...]:
+        return tuple(
+            graphdef.spec_of(label, tf.TensorSpec(tf.TensorShape(info.tensor_shape), info.dtype), info.name)
+            for label, info in sorted(tensors.items())
+        )
+
+    return Signature(name, specs(definition.inputs), specs(definition.outputs), key)
+
+
+def _model(content: bytes | Path, signatures: Iterable[Signature], functions: Iterable[Any]) -> Model:
+    ops = [op for function in functions for op in graphdef.operator_types(function.graph.as_graph_def())]
+    return Model(
+        Format.SAVED_MODEL,
+        content,
+        tuple(signatures),
+        telling_ops(ops, graphdef.PLUMBING),
+        stateful=any(WRITES_STATE.fullmatch(op) for op in set(ops)),
+    )
+
+
+def _trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if function.input_signature is not None:
+        return function.get_concrete_function()
+
+    def as_spec(value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic):
+            return value
+        return tf.TensorSpec(value.shape, tf.as_dtype(as_dtype(value.dtype)))
+
+    args, kwargs = tf.nest.map_structure(as_spec, (args, kwargs))
+    return function.get_concrete_function(*args, **kwargs)
+
+
+def _bound(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return function.function_type.bind(*args, **kwargs)
+
+
+def _named_specs(specs: Any) -> dict[str, tuple[tuple[Any, ...], Any]]:
+    """By input name: the path to each tensor among the arguments, and its spec."""
+    from tensorflow.python.util import nest
+
+    named: dict[str, tuple[tuple[Any, ...], Any]] = {}
+    for path, spec in nest.flatten_with_tuple_paths(dict(specs.arguments)):
+        if isinstance(spec, tf.TensorSpec):
+            name = next(iter(flatten(spec, "_".join(map(str, path))))).lstrip("_").lower()
+            named[unused_name(name, named)] = path, spec
+    return named
+
+
+def _flat_inputs(specs: Any, given: Any) -> dict[str, Any]:
+    given.apply_defaults()
+    inputs = {}
+    for name, (path, spec) in _named_specs(specs).items():
+        value = given.arguments
+        for step in path:
+            value = getattr(value, step) if hasattr(value, "_fields") else value[step]
+        inputs[name] = as_array(value).astype(as_dtype(spec.dtype))
+    return inputs
+
+
+def _with_flat_names(traced: Any, specs: Any) -> Any:
+    named = _named_specs(specs)
+
+    def entry(**inputs: Any) -> dict[str, Any]:
+        tensors = iter([inputs[name] for name in named])
+        arguments = tf.nest.map_structure(
+            lambda leaf: next(tensors) if isinstance(leaf, tf.TensorSpec) else leaf, dict(specs.arguments)
+        )
+        bound = type(specs)(specs.signature, arguments)
+        return flatten_outputs(traced(*bound.args, **bound.kwargs))
+
+    flat = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, (_, spec) in named.items()}
+    return tf.function(entry, autograph=False).get_concrete_function(**flat)
+
+
+def _holder(module: Any, functions: Iterable[Any]) -> Any:
+    """An object with the state that the functions use. Saving the module would trace all its other ones."""
+    holder = tf.__internal__.tracking.AutoTrackable()
+    variables, resources = {}, set()
+    for function in functions:
+        variables |= {id(variable.handle): variable for variable in function.variables}
+        resources |= {id(tensor) for tensor in function.captured_inputs if tensor.dtype == tf.resource}
+    holder.state = list(variables.values())
+    if resources - set(variables):
+        holder.module = module
+    return holder
