@@ -1,1 +1,62 @@
-"""Checks that an operator or a model computes the same on every runtime."""
+"""Checks that an operator or a model computes the same on every runtime.
+
+The names in `__all__` are the public API. They load on first use, so that importing opdiff costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opdiff.core.errors import Unsupported, UsageError
+    from opdiff.core.model import Model
+    from opdiff.core.plugins import Option, Runtime, Session
+    from opdiff.core.result import Result, Verdict
+    from opdiff.core.target import Target
+    from opdiff.suites.grid import grid, pairwise
+    from opdiff.suites.onnx_builder import OnnxCase
+    from opdiff.suites.suite import module_suite, onnx_suite, tensorflow_suite
+    from opdiff.suites.tensorflow_builder import ModuleCase, TensorFlowCase
+    from opdiff.suites.values import ascending, permutation, uniform
+
+_MODULES = {
+    "core.errors": ("Unsupported", "UsageError"),
+    "core.model": ("Model",),
+    "core.plugins": ("Option", "Runtime", "Session"),
+    "core.result": ("Result", "Verdict"),
+    "core.target": ("Target",),
+    "suites.grid": ("grid", "pairwise"),
+    "suites.onnx_builder": ("OnnxCase",),
+    "suites.suite": ("module_suite", "onnx_suite", "tensorflow_suite"),
+    "suites.tensorflow_builder": ("ModuleCase", "TensorFlowCase"),
+    "suites.values": ("ascending", "permutation", "uniform"),
+}
+
+__all__ = [
+    "Model",
+    "ModuleCase",
+    "OnnxCase",
+    "Option",
+    "Result",
+    "Runtime",
+    "Session",
+    "Target",
+    "TensorFlowCase",
+    "Unsupported",
+    "UsageError",
+    "Verdict",
+    "ascending",
+    "grid",
+    "module_suite",
+    "onnx_suite",
+    "pairwise",
+    "permutation",
+    "tensorflow_suite",
+    "uniform",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"opdiff.{module}"), name)
+    raise AttributeError(f"module 'opdiff' has no attribute {name!r}")

@@ -1,0 +1,105 @@
+"""The `case` argument of ONNX suites."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.frameworks import lazy
+from opdiff.core.model import Model, Shape
+from opdiff.core.tensors import Array, DType
+from opdiff.formats import onnx_model
+from opdiff.formats.nesting import flatten
+from opdiff.suites.builder import GraphBuilder
+
+onnx = lazy("onnx")
+
+DEFAULT_OPSET = 21
+
+
+class _Operators:
+    def __init__(self, case: "OnnxCase") -> None:
+        self._case = case
+
+    def __getattr__(self, op: str) -> Callable[..., Any]:
+        return functools.partial(self._case.node, op)
+
+
+class OnnxCase(GraphBuilder):
+    """Its inputs, constants and nodes are tensor names. `case.op.Add(a, b)` is `case.node("Add", a, b)`."""
+
+    def __init__(self, case_id: str, opset: int) -> None:
+        super().__init__(case_id)
+        self.opset = opset
+        self.op = _Operators(self)
+        self._graph = onnx.GraphProto(name="case")
+
+    def node(self, op: str, /, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
+        """Adds a node and returns its output, or a tuple if it has several.
+
+        An input that is None is omitted, and one that is no name becomes a constant. An attribute that is
+        None is omitted, and one that is a dtype or an array is turned into ONNX's form.
+        """
+        name = f"{op.lower()}_{len(self._graph.node)}"
+        produced = [name] if outputs == 1 else [f"{name}_{at}" for at in range(outputs)]
+        read = [
+            "" if each is None else each if isinstance(each, str) else self.constant(each) for each in inputs
+        ]
+        while read and not read[-1]:
+            read.pop()
+        converted = {key: _attribute(value) for key, value in attributes.items() if value is not None}
+        self._graph.node.append(onnx.helper.make_node(op, read, produced, name, **converted))
+        return produced[0] if outputs == 1 else tuple(produced)
+
+    def _placeholder(self, name: str, shape: Shape, dtype: DType) -> str:
+        self._graph.input.append(onnx.helper.make_tensor_value_info(name, _attribute(dtype), shape))
+        return name
+
+    def _constant(self, array: Array) -> str:
+        name = f"constant_{len(self._graph.initializer)}"
+        self._graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def _model(self, returned: Any) -> Model:
+        if isinstance(returned, onnx.ModelProto):
+            return self._given_model(returned)
+        for tensor in flatten(returned, "output").values():
+            if not isinstance(tensor, str):
+                raise TypeError(f"an ONNX suite's function must return tensor names, not {tensor!r}")
+            produced = any(tensor in node.output for node in self._graph.node)
+            taken = any(tensor == output.name for output in self._graph.output)
+            self._graph.output.add(name=tensor if produced and not taken else self.node("Identity", tensor))
+        opsets = [onnx.helper.make_opsetid("", self.opset)]
+        # Initializers that are not also inputs need IR version 4.
+        version = max(onnx.helper.find_min_ir_version_for(opsets), 4)
+        proto = onnx.helper.make_model(self._graph, opset_imports=opsets, ir_version=version)
+        proto = onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
+        for node in proto.graph.node:
+            if not any(attribute.HasField("g") for attribute in node.attribute):
+                onnx.checker.check_node(node, _checker_context(version, self.opset))
+        del proto.graph.value_info[:]
+        return onnx_model.from_proto(proto)
+
+    def _given_model(self, proto: Any) -> Model:
+        model = onnx_model.from_proto(proto)
+        wanted = [spec.name for spec in model.signature().inputs]
+        if set(wanted) != set(self._inputs):
+            raise ValueError(f"the model's inputs are {wanted}, but the case declares {list(self._inputs)}")
+        return model
+
+
+@functools.cache
+def _checker_context(ir_version: int, opset: int) -> Any:
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = ir_version
+    context.opset_imports = {"": opset}
+    return context
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return onnx.numpy_helper.from_array(value)
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value))
+    return value

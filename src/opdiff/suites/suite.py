@@ -1,0 +1,135 @@
+"""Suites: a grid, and a function that builds the case for each combination."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypedDict, Unpack
+
+import numpy as np
+
+from opdiff.core.case import Case, CaseInfo, Program
+from opdiff.core.expectation import Tolerance
+from opdiff.core.frameworks import lazy
+from opdiff.core.model import Format
+from opdiff.core.target import QUANTIZED_MODES
+from opdiff.suites.builder import Builder
+from opdiff.suites.grid import Grid, Params, case_id, distinct, grid
+from opdiff.suites.onnx_builder import DEFAULT_OPSET, OnnxCase
+from opdiff.suites.tensorflow_builder import ModuleCase, TensorFlowCase
+from opdiff.suites.values import generator
+
+tf = lazy("tensorflow")
+
+Function: TypeAlias = Callable[..., Any]
+
+# Parameters that opdiff itself reads, so that a suite's function need not take them.
+_OWN_PARAMETERS = frozenset({"op", "opset", "quantize"})
+
+
+class SuiteOptions(TypedDict, total=False):
+    name: str
+    ops: Sequence[str] | Callable[[Params], Sequence[str]]
+    rejects: Callable[[Params], bool]
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True)
+class Suite:
+    function: Function
+    format: Format
+    grid: Grid
+    options: SuiteOptions = field(default_factory=SuiteOptions)
+    opset: int = DEFAULT_OPSET
+
+    def __post_init__(self) -> None:
+        if stray := self.options.keys() - SuiteOptions.__annotations__.keys():
+            raise TypeError(f"a suite has no option {min(stray)!r}; parameters go in opdiff.grid(...)")
+
+    @property
+    def name(self) -> str:
+        return self.options.get("name", self.function.__name__.strip("_"))
+
+    def cases(self, prefix: str = "") -> Iterator[Case]:
+        suite = prefix + self.name
+        signature = inspect.signature(self.function)
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+        unwanted = frozenset() if takes_all else _OWN_PARAMETERS - signature.parameters.keys()
+        checked = set()
+        for params, spelled in distinct(self.grid):
+            arguments = {name: value for name, value in params.items() if name not in unwanted}
+            if (names := tuple(arguments)) not in checked:
+                checked.add(names)
+                self._require_parameters(signature, arguments)
+            info = self._info(suite, params, spelled)
+            opset = params.get("opset", self.opset)
+            yield Case(info, functools.partial(self._build, info.id, arguments, opset))
+
+    def _require_parameters(self, signature: inspect.Signature, arguments: Params) -> None:
+        try:
+            signature.bind(None, **arguments)
+        except TypeError as error:
+            raise TypeError(f"the function of suite {self.name!r} does not fit its grid: {error}") from None
+
+    def _info(self, suite: str, params: Params, spelled: dict[str, str]) -> CaseInfo:
+        mode = params.get("quantize")
+        if mode is not None and mode not in QUANTIZED_MODES:
+            raise ValueError(f"quantize is {mode!r}, but must be None or one of {', '.join(QUANTIZED_MODES)}")
+        ops = self.options.get("ops", [params["op"]] if isinstance(params.get("op"), str) else [])
+        ops = ops(params) if callable(ops) else ops
+        tolerance = None
+        if "rtol" in self.options or "atol" in self.options:
+            tolerance = Tolerance(self.options.get("rtol", 0.0), self.options.get("atol", 0.0))
+        return CaseInfo(
+            id=case_id(suite, spelled),
+            suite=suite,
+            formats=(self.format,),
+            ops=(ops,) if isinstance(ops, str) else tuple(ops),
+            params=spelled,
+            options=(mode,) if mode else (),
+            rejected="rejects" in self.options and bool(self.options["rejects"](params)),
+            tolerance=tolerance,
+        )
+
+    def _build(self, identity: str, arguments: Params, opset: int) -> Program:
+        def build_with(case: Builder) -> Program:
+            return case.finish(self.function(case, **arguments))
+
+        # A function that draws numbers on its own still gets the same ones each time.
+        seed = int(generator(identity).integers(2**31))
+        np.random.seed(seed)
+        if self.format is Format.ONNX:
+            return build_with(OnnxCase(identity, opset))
+        if self.format is Format.SAVED_MODEL:
+            tf.keras.utils.set_random_seed(seed)
+            return build_with(ModuleCase(identity))
+        with tf.Graph().as_default():
+            return build_with(TensorFlowCase(identity))
+
+
+def _decorator(
+    model_format: Format, grids: Sequence[Grid], options: SuiteOptions, opset: int = DEFAULT_OPSET
+) -> Callable[[Function], Suite]:
+    if not all(isinstance(each, Grid) for each in grids):
+        raise TypeError("a suite takes grids, as in @opdiff.onnx_suite(opdiff.grid(size=[1, 2])), or ()")
+    combined = functools.reduce(operator.add, grids) if grids else grid()
+    return lambda function: Suite(function, model_format, combined, options, opset)
+
+
+def tensorflow_suite(*grids: Grid, **options: Unpack[SuiteOptions]) -> Callable[[Function], Suite]:
+    """Makes a suite of a function that takes a `TensorFlowCase` and returns the graph's output tensors."""
+    return _decorator(Format.GRAPHDEF, grids, options)
+
+
+def module_suite(*grids: Grid, **options: Unpack[SuiteOptions]) -> Callable[[Function], Suite]:
+    """Makes a suite of a function that records calls on a `ModuleCase` and returns a `tf.Module`."""
+    return _decorator(Format.SAVED_MODEL, grids, options)
+
+
+def onnx_suite(
+    *grids: Grid, opset: int = DEFAULT_OPSET, **options: Unpack[SuiteOptions]
+) -> Callable[[Function], Suite]:
+    """Makes a suite of a function that takes an `OnnxCase` and returns its outputs, or a whole model."""
+    return _decorator(Format.ONNX, grids, options, opset)
