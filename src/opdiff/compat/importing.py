@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from types import ModuleType
 
 _ABSENT = object()
@@ -65,10 +66,19 @@ def _packages_named(name: str, undo: ExitStack) -> list[object]:
 
 
 def _take_out(name: str) -> dict[str, ModuleType]:
-    names = [each for each in sys.modules if each == name or each.startswith(f"{name}.")]
-    return {each: sys.modules.pop(each) for each in names}
+    if name not in sys.modules:
+        return {}
+    return {each: sys.modules.pop(each) for each in list(sys.modules) if _is_within(each, name)}
 
 
 def _put_back(name: str, before: Mapping[str, ModuleType]) -> None:
-    _take_out(name)
+    # Only what was imported after it can be its submodule, which spares a search of thousands of names.
+    since = list(takewhile(name.__ne__, reversed(sys.modules)))
+    for each in [*since, name]:
+        if _is_within(each, name):
+            sys.modules.pop(each, None)
     sys.modules.update(before)
+
+
+def _is_within(name: str, package: str) -> bool:
+    return name == package or name.startswith(f"{package}.")

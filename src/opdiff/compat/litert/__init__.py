@@ -1,0 +1,1 @@
+"""Runs files written for LiteRT's op-test harness."""
