@@ -1,0 +1,185 @@
+"""Failing results grouped by likely cause, so that one fault is one line however many cases show it."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opdiff.core.result import Result, Verdict
+from opdiff.report.conditions import Params, operand_trait, separating
+from opdiff.report.messages import count, normalized
+
+# From the verdict that most needs a reader's attention to the one that needs none.
+SEVERITY = (
+    Verdict.MISMATCH,
+    Verdict.CRASH,
+    Verdict.INTERNAL,
+    Verdict.TIMEOUT,
+    Verdict.ERROR,
+    Verdict.INVALID,
+    Verdict.INCONCLUSIVE,
+    Verdict.UNSUPPORTED,
+    Verdict.PASS,
+)
+
+_MOST_NAMED = 3
+# When this many operators are refused in the same words, the cause is not in any one of them.
+_WIDESPREAD = 3
+_TOLD_BY_MESSAGE = (Verdict.UNSUPPORTED, Verdict.ERROR, Verdict.INVALID, Verdict.INTERNAL)
+# Each comparison reads a suite's passing cases again, so a limit keeps the whole linear.
+_MOST_COMPARISONS = 24
+
+_SYMPTOMS = {
+    "values": "wrong",
+    "non-finite": "wrong NaN or infinity",
+    "shape": "wrong shape",
+    "dtype": "wrong dtype",
+    "structure": "wrong outputs",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """`subject` names the operators, or else the suite. `headline` starts with it and omits the target."""
+
+    target: str
+    verdict: Verdict
+    ops: tuple[str, ...]
+    results: tuple[Result, ...]
+    example: Result
+    subject: str
+    headline: str
+
+
+class _Cause(NamedTuple):
+    target: str
+    verdict: Verdict
+    symptom: str
+    known: str | None
+    subject: str = ""
+
+
+def group_findings(results: Sequence[Result], *, known: bool = False) -> list[Finding]:
+    """The findings among results that are not ok, gravest first; with `known`, among known failures."""
+    failing = (each for each in results if (each.known is not None if known else not each.ok))
+    peers = _Peers(results)
+    groups = sorted(_groups(failing), key=len, reverse=True)
+    findings = [_finding(group, peers) for group in groups]
+    return sorted(findings, key=lambda each: (SEVERITY.index(each.verdict), each.target, each.subject))
+
+
+def _groups(failing: Iterable[Result]) -> list[list[Result]]:
+    by_cause: dict[_Cause, list[Result]] = defaultdict(list)
+    for result in failing:
+        symptom = _symptom(result)
+        by_cause[_Cause(result.target, result.verdict, symptom, result.known, _blamed(result))].append(result)
+    spread = Counter(cause._replace(subject="") for cause in by_cause)
+    merged: dict[_Cause, list[Result]] = defaultdict(list)
+    for cause, group in by_cause.items():
+        general = cause._replace(subject="")
+        widespread = cause.verdict in _TOLD_BY_MESSAGE and spread[general] >= _WIDESPREAD
+        merged[general if widespread else cause].extend(group)
+    return [sorted(group, key=lambda result: result.case) for group in merged.values()]
+
+
+def _symptom(result: Result) -> str:
+    if result.difference:
+        return result.difference.symptom
+    if result.verdict in (Verdict.MISMATCH, Verdict.INCONCLUSIVE, Verdict.TIMEOUT):
+        return result.stage
+    message = normalized(result.message)
+    if result.verdict is Verdict.UNSUPPORTED:
+        # Which operator and dtype were declined is told by the headline.
+        spoken = {*result.ops, *result.params.values()}
+        message = re.sub(r"\w+", lambda word: "#" if word[0] in spoken else word[0], message)
+    return f"{result.stage}: {message}"
+
+
+def blamed_ops(result: Result) -> tuple[str, ...]:
+    """The culprits' operators where they were found, or else all of the case's."""
+    return tuple(dict.fromkeys(op for culprit in result.culprits for op in culprit.ops)) or result.ops
+
+
+def _name(ops: Sequence[str], suite: str) -> str:
+    return " + ".join(ops) if 0 < len(ops) <= _MOST_NAMED else suite
+
+
+def tested(result: Result) -> str:
+    """What the case is about: its operators if they are few, or else its suite."""
+    return _name(result.ops, result.suite)
+
+
+def _blamed(result: Result) -> str:
+    return _name(blamed_ops(result), result.suite)
+
+
+class _Peers:
+    """The cases that test the same thing as some failing ones, on the same target."""
+
+    def __init__(self, results: Sequence[Result]) -> None:
+        self._totals: Counter[tuple[str, str]] = Counter()
+        self._passing: dict[tuple[str, str, str], list[Params]] = defaultdict(list)
+        self._comparisons: Counter[tuple[str, str, str]] = Counter()
+        for result in results:
+            if not result.declared:
+                self._totals[result.target, tested(result)] += 1
+            if result.verdict is Verdict.PASS:
+                self._passing[result.target, tested(result), result.suite].append(result.params)
+
+    def total(self, group: Sequence[Result]) -> int:
+        return sum(self._totals[key] for key in {(result.target, tested(result)) for result in group})
+
+    def passing(self, group: Sequence[Result]) -> list[Params]:
+        """Only from the same suites, since a parameter means nothing in a suite that lacks it."""
+        keys = dict.fromkeys((result.target, tested(result), result.suite) for result in group)
+        self._comparisons.update(keys.keys())
+        if any(self._comparisons[key] > _MOST_COMPARISONS for key in keys):
+            return []
+        return [params for key in keys for params in self._passing.get(key, ())]
+
+
+def _finding(group: Sequence[Result], peers: _Peers) -> Finding:
+    example = min(group, key=_obscurity)
+    subject = _listed(sorted(set(map(_blamed, group))))
+    words = [f"{subject}:", _what_happened(example)]
+    if conditions := separating([result.params for result in group], peers.passing(group)):
+        words.append(f"for {' and '.join(_condition(*each) for each in conditions.items())}")
+    if trait := operand_trait(group):
+        words.append(f"when an operand {trait}")
+    headline = f"{' '.join(words)}; {len(group):,} of {count(peers.total(group), 'case')}"
+    ops = tuple(sorted({op for result in group for op in blamed_ops(result)}))
+    return Finding(example.target, example.verdict, ops, tuple(group), example, subject, headline)
+
+
+def _obscurity(result: Result) -> tuple[bool, bool, bool, bool, int, int]:
+    """Lowest for a case that was diagnosed, shows its operands and is small."""
+    difference = result.difference
+    return (
+        result.reproducer is None,
+        result.suspect is None,
+        not result.culprits,
+        not (difference and difference.elements and difference.elements[0].operands),
+        math.prod(difference.shape) if difference else 0,
+        len(result.case),
+    )
+
+
+def _what_happened(result: Result) -> str:
+    if result.verdict is Verdict.MISMATCH:
+        return _SYMPTOMS[result.difference.symptom] if result.difference else "wrong"
+    if result.verdict in (Verdict.UNSUPPORTED, Verdict.INVALID, Verdict.INCONCLUSIVE):
+        return result.verdict
+    return f"{'internal error' if result.verdict is Verdict.INTERNAL else result.verdict} at {result.stage}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > _MOST_NAMED + 1:
+        return f"{', '.join(names[:_MOST_NAMED])} and {len(names) - _MOST_NAMED} more"
+    return ", ".join(names)
+
+
+def _condition(name: str, values: Sequence[str]) -> str:
+    alternatives = " or ".join(sorted(values, key=lambda value: (len(value), value)))
+    return alternatives if name == "dtype" else f"{name}={alternatives}"
