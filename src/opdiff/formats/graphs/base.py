@@ -1,0 +1,108 @@
+"""What the views of all formats have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from opdiff.core.graph import Node
+from opdiff.core.model import Model, Signature
+from opdiff.core.tensors import Array, Tensors
+
+# Smaller constants, such as shapes and axes, are read so often that they are worth keeping.
+SMALL = 1024
+
+
+class Constants(Mapping[str, Array]):
+    """Decodes a constant when it is asked for."""
+
+    def __init__(self, stored: Mapping[str, Any], decode: Callable[[Any], Array]) -> None:
+        self._stored = stored
+        self._decode = decode
+        self._small: dict[str, Array] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        if name in self._small:
+            return self._small[name]
+        value = self._decode(self._stored[name])
+        if value.size <= SMALL:
+            self._small[name] = value
+        return value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+
+class NativeGraph(ABC):
+    """An implementation of `core.graph.Graph`, with what diagnosis needs besides."""
+
+    format: str
+    signature: Signature
+    nodes: Sequence[Node]
+    constants: Tensors
+
+    @abstractmethod
+    def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]: ...
+
+    @abstractmethod
+    def extract(
+        self,
+        nodes: Sequence[Node],
+        values: Tensors,
+        outputs: Sequence[str],
+        *,
+        frozen: Collection[str] = (),
+        dynamic: bool = False,
+    ) -> Model:
+        """The tensors in `frozen` become constants. With `dynamic`, dynamic dimensions stay so."""
+
+    def walk(self, inputs: Tensors) -> Iterator[tuple[Node, dict[str, Array]]]:
+        """Runs the nodes in order on inputs given by name, and yields each with its inputs and outputs."""
+        live = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}
+        last_reader = {name: node for node in self.nodes for name in node.inputs}
+        for node in self.nodes:
+            values = {
+                name: live[name] if name in live else self.constants[name] for name in node.inputs if name
+            }
+            results = self.evaluate(node, [values.get(name) for name in node.inputs])
+            for name, result in zip(node.outputs, results, strict=False):
+                if name and result is not None:
+                    values[name] = live[name] = result
+            for name in values:
+                if last_reader.get(name, node) is node:
+                    live.pop(name, None)
+            yield node, values
+
+    def run(self, inputs: Tensors) -> dict[str, Array]:
+        """The outputs by name."""
+        wanted = {spec.tensor for spec in self.signature.outputs}
+        found = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}
+        for node, values in self.walk(inputs):
+            found.update({name: values[name] for name in node.outputs if name in wanted})
+        return {
+            spec.name: found[spec.tensor] if spec.tensor in found else self.constants[spec.tensor]
+            for spec in self.signature.outputs
+        }
+
+
+def needed_for(tensors: Iterable[str], nodes: Sequence[Node], given: Collection[str] = ()) -> list[Node]:
+    """The nodes, in their order, that it takes to compute these tensors from the given ones."""
+    wanted = {name for name in tensors if name not in given}
+    kept = []
+    for node in reversed(nodes):
+        if wanted.intersection(node.outputs):
+            kept.append(node)
+            wanted.update(name for name in node.inputs if name and name not in given)
+    return kept[::-1]
+
+
+def read_from_outside(nodes: Sequence[Node]) -> list[str]:
+    produced = {name for node in nodes for name in node.outputs}
+    return list(
+        dict.fromkeys(name for node in nodes for name in node.inputs if name and name not in produced)
+    )
