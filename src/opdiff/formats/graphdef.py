@@ -1,7 +1,9 @@
-"""TensorFlow graphs without variables. Each input is a Placeholder, and each output an Identity of its own."""
+"""TensorFlow graphs without variables. Each input is a Placeholder, and each output its own Identity."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opdiff.core.frameworks import lazy
@@ -29,6 +31,7 @@ def from_graph(graph_def: Any, inputs: Mapping[str, Any], outputs: Mapping[str, 
         _add_rewired(graph, node, fed)
     results = {name: _add_identity(graph, name, tensor, fed, taken) for name, tensor in outputs.items()}
     graph.library.function.extend(called_functions(graph.node, graph_def.library))
+    rename_functions(graph, stable_names(graph.library.function))
     signature = Signature(
         MAIN,
         tuple(spec_of(name, tensor, f"{fed[tensor.name]}:0") for name, tensor in inputs.items()),
@@ -61,7 +64,20 @@ def frozen_graph(function: Any) -> Any:
         _, graph_def = convert_variables_to_constants_v2_as_graph(
             function, lower_control_flow=False, aggressive_inlining=True
         )
+        # What a function captures is named after a counter that runs through the whole process.
+        rename_counted_nodes(graph_def.node)
     return graph_def
+
+
+def rename_counted_nodes(nodes: Sequence[Any]) -> None:
+    taken = {node.name for node in nodes}
+    counted = sorted((name for name in taken if name.isdecimal()), key=int)
+    names = {name: unused_name(f"captured_{index}", taken) for index, name in enumerate(counted)}
+    for node in nodes if names else ():
+        node.name = names.get(node.name, node.name)
+        node.input[:] = [
+            re.sub(r"[^^:]+", lambda at: names.get(at[0], at[0]), each, count=1) for each in node.input
+        ]
 
 
 def spec_of(name: str, tensor: Any, tensor_name: str) -> TensorSpec:
@@ -72,6 +88,12 @@ def spec_of(name: str, tensor: Any, tensor_name: str) -> TensorSpec:
         raise TypeError(f"{name} is a {dtype.name} tensor, which cannot be an input or an output")
     held = dtype.name.removeprefix("q") if dtype.is_quantized else dtype
     return TensorSpec(name, dtype_name(held), shape, tensor_name)
+
+
+def tensor_shape(spec: TensorSpec) -> Any:
+    if spec.shape is None:
+        return tf.TensorShape(None)
+    return tf.TensorShape([size if isinstance(size, int) else None for size in spec.shape])
 
 
 def node_name(tensor: str) -> str:
@@ -107,6 +129,49 @@ def called_functions(nodes: Iterable[Any], library: Any) -> list[Any]:
                 called.append(unseen.pop(name))
                 pending.extend(called[-1].node_def)
     return called
+
+
+def stable_names(functions: Iterable[Any]) -> dict[str, str]:
+    """Names by position. TensorFlow's own end in a counter that runs through the whole process."""
+    names = [function.signature.name for function in functions]
+    return {name: re.sub(r"_\d+", "", name) + f"_{index}" for index, name in enumerate(names)}
+
+
+def rename_functions(graph_def: Any, names: Mapping[str, str]) -> None:
+    """Renames library functions in place, wherever the graph mentions them."""
+    functions = graph_def.library.function
+    for function in functions:
+        function.signature.name = names.get(function.signature.name, function.signature.name)
+    for nodes in (graph_def.node, *(function.node_def for function in functions)):
+        for node in nodes:
+            node.op = names.get(node.op, node.op)
+            for reference in function_references(node):
+                reference.name = names.get(reference.name, reference.name)
+
+
+def as_xla_function(model: Model) -> Any:
+    """A tf.function from the model's inputs to its outputs, both in the signature's order."""
+    from tensorflow.python.eager import context
+
+    graph_def, signature = parse(model), model.signature()
+    # TensorFlow holds one function of each name for the whole process.
+    library = [function.signature.name for function in graph_def.library.function]
+    rename_functions(graph_def, {name: f"{name}_{uuid.uuid4().hex}" for name in library})
+    dtypes = {node.name: node.attr["dtype"].type for node in graph_def.node if node.op == "Placeholder"}
+
+    def imported(*inputs: Any) -> Any:
+        fed = {}
+        for spec, tensor in zip(signature.inputs, inputs, strict=True):
+            dtype = tf.as_dtype(dtypes[node_name(spec.tensor)])
+            fed[spec.tensor] = tf.bitcast(tensor, dtype) if dtype.is_quantized else tensor
+        wanted = [spec.tensor for spec in signature.outputs]
+        return tf.graph_util.import_graph_def(graph_def, fed, wanted, name="")
+
+    function = tf.function(imported, jit_compile=True, autograph=False)
+    for definition in graph_def.library.function:
+        context.add_function_def(definition)
+        weakref.finalize(function, context.remove_function, definition.signature.name).atexit = False
+    return function
 
 
 def _with_port(tensor: str) -> str:

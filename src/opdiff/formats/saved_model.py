@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def from_module(
     """A model of the module's called functions, with its variables as they are now, and the calls on it.
 
     A function that is traced more than once becomes the entry points "name", "name_1" and so on.
-    Outputs are named by `flatten_outputs`.
+    Outputs are named by `flatten_outputs`, and a function that returns nothing gets the output "done".
     """
     entries: dict[tuple[str, str], str] = {}
     functions: dict[str, Any] = {}
@@ -54,7 +55,7 @@ def from_module(
         tf.saved_model.save(_holder(module, functions.values()), saved, signatures=signatures)
         proto = _proto(Path(saved))
         described = {entry: _signature(proto, _key(entry), entry) for entry in functions}
-        model = _model(zipped(Path(saved)), described.values(), functions.values())
+        model = _model(zipped(Path(saved), proto), described.values(), functions.values())
     return model, tuple(flat_calls)
 
 
@@ -95,13 +96,47 @@ def folder(model: Model) -> Iterator[Path]:
         yield Path(unpacked)
 
 
-def zipped(path: Path) -> bytes:
-    """The folder as a zip that depends on nothing but its files' names and content."""
+def frozen(model: Model) -> Model:
+    """The first entry point as a GraphDef, with the same names."""
+    signature = model.signature()
+    with folder(model) as path:
+        restored = load(path)
+        function = restored.signatures[signature.symbol]
+        graph_def = graphdef.frozen_graph(function)
+    inputs = dict(zip(function._arg_keywords, function.inputs, strict=False))
+    outputs = dict(zip(sorted(function.structured_outputs), function.outputs, strict=True))
+    graph = graphdef.from_graph(
+        graph_def,
+        {spec.name: inputs[spec.name] for spec in signature.inputs},
+        {spec.name: outputs[spec.name] for spec in signature.outputs},
+    )
+    return replace(graph, signatures=(replace(graph.signature(), name=signature.name),))
+
+
+def as_default_signature(model: Model) -> Model:
+    """The model with its first entry point as "serving_default", for tools that load no other."""
+    signature = model.signature()
+    if signature.symbol == DEFAULT_SIGNATURE:
+        return model
+    with folder(model) as path:
+        proto = _proto(path)
+        for definitions in (graph.signature_def for graph in proto.meta_graphs):
+            if signature.symbol in definitions:
+                definitions[DEFAULT_SIGNATURE].CopyFrom(definitions[signature.symbol])
+                for key in set(definitions) - {DEFAULT_SIGNATURE, "__saved_model_init_op"}:
+                    del definitions[key]
+        content = zipped(path, proto)
+    return replace(model, content=content, signatures=(replace(signature, symbol=DEFAULT_SIGNATURE),))
+
+
+def zipped(path: Path, proto: Any) -> bytes:
+    """The folder, with `proto` as its graph, as a zip that depends only on names and content."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("saved_model.pb"), proto.SerializeToString(deterministic=True))
         for file in sorted(path.rglob("*")):
             # The fingerprint holds a random id, and nothing needs it.
-            if file.is_file() and file.name != "fingerprint.pb":
+            if file.is_file() and file.name not in ("fingerprint.pb", "saved_model.pb"):
                 archive.writestr(zipfile.ZipInfo(file.relative_to(path).as_posix()), file.read_bytes())
     return buffer.getvalue()
 
@@ -195,7 +230,8 @@ def _with_flat_names(traced: Any, specs: Any) -> Any:
             lambda leaf: next(tensors) if isinstance(leaf, tf.TensorSpec) else leaf, dict(specs.arguments)
         )
         bound = type(specs)(specs.signature, arguments)
-        return flatten_outputs(traced(*bound.args, **bound.kwargs))
+        # A signature is whatever its outputs need, so converters would drop one that has none.
+        return flatten_outputs(traced(*bound.args, **bound.kwargs)) or {"done": tf.constant(1)}
 
     flat = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, (_, spec) in named.items()}
     return tf.function(entry, autograph=False).get_concrete_function(**flat)
@@ -203,7 +239,7 @@ def _with_flat_names(traced: Any, specs: Any) -> Any:
 
 def _holder(module: Any, functions: Iterable[Any]) -> Any:
     """An object with the state that the functions use. Saving the module would trace all its other ones."""
-    holder = tf.__internal__.tracking.AutoTrackable()
+    holder = tf.Module()
     variables, resources = {}, set()
     for function in functions:
         variables |= {id(variable.handle): variable for variable in function.variables}

@@ -1,0 +1,21 @@
+"""The one line that matters in a compiler's output."""
+
+import re
+
+LONGEST = 400
+ERROR_LINE = re.compile(r"\berror: |LLVM ERROR|Assertion .* failed")
+
+
+def mlir_diagnostic(log: str) -> str:
+    """The first error of an MLIR tool, with the name of its node if it gives one."""
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    errors = [line for line in lines if ERROR_LINE.search(line)]
+    line = next(iter(errors or lines), "it printed nothing")
+    place, marker, text = line.partition("error: ")
+    if not marker:
+        return line[:LONGEST]
+    if located := re.match(r"loc\((.*?)\): (.*)", text):
+        place, text = located[1], located[2]
+    # A TensorFlow location is the operator's type, "Type:", and then its name.
+    names = [name for name in re.findall(r'"([^"@]+)[^"]*"', place) if not name.endswith((":", ".py"))]
+    return text[:LONGEST] + (f" (at {names[0]})" if names else "")

@@ -1,0 +1,68 @@
+"""IREE's importer of ONNX models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opdiff.converters.diagnostics import mlir_diagnostic
+from opdiff.core.errors import ToolError, Unsupported
+from opdiff.core.frameworks import lazy
+from opdiff.core.model import Format, Model
+from opdiff.core.plugins import Converter
+from opdiff.core.tensors import Tensors
+from opdiff.formats import onnx_model, onnx_opsets
+
+onnx = lazy("onnx")
+
+OLDEST_OPSET = 17
+
+
+class IreeImportOnnx(Converter):
+    packages = ("iree-base-compiler", "onnx")
+    extra = "iree"
+    preload = ("onnx", "iree.compiler.extras.onnx_importer")
+    sources = (Format.ONNX,)
+    produces = Format.TORCH_MLIR
+    declines = (r"(?i)\bunsupported\b|\bnot supported|\bunhandled\b|Unknown ONNX tensor element type",)
+
+    def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
+        signature = model.signature()
+        for spec in (*signature.inputs, *signature.outputs):
+            if spec.kind != "tensor" or spec.dtype == "string":
+                what = spec.dtype if spec.kind == "tensor" else spec.kind
+                raise Unsupported(f"IREE has no {what} inputs or outputs, such as {spec.name}")
+        proto, notes = onnx_model.parse(model), model.notes
+        opset = onnx_model.opset_of(proto)
+        if opset is not None and opset < OLDEST_OPSET:
+            proto = onnx_opsets.raised(proto, OLDEST_OPSET)
+            notes += (f"opset raised from {opset} to {OLDEST_OPSET} for IREE's importer",)
+        # Arguments and results go by position, so the graph must list just those of the signature.
+        _keep(proto.graph.input, [spec.tensor for spec in signature.inputs])
+        _keep(proto.graph.output, [spec.tensor for spec in signature.outputs])
+        proto.graph.name, proto.ir_version = "main", max(proto.ir_version, 4)
+        text = _imported(onnx.shape_inference.infer_shapes(proto, data_prop=True))
+        signatures = (replace(signature, symbol="main"),)
+        return Model(Format.TORCH_MLIR, text.encode(), signatures, model.ops, notes=notes)
+
+
+def _keep(values: Any, names: Sequence[str]) -> None:
+    by_name = {value.name: onnx.ValueInfoProto.FromString(value.SerializeToString()) for value in values}
+    del values[:]
+    values.extend(by_name[name] for name in names)
+
+
+def _imported(proto: Any) -> str:
+    from iree.compiler import ir
+    from iree.compiler.extras import onnx_importer
+
+    context = ir.Context()
+    context.enable_multithreading(False)
+    described = onnx_importer.ModelInfo(proto)
+    module = described.create_module(context=context).operation
+    onnx_importer.NodeImporter.define_function(described.main_graph, module).import_all()
+    try:
+        module.verify()
+    except ir.MLIRError as error:
+        raise ToolError(mlir_diagnostic(str(error)), str(error)) from error
+    # The locations are the nodes' names, which the compiler's errors then give.
+    return str(module.get_asm(assume_verified=True, enable_debug_info=True))

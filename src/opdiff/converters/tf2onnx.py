@@ -1,0 +1,80 @@
+"""tf2onnx."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from opdiff.core.errors import ToolError, Unsupported
+from opdiff.core.frameworks import lazy
+from opdiff.core.model import Format, Model
+from opdiff.core.plugins import Converter
+from opdiff.core.target import Target
+from opdiff.core.tensors import Tensors
+from opdiff.formats import graphdef, onnx_model
+
+tf = lazy("tensorflow")
+tf2onnx = lazy("tf2onnx")
+
+DEFAULT_OPSET = "17"
+
+
+class Tf2Onnx(Converter):
+    packages = ("tensorflow", "tf2onnx", "onnx")
+    extra = "tensorflow"
+    preload = ("tensorflow", "tf2onnx")
+    sources = (Format.GRAPHDEF,)
+    produces = Format.ONNX
+    packs = True
+    declines = (
+        r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|does(n't| not) support",
+        r"(?i)\bonly supports?\b|\bonly\b[^.\n]*\bsupported|\bsupports? only\b|NotImplementedError",
+        r"(?i)\b(must|needs to|has to|should) be (a )?const|opset \S+ (\S+ )?(is )?required|requires? opset",
+    )
+
+    def settings(self, target: Target) -> Mapping[str, str]:
+        return {"opset": target.options.get("opset", DEFAULT_OPSET)}
+
+    def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
+        signature, opset = model.signature(), int(settings["opset"])
+        if opset not in tf2onnx.constants.OPSET_TO_IR_VERSION:
+            newest = max(tf2onnx.constants.OPSET_TO_IR_VERSION)
+            raise Unsupported(f"tf2onnx does not support opset {opset}; its newest is {newest}")
+        inputs = [spec.tensor for spec in signature.inputs]
+        outputs = [spec.tensor for spec in signature.outputs]
+        with _logged_errors() as errors, tf.Graph().as_default():
+            # The two steps of `from_graph_def`, which would also refuse a graph without inputs.
+            optimized = tf2onnx.tf_loader.tf_optimize(inputs, outputs, graphdef.parse(model))
+            proto, _ = tf2onnx.convert._convert_common(
+                optimized, continue_on_error=True, opset=opset, input_names=inputs, output_names=outputs
+            )
+        _raise_first(errors)
+        converted = onnx_model.from_proto(proto)
+        kept = {spec.tensor for spec in converted.signature().inputs}
+        signature = replace(signature, inputs=tuple(spec for spec in signature.inputs if spec.tensor in kept))
+        return replace(converted, signatures=(signature,), notes=model.notes)
+
+
+@contextmanager
+def _logged_errors() -> Iterator[list[logging.LogRecord]]:
+    """tf2onnx only logs that it could not convert a node, and writes the model anyway."""
+    records: list[logging.LogRecord] = []
+    handler: Any = logging.Handler(logging.ERROR)
+    handler.emit = records.append
+    logger = logging.getLogger("tf2onnx.tfonnx")
+    logger.addHandler(handler)
+    try:
+        yield records
+    finally:
+        logger.removeHandler(handler)
+
+
+def _raise_first(errors: Sequence[logging.LogRecord]) -> None:
+    if not errors:
+        return
+    message = errors[0].getMessage().partition("\n")[0]
+    if errors[0].exc_info and (cause := errors[0].exc_info[1]):
+        reason = str(cause).strip().partition("\n")[0]
+        message = f"{message.partition(' (fct=')[0]}: {type(cause).__name__}: {reason}"
+    raise ToolError(message)

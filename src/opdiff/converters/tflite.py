@@ -1,0 +1,153 @@
+"""TensorFlow's converter to TFLite."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from opdiff.converters.diagnostics import mlir_diagnostic
+from opdiff.core.errors import ToolError
+from opdiff.core.frameworks import lazy
+from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.plugins import Converter
+from opdiff.core.target import Target
+from opdiff.core.tensors import Tensors
+from opdiff.formats import graphdef, saved_model, tflite_model
+
+tf = lazy("tensorflow")
+lite = lazy("tensorflow.lite.python.lite")
+
+CALIBRATED_MODES = ("int8", "int16x8")
+# The converter's attribute for each option that only switches something on.
+SWITCHES = {
+    "custom-ops": "allow_custom_ops",
+    "dynamic-update-slice": "_experimental_enable_dynamic_update_slice",
+    "low-bit-qat": "_experimental_low_bit_qat",
+    "unfold-batchmatmul": "unfold_batchmatmul",
+}
+
+
+class TFLiteConverter(Converter):
+    packages = ("tensorflow", "ai-edge-litert")
+    extra = "tensorflow,litert"
+    preload = ("tensorflow", "ai_edge_litert.schema_py_generated")
+    sources = (Format.GRAPHDEF, Format.SAVED_MODEL)
+    produces = Format.TFLITE
+    several_entries = True
+    keeps_state = True
+    packs = True
+    declines = (
+        r"is neither a custom op nor a flex op|ERROR_NEEDS_(FLEX|CUSTOM)_OPS",
+        r"failed to legalize operation|Failed to functionalize Control Flow V1|Found Control Flow V1",
+        r"(?i)\bnot (yet |currently )?supported|\bunsupported\b|does(n't| not) support",
+    )
+
+    def settings(self, target: Target) -> Mapping[str, str]:
+        chosen = {name: "" for name in ("flex", *SWITCHES) if name in target.options}
+        if target.quantized_mode:
+            chosen["mode"] = target.quantized_mode
+        if target.quantized_mode in CALIBRATED_MODES and "io" in target.options:
+            chosen["io"] = target.options["io"].lower()
+        return chosen
+
+    def calibrates(self, settings: Mapping[str, str]) -> bool:
+        return settings.get("mode") in CALIBRATED_MODES
+
+    def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
+        from tensorflow.lite.python.convert_phase import ConverterError
+
+        convert = _convert_graph if model.format == Format.GRAPHDEF else _convert_saved_model
+        try:
+            converted = tflite_model.from_bytes(bytes(convert(model, settings, calibration)))
+        except ConverterError as error:
+            raise ToolError(mlir_diagnostic(str(error)), str(error)) from error
+        signatures = tuple(_carried_over(signature, converted) for signature in model.signatures)
+        return replace(converted, signatures=signatures, notes=model.notes)
+
+
+def _convert_graph(model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Any:
+    """The step that `from_concrete_functions` ends with. A SavedModel in between would double the cost."""
+    from tensorflow.core.framework.graph_debug_info_pb2 import GraphDebugInfo
+
+    graph_def, signature = graphdef.parse(model), model.signature()
+    dtypes = {node.name: node.attr["dtype"].type for node in graph_def.node if node.op == "Placeholder"}
+    inputs = [
+        tf.TensorSpec(graphdef.tensor_shape(spec), dtypes[graphdef.node_name(spec.tensor)], spec.tensor)
+        for spec in signature.inputs
+    ]
+    outputs = [SimpleNamespace(name=spec.tensor) for spec in signature.outputs]
+    converter = lite.TFLiteFrozenGraphConverterV2([], SimpleNamespace(graph_debug_info=GraphDebugInfo()))
+    samples = [list(sample.values()) for sample in _fitting(signature, calibration)]
+    _configure(converter, settings, samples)
+    return lite.TFLiteConverterBaseV2.convert(converter, graph_def, inputs, outputs)
+
+
+def _convert_saved_model(model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Any:
+    keys = [signature.symbol for signature in model.signatures]
+    samples = [(each.symbol, sample) for each in model.signatures for sample in _fitting(each, calibration)]
+    with saved_model.folder(model) as path:
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(path), signature_keys=keys)
+        _configure(converter, settings, samples)
+        return converter.convert()
+
+
+def _fitting(signature: Signature, calibration: Sequence[Tensors]) -> Iterator[dict[str, Any]]:
+    first: list[int] | None = None
+    for sample in calibration:
+        if all(spec.name in sample and _fits(sample[spec.name], spec) for spec in signature.inputs):
+            arrays = {spec.name: np.array(sample[spec.name], order="C") for spec in signature.inputs}
+            ranks = [array.ndim for array in arrays.values()]
+            # The calibrator keeps the ranks of its first sample.
+            first = first or ranks
+            if ranks == first:
+                yield arrays
+
+
+def _fits(array: Any, spec: TensorSpec) -> bool:
+    same_type = array.dtype == tf.as_dtype(spec.dtype).as_numpy_dtype
+    return same_type and graphdef.tensor_shape(spec).is_compatible_with(array.shape)
+
+
+def _configure(converter: Any, settings: Mapping[str, str], samples: Sequence[Any]) -> None:
+    mode, sets = settings.get("mode"), tf.lite.OpsSet
+    # With the plain builtins allowed, an operator that cannot be quantized stays in float.
+    allowed = [sets.TFLITE_BUILTINS]
+    if mode == "int16x8":
+        allowed.append(sets.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8)
+    if "flex" in settings:
+        allowed.append(sets.SELECT_TF_OPS)
+    converter.target_spec.supported_ops = allowed
+    for option in SWITCHES.keys() & settings.keys():
+        setattr(converter, SWITCHES[option], True)
+    converter.exclude_conversion_metadata = True
+    if mode:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if mode == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if mode in CALIBRATED_MODES:
+        converter.representative_dataset = lambda: iter(samples)
+    if "io" in settings:
+        converter.inference_input_type = converter.inference_output_type = tf.as_dtype(settings["io"])
+
+
+def _carried_over(signature: Signature, converted: Model) -> Signature:
+    """The source's signature with the tensors of the converted model, less any that it dropped."""
+    if signature.symbol:
+        new = next(each for each in converted.signatures if each.symbol == signature.symbol)
+    else:
+        new = converted.signature()
+
+    def matched(specs: Sequence[TensorSpec], found: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+        if signature.symbol:
+            tensors = {each.name: each.tensor for each in found}
+        elif len(specs) == len(found):
+            tensors = {spec.name: each.tensor for spec, each in zip(specs, found, strict=True)}
+        else:
+            kept = {each.tensor for each in found}
+            tensors = {spec.name: name for spec in specs if (name := graphdef.node_name(spec.tensor)) in kept}
+        return tuple(replace(spec, tensor=tensors[spec.name]) for spec in specs if spec.name in tensors)
+
+    inputs, outputs = matched(signature.inputs, new.inputs), matched(signature.outputs, new.outputs)
+    return Signature(signature.name, inputs, outputs, new.symbol)

@@ -1,0 +1,120 @@
+"""What a TFLite model really computes an entry point with: its operators, and its quantization."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from opdiff.core.model import Model, Signature
+from opdiff.formats import tflite_model
+from opdiff.formats.tflite_model import schema
+
+CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
+# The fields of an operator's options that name other subgraphs.
+SUBGRAPH_FIELDS = {
+    "IF": ("IfOptions", ("ThenSubgraphIndex", "ElseSubgraphIndex")),
+    "WHILE": ("WhileOptions", ("CondSubgraphIndex", "BodySubgraphIndex")),
+}
+
+
+@dataclass(frozen=True)
+class Quantization:
+    dtype: str
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`quantized` and `floats` are the dtypes of its quantized and its floating-point tensors."""
+
+    name: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    quantized: frozenset[str]
+    floats: frozenset[str]
+    subgraphs: tuple[int, ...]
+
+
+def quantized_interface(model: Model, signature: Signature) -> dict[str, Quantization]:
+    """The inputs and outputs that are quantized, by `TensorSpec.tensor`."""
+    root = schema.Model.GetRootAs(model.read(), 0)
+    graph = root.Subgraphs(tflite_model.subgraph_index(root, signature))
+    indices = [graph.Inputs(index) for index in range(graph.InputsLength())]
+    indices += [graph.Outputs(index) for index in range(graph.OutputsLength())]
+    found = {index: how for index in indices if (how := _quantization(graph.Tensors(index)))}
+    names = tflite_model.tensor_names(graph) if found else []
+    return {names[index]: how for index, how in found.items()}
+
+
+class Usage:
+    """Reads each subgraph once, since every member of a pack asks about the same one."""
+
+    def __init__(self, model: Model) -> None:
+        self._root = schema.Model.GetRootAs(model.read(), 0)
+        self._names = tflite_model.operator_names(self._root)
+        self._operators: dict[int, list[Operator]] = {}
+        self._indices: dict[int, dict[str, int]] = {}
+
+    def subgraph(self, signature: Signature) -> int:
+        return tflite_model.subgraph_index(self._root, signature)
+
+    def tensor_indices(self, subgraph: int) -> dict[str, int]:
+        if subgraph not in self._indices:
+            names = tflite_model.tensor_names(self._root.Subgraphs(subgraph))
+            self._indices[subgraph] = {name: index for index, name in enumerate(names)}
+        return self._indices[subgraph]
+
+    def reaching(self, signature: Signature) -> list[Operator]:
+        """The operators of the entry point's own subgraph that reach its outputs or write state."""
+        subgraph = self.subgraph(signature)
+        needed = {self.tensor_indices(subgraph).get(spec.tensor) for spec in signature.outputs}
+        found = []
+        for operator in reversed(self._read(subgraph)):
+            if not operator.outputs or needed.intersection(operator.outputs):
+                needed.update(operator.inputs)
+                found.append(operator)
+        return found[::-1]
+
+    def with_nested(self, operators: list[Operator]) -> Iterator[Operator]:
+        seen: set[int] = set()
+        pending = list(operators)
+        for operator in pending:
+            yield operator
+            for subgraph in set(operator.subgraphs) - seen:
+                seen.add(subgraph)
+                pending.extend(self._read(subgraph))
+
+    def _read(self, subgraph: int) -> list[Operator]:
+        if subgraph not in self._operators:
+            graph = self._root.Subgraphs(subgraph)
+            tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
+            kinds = [(tflite_model.dtype_of(each.Type()), bool(_quantization(each))) for each in tensors]
+            self._operators[subgraph] = [self._operator(op, kinds) for op in tflite_model.operators(graph)]
+        return self._operators[subgraph]
+
+    def _operator(self, op: Any, kinds: list[tuple[str, bool]]) -> Operator:
+        name = self._names[op.OpcodeIndex()]
+        inputs = tuple(op.Inputs(index) for index in range(op.InputsLength()))
+        outputs = tuple(op.Outputs(index) for index in range(op.OutputsLength()))
+        used = [kinds[index] for index in (*inputs, *outputs) if index >= 0]
+        quantized = frozenset(dtype for dtype, has_scale in used if has_scale)
+        floats = frozenset(dtype for dtype, _ in used if "float" in dtype)
+        return Operator(name, inputs, outputs, quantized, floats, _subgraphs(name, op))
+
+
+def _subgraphs(name: str, op: Any) -> tuple[int, ...]:
+    if name not in SUBGRAPH_FIELDS:
+        return ()
+    kind, fields = SUBGRAPH_FIELDS[name]
+    options, table = getattr(schema, kind)(), op.BuiltinOptions()
+    options.Init(table.Bytes, table.Pos)
+    return tuple(getattr(options, field)() for field in fields)
+
+
+def _quantization(tensor: Any) -> Quantization | None:
+    parameters = tensor.Quantization()
+    if parameters is None or not parameters.ScaleLength() or not parameters.Scale(0):
+        return None
+    dtype = tflite_model.dtype_of(tensor.Type())
+    zero_point = parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0
+    return Quantization(dtype, parameters.Scale(0), zero_point) if "int" in dtype else None

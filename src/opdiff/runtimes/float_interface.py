@@ -1,0 +1,43 @@
+"""Floats in and out of a TFLite model whose inputs and outputs are quantized integers."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from opdiff.core.model import Model, Signature
+from opdiff.core.plugins import Session
+from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
+from opdiff.formats.tflite_usage import Quantization, quantized_interface
+
+
+class FloatInterface(Session):
+    """Quantizes the inputs that are fed floats, and dequantizes the outputs whose spec is a float."""
+
+    def __init__(self, session: Session, model: Model) -> None:
+        self._session = session
+        self._model = model
+        self._quantized = {each.name: quantized_interface(model, each) for each in model.signatures}
+
+    def call(self, entry: str, inputs: Tensors) -> Tensors:
+        signature, quantized = self._model.signature(entry), self._quantized[entry]
+        fed = dict(inputs)
+        for spec in signature.inputs:
+            if spec.tensor in quantized and is_float(fed[spec.name].dtype):
+                fed[spec.name] = _quantize(fed[spec.name], quantized[spec.tensor])
+        outputs = dict(self._session.call(entry, fed))
+        for spec in signature.outputs:
+            how, value = quantized.get(spec.tensor), outputs.get(spec.name)
+            if how and value is not None and value.dtype == how.dtype and is_float(as_dtype(spec.dtype)):
+                outputs[spec.name] = np.array((value.astype(float) - how.zero_point) * how.scale, spec.dtype)
+        return outputs
+
+    def facts(self, signature: Signature) -> Mapping[str, str]:
+        return self._session.facts(signature)
+
+
+def _quantize(array: Array, how: Quantization) -> Array:
+    limits = np.iinfo(how.dtype)
+    steps = array.astype(float) / how.scale
+    # LiteRT's QUANTIZE rounds halves away from zero.
+    rounded = np.trunc(steps + np.copysign(0.5, steps))
+    return np.array(np.clip(rounded + how.zero_point, limits.min, limits.max), how.dtype)

@@ -1,0 +1,185 @@
+"""ONNX Runtime."""
+
+import ctypes
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.errors import Unsupported
+from opdiff.core.frameworks import lazy, threads
+from opdiff.core.model import Format, Model, Signature
+from opdiff.core.plugins import Option, Session
+from opdiff.core.target import Target
+from opdiff.core.tensors import Array, Tensors, as_array, as_sequence, is_nothing
+from opdiff.formats import onnx_opsets
+from opdiff.runtimes import bits
+from opdiff.runtimes.portable import PortableRuntime, WithFacts
+
+ort = lazy("onnxruntime")
+
+# The types that NumPy lacks, by their number in ONNX's TensorProto.
+NARROW_TYPES = {
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+    23: "float4_e2m1fn",
+    24: "float8_e8m0fnu",
+    25: "uint2",
+    26: "int2",
+}
+NARROW_TENSOR = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)", re.IGNORECASE)
+IR_LIMIT = re.compile(r"max supported IR version: (\d+)")
+OPSET_LIMIT = re.compile(r"official support for domain (\S+) is till opset (\d+)")
+
+
+class OnnxRuntime(PortableRuntime):
+    packages = ("onnxruntime", "onnx")
+    extra = "onnxruntime"
+    preload = ("onnx",)
+    formats = (Format.ONNX,)
+    options = (
+        Option("no-opt", "turn graph optimization off"),
+        Option("opset", "the opset that tf2onnx converts to (default: 17)", "N"),
+        Option("provider", "the execution provider, such as CUDA (default: CPU)", "NAME"),
+    )
+    declines = (
+        r"NOT_IMPLEMENTED",
+        r"is not a registered function/op",
+        r"No Op registered for",
+        r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bonly supports?\b",
+        r"(?i)does(n't| not) support|Invalid tensor data type \d+",
+    )
+
+    def load(self, model: Model, target: Target) -> Session:
+        """Lowers the model's version stamps to the limits that this release names when it rejects them."""
+        changes: list[str] = []
+        while True:
+            try:
+                session = super().load(model, target)
+            except Exception as error:
+                model, change = _within_limits(model, error)
+                if change in changes:
+                    raise
+                changes.append(change)
+            else:
+                return WithFacts(session, {"lowered": "; ".join(changes)}) if changes else session
+
+    def open(self, model: Model, target: Target) -> Session:
+        return _Session(model, target)
+
+    def unoptimized(self, target: Target) -> Target | None:
+        return None if "no-opt" in target.options else target.with_option("no-opt")
+
+
+def _within_limits(model: Model, error: Exception) -> tuple[Model, str]:
+    if limit := IR_LIMIT.search(str(error)):
+        return onnx_opsets.with_ir_version(model, int(limit[1]))
+    if limit := OPSET_LIMIT.search(str(error)):
+        return onnx_opsets.lowered(model, limit[1], int(limit[2]))
+    raise error
+
+
+class _Session(Session):
+    def __init__(self, model: Model, target: Target) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads()
+        options.inter_op_num_threads = 1
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self.optimized = "no-opt" not in target.options
+        if not self.optimized:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        provider = _provider(target.options.get("provider", "CPU"))
+        content = str(model.content) if isinstance(model.content, Path) else model.content
+        # With the fallback, a provider's failure would be run again on the CPU, and pass.
+        self.session = ort.InferenceSession(content, options, providers=[provider], enable_fallback=0)
+        self.session.disable_fallback()
+        if provider not in self.session.get_providers():
+            raise RuntimeError(f"{provider} did not start")
+        self.signature = model.signature()
+        self.narrow_outputs = any(NARROW_TENSOR.fullmatch(each.type) for each in self.session.get_outputs())
+
+    def call(self, entry: str, inputs: Tensors) -> Tensors:
+        feeds = {
+            spec.tensor: _to_feed(inputs[spec.name], spec.kind, spec.dtype) for spec in self.signature.inputs
+        }
+        wanted = [spec.tensor for spec in self.signature.outputs]
+        if self.narrow_outputs:
+            values = self.session.run_with_ort_values(wanted, {n: _to_value(v) for n, v in feeds.items()})
+        else:
+            values = self.session.run(wanted, feeds)
+        return {spec.name: _to_array(each) for spec, each in zip(self.signature.outputs, values, strict=True)}
+
+    def facts(self, signature: Signature) -> Mapping[str, str]:
+        return {
+            "provider": self.session.get_providers()[0],
+            "optimizer": "all" if self.optimized else "none",
+        }
+
+
+def _provider(wanted: str) -> str:
+    available: list[str] = ort.get_available_providers()
+    for name in available:
+        if wanted.casefold() in (name.casefold(), name.removesuffix("ExecutionProvider").casefold()):
+            return name
+    raise RuntimeError(f"this ONNX Runtime has no provider {wanted!r}; it has {', '.join(available)}")
+
+
+def _to_feed(array: Array, kind: str = "tensor", dtype: str = "") -> Any:
+    if is_nothing(array):
+        return None
+    if array.dtype.kind == "O":
+        holds_arrays = isinstance(array.flat[0], np.ndarray) if array.size else dtype not in ("", "string")
+        if kind == "sequence" or holds_arrays:
+            return [_to_feed(item) for item in array]
+        return _to_text(array)
+    for number, name in NARROW_TYPES.items():
+        if name == bits.name_of(array):
+            return _narrow_value(array, number)
+    return np.array(array, order="C")
+
+
+def _to_text(array: Array) -> Array:
+    try:
+        return np.array([item.decode() for item in array.flat], object).reshape(array.shape)
+    except UnicodeDecodeError as error:
+        raise Unsupported("ONNX Runtime's Python API takes only strings in UTF-8") from error
+
+
+def _narrow_value(array: Array, number: int) -> Any:
+    if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+        raise Unsupported(f"the Python API of this ONNX Runtime cannot take {NARROW_TYPES[number]}")
+    value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), number)
+    if data := bits.to_bytes(array):
+        ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def _to_value(feed: Any) -> Any:
+    if isinstance(feed, ort.OrtValue):
+        return feed
+    if not isinstance(feed, np.ndarray) or feed.dtype.kind == "O":
+        raise Unsupported("ONNX Runtime's Python API cannot mix strings or sequences with this output type")
+    return ort.OrtValue.ortvalue_from_numpy(feed)
+
+
+def _to_array(value: Any) -> Array:
+    if isinstance(value, ort.OrtValue):
+        if dtype := NARROW_TYPES.get(value.element_type()):
+            shape = value.shape()
+            size = bits.byte_count(dtype, shape)
+            return bits.from_bytes(ctypes.string_at(value.data_ptr(), size) if size else b"", dtype, shape)
+        value = value.numpy()
+    if isinstance(value, list):
+        return as_sequence([_to_array(item) for item in value])
+    if isinstance(value, dict):
+        # A map from classes to scores, of which only the scores can differ.
+        return np.array([value[key] for key in sorted(value)], np.float32)
+    return as_array(value).copy()

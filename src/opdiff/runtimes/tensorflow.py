@@ -1,0 +1,140 @@
+"""TensorFlow on the CPU. Without options no graph optimizer runs, which makes it the reference."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+from weakref import finalize
+
+import numpy as np
+
+from opdiff.core.frameworks import lazy, threads
+from opdiff.core.model import Format, Model, Signature
+from opdiff.core.plugins import Option, Session
+from opdiff.core.target import Target
+from opdiff.core.tensors import Array, Tensors
+from opdiff.formats import graphdef, saved_model
+from opdiff.runtimes.portable import PortableRuntime
+
+tf = lazy("tensorflow")
+
+
+class TensorFlow(PortableRuntime):
+    packages = ("tensorflow",)
+    extra = "tensorflow"
+    preload = ("tensorflow",)
+    formats = (Format.GRAPHDEF, Format.SAVED_MODEL)
+    several_entries = True
+    keeps_state = True
+    options = (
+        Option("grappler", "optimize the graph with Grappler, as tf.function does"),
+        Option("xla", "compile with XLA"),
+    )
+    declines = (
+        r"No OpKernel was registered",
+        r"No registered '\w+' OpKernel",
+        r"Could not find device for node",
+        r"Detected unsupported operations",
+        r"UnimplementedError|UNIMPLEMENTED",
+        r"is not in the list of allowed values",
+    )
+
+    def open(self, model: Model, target: Target) -> Session:
+        if model.format == Format.GRAPHDEF and "xla" not in target.options:
+            return _GraphSession(model, target)
+        return _FunctionSession(model, target)
+
+    def unoptimized(self, target: Target) -> Target | None:
+        return target.without("grappler", "xla") if {"grappler", "xla"} & set(target.options) else None
+
+
+class _Session(Session):
+    def __init__(self, model: Model, target: Target) -> None:
+        self.model = model
+        self.optimizers = [name for name in ("grappler", "xla") if name in target.options]
+
+    def facts(self, signature: Signature) -> Mapping[str, str]:
+        return {"optimizer": ", ".join(self.optimizers) or "none"}
+
+
+class _GraphSession(_Session):
+    def __init__(self, model: Model, target: Target) -> None:
+        super().__init__(model, target)
+        config = tf.compat.v1.ConfigProto(
+            device_count={"GPU": 0}, intra_op_parallelism_threads=threads(), inter_op_parallelism_threads=1
+        )
+        if "grappler" not in self.optimizers:
+            config.graph_options.rewrite_options.disable_meta_optimizer = True
+            # A second optimizer, older than Grappler, folds constants unless it is told not to.
+            config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+        with tf.Graph().as_default() as graph:
+            tf.graph_util.import_graph_def(graphdef.parse(model), name="")
+        self.session = tf.compat.v1.Session(graph=graph, config=config)
+
+    def call(self, entry: str, inputs: Tensors) -> Tensors:
+        signature = self.model.signature(entry)
+        feeds = {spec.tensor: np.array(inputs[spec.name]) for spec in signature.inputs}
+        outputs = self.session.run({spec.name: spec.tensor for spec in signature.outputs}, feeds)
+        return {name: _to_array(value) for name, value in outputs.items()}
+
+
+class _FunctionSession(_Session):
+    def __init__(self, model: Model, target: Target) -> None:
+        super().__init__(model, target)
+        with suppress(RuntimeError):  # Raised if TensorFlow has started its threads already.
+            tf.config.threading.set_intra_op_parallelism_threads(threads())
+            tf.config.threading.set_inter_op_parallelism_threads(1)
+        self.functions = {}
+        with self._configured():
+            if model.format == Format.GRAPHDEF:
+                self.functions[model.signature().name] = _by_name(model)
+            else:
+                self._restore()
+
+    def _restore(self) -> None:
+        # Assets, such as a table's vocabulary, may be read at any time.
+        files = ExitStack()
+        finalize(self, files.close)
+        self.restored = saved_model.load(files.enter_context(saved_model.folder(self.model)))
+        for signature in self.model.signatures:
+            function = self.restored.signatures[signature.symbol]
+            if "xla" in self.optimizers:
+                function = tf.function(function, jit_compile=True, autograph=False)
+            self.functions[signature.name] = function
+
+    def call(self, entry: str, inputs: Tensors) -> Tensors:
+        specs = self.model.signature(entry).inputs
+        with self._configured():
+            tensors = {spec.name: tf.constant(inputs[spec.name], tf.as_dtype(spec.dtype)) for spec in specs}
+            outputs = self.functions[entry](**tensors)
+            return {name: _to_array(value.numpy()) for name, value in (outputs or {}).items()}
+
+    @contextmanager
+    def _configured(self) -> Iterator[None]:
+        # The switch belongs to the process, which other targets share.
+        before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+        _disable_grappler("grappler" not in self.optimizers)
+        try:
+            with tf.device("/CPU:0"):
+                yield
+        finally:
+            _disable_grappler(before)
+
+
+def _disable_grappler(disabled: bool) -> None:
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": disabled})
+
+
+def _by_name(model: Model) -> Any:
+    function, signature = graphdef.as_xla_function(model), model.signature()
+
+    def call(**inputs: Any) -> dict[str, Any]:
+        outputs = function(*(inputs[spec.name] for spec in signature.inputs))
+        return {spec.name: value for spec, value in zip(signature.outputs, outputs, strict=True)}
+
+    return call
+
+
+def _to_array(value: Any) -> Array:
+    array = np.array(value, object if isinstance(value, bytes) else None)
+    # The quantized types, such as qint8, are records of one integer.
+    return array.view(array.dtype[0]) if array.dtype.names else array
