@@ -16,6 +16,9 @@ def mlir_diagnostic(log: str) -> str:
         return line[:LONGEST]
     if located := re.match(r"loc\((.*?)\): (.*)", text):
         place, text = located[1], located[2]
+    # The operation's whole text may follow, of which only an ONNX operator's type says more.
+    text = re.sub(r': %\w+(:\d+)? = "torch.operator".*?name = "([\w.]+)".*', r": \2", text)
+    text = re.sub(r': (%\w+(:\d+)? = )?"[\w.]+"\(%.*', "", text)
     # A TensorFlow location is the operator's type, "Type:", and then its name.
     names = [name for name in re.findall(r'"([^"@]+)[^"]*"', place) if not name.endswith((":", ".py"))]
     return text[:LONGEST] + (f" (at {names[0]})" if names else "")

@@ -67,10 +67,8 @@ def _compiler() -> Path:
     """The native program. The script of the same name would start Python first."""
     spec = importlib.util.find_spec("iree")
     folders = spec.submodule_search_locations if spec else None
-    found = (
-        path for folder in folders or () for path in Path(folder).glob("compiler/_mlir_libs/iree-compile*")
-    )
-    return next(found)
+    pattern = "compiler/_mlir_libs/iree-compile*"
+    return next(path for folder in folders or () for path in Path(folder).glob(pattern))
 
 
 @cache

@@ -58,6 +58,11 @@ class TFLiteConverter(Converter):
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         from tensorflow.lite.python.convert_phase import ConverterError
 
+        if model.format == Format.GRAPHDEF and any(
+            spec.dtype == "bfloat16" for spec in model.signature().inputs
+        ):
+            # Only the way in for graphs lacks this type.
+            model = saved_model.from_graphdef(model)
         convert = _convert_graph if model.format == Format.GRAPHDEF else _convert_saved_model
         try:
             converted = tflite_model.from_bytes(bytes(convert(model, settings, calibration)))

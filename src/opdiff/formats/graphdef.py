@@ -169,7 +169,7 @@ def as_xla_function(model: Model) -> Any:
 
     function = tf.function(imported, jit_compile=True, autograph=False)
     for definition in graph_def.library.function:
-        context.add_function_def(definition)
+        context.context().add_function_def(definition)
         weakref.finalize(function, context.remove_function, definition.signature.name).atexit = False
     return function
 

@@ -55,7 +55,7 @@ def from_module(
         tf.saved_model.save(_holder(module, functions.values()), saved, signatures=signatures)
         proto = _proto(Path(saved))
         described = {entry: _signature(proto, _key(entry), entry) for entry in functions}
-        model = _model(zipped(Path(saved), proto), described.values(), functions.values())
+        model = _model(zipped(proto, Path(saved)), described.values(), functions.values())
     return model, tuple(flat_calls)
 
 
@@ -96,6 +96,23 @@ def folder(model: Model) -> Iterator[Path]:
         yield Path(unpacked)
 
 
+def from_graphdef(model: Model) -> Model:
+    """The same graph as a SavedModel with one signature."""
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    proto, signature = SavedModel(saved_model_schema_version=1), model.signature()
+    graph = proto.meta_graphs.add(graph_def=graphdef.parse(model))
+    graph.meta_info_def.tags.append("serve")
+    definition = graph.signature_def[DEFAULT_SIGNATURE]
+    for specs, tensors in ((signature.inputs, definition.inputs), (signature.outputs, definition.outputs)):
+        for spec in specs:
+            tensors[spec.name].name = spec.tensor
+            tensors[spec.name].dtype = tf.as_dtype(spec.dtype).as_datatype_enum
+            tensors[spec.name].tensor_shape.CopyFrom(graphdef.tensor_shape(spec).as_proto())
+    signatures = (replace(signature, symbol=DEFAULT_SIGNATURE),)
+    return replace(model, format=Format.SAVED_MODEL, content=zipped(proto), signatures=signatures)
+
+
 def frozen(model: Model) -> Model:
     """The first entry point as a GraphDef, with the same names."""
     signature = model.signature()
@@ -125,20 +142,24 @@ def as_default_signature(model: Model) -> Model:
                 definitions[DEFAULT_SIGNATURE].CopyFrom(definitions[signature.symbol])
                 for key in set(definitions) - {DEFAULT_SIGNATURE, "__saved_model_init_op"}:
                     del definitions[key]
-        content = zipped(path, proto)
+        content = zipped(proto, path)
     return replace(model, content=content, signatures=(replace(signature, symbol=DEFAULT_SIGNATURE),))
 
 
-def zipped(path: Path, proto: Any) -> bytes:
-    """The folder, with `proto` as its graph, as a zip that depends only on names and content."""
+def zipped(proto: Any, path: Path | None = None) -> bytes:
+    """A zip of the graph and a folder's other files, which depends only on their names and content."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo("saved_model.pb"), proto.SerializeToString(deterministic=True))
-        for file in sorted(path.rglob("*")):
-            # The fingerprint holds a random id, and nothing needs it.
-            if file.is_file() and file.name not in ("fingerprint.pb", "saved_model.pb"):
-                archive.writestr(zipfile.ZipInfo(file.relative_to(path).as_posix()), file.read_bytes())
+        for name, file in _files(path) if path else ():
+            archive.writestr(zipfile.ZipInfo(name), file.read_bytes())
     return buffer.getvalue()
+
+
+def _files(path: Path) -> list[tuple[str, Path]]:
+    files = {file.relative_to(path).as_posix(): file for file in path.rglob("*") if file.is_file()}
+    # The fingerprint holds a random id, and nothing needs it.
+    return sorted(each for each in files.items() if each[0] not in ("fingerprint.pb", "saved_model.pb"))
 
 
 def _key(entry: str) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -73,27 +72,13 @@ def _core() -> Any:
     return ov.Core()
 
 
-@cache
-def _front_ends() -> Any:
-    return lazy("openvino.frontend").FrontEndManager()
-
-
 class _Session(Session):
     def __init__(self, model: Model, target: Target) -> None:
         self.device = target.options.get("device", "CPU").upper()
         with saved_model.folder(model) if model.format == Format.SAVED_MODEL else model.file() as path:
-            graph = (
-                _read_graphdef(path, model)
-                if model.format == Format.GRAPHDEF
-                else _core().read_model(str(path))
-            )
-            self.inputs = _ports(model, graph.inputs, model.signature().inputs, model.format == Format.ONNX)
-            self.outputs = _ports(
-                model,
-                graph.outputs,
-                model.signature().outputs,
-                model.format in (Format.ONNX, Format.GRAPHDEF),
-            )
+            graph = _core().read_model(str(path))
+            self.inputs = _ports(model, graph.inputs, model.signature().inputs)
+            self.outputs = _ports(model, graph.outputs, model.signature().outputs)
             self.compiled = _core().compile_model(graph, self.device, self._config(target))
         self.request = self.compiled.create_infer_request()
 
@@ -125,21 +110,13 @@ class _Session(Session):
         return facts
 
 
-def _read_graphdef(path: Path, model: Model) -> Any:
-    """Asks for the outputs in order, since one that is an input or a constant loses its name."""
-    front_end = _front_ends().load_by_framework("tf")
-    source = front_end.load(str(path))
-    source.override_all_outputs(
-        [source.get_place_by_tensor_name(spec.tensor) for spec in model.signature().outputs]
-    )
-    return front_end.convert(source)
-
-
-def _ports(model: Model, ports: Sequence[Any], specs: Sequence[TensorSpec], in_order: bool) -> dict[str, int]:
+def _ports(model: Model, ports: Sequence[Any], specs: Sequence[TensorSpec]) -> dict[str, int]:
     """The position of each input or output that the front end kept."""
-    if in_order and len(ports) == len(specs):
+    if model.format == Format.ONNX and len(ports) == len(specs):
         return {spec.name: position for position, spec in enumerate(specs)}
     positions = {name: position for position, port in enumerate(ports) for name in port.get_names()}
+    # An output that is also an input keeps its name only on its node.
+    positions |= {port.get_node().friendly_name: position for position, port in enumerate(ports)}
     found = {}
     for spec in specs:
         names = [spec.tensor, spec.tensor.removesuffix(":0")]
