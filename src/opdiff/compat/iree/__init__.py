@@ -1,0 +1,1 @@
+"""Test files written for IREE's traced TensorFlow modules."""
