@@ -7,7 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from opdiff.core.errors import Unsupported, UsageError
+    from opdiff.api import run_node
+    from opdiff.core.errors import ToolError, Unsupported, UsageError
     from opdiff.core.model import Model
     from opdiff.core.plugins import Option, Runtime, Session
     from opdiff.core.result import Result, Verdict
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     from opdiff.suites.values import ascending, permutation, uniform
 
 _MODULES = {
-    "core.errors": ("Unsupported", "UsageError"),
+    "api": ("run_node",),
+    "core.errors": ("ToolError", "Unsupported", "UsageError"),
     "core.model": ("Model",),
     "core.plugins": ("Option", "Runtime", "Session"),
     "core.result": ("Result", "Verdict"),
@@ -41,6 +43,7 @@ __all__ = [
     "Session",
     "Target",
     "TensorFlowCase",
+    "ToolError",
     "Unsupported",
     "UsageError",
     "Verdict",
@@ -50,6 +53,7 @@ __all__ = [
     "onnx_suite",
     "pairwise",
     "permutation",
+    "run_node",
     "tensorflow_suite",
     "uniform",
 ]

@@ -50,5 +50,9 @@ def source(name: str) -> Source:
     return Source(f"{__name__}:load", name, plain=True)
 
 
+def owns(other: Source) -> bool:
+    return other == source(other.location)
+
+
 def load(source: Source) -> Iterator[Case]:
     return suites()[source.location].cases(prefix=source.location.partition("/")[0] + "/")

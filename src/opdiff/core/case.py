@@ -38,15 +38,11 @@ class Program:
 
 @dataclass(frozen=True, slots=True)
 class RejectionCount:
-    """The reference must reject exactly `expected` of the `size` cases in `group`, whichever they are.
-
-    This case counts `weight` times.
-    """
+    """The reference must reject exactly `expected` of the `size` cases in `group`, whichever they are."""
 
     group: str
     size: int
     expected: int
-    weight: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +52,8 @@ class CaseInfo:
     `formats` are those that a target may start from. `ops` is empty if only building would tell.
     `options` are target options that the case asks for, such as "int8", where the target has them.
     `targets`, if any, are the only ones that it runs on. `rejected` says that the reference must reject it.
-    `upstream` is the tolerance of the harness that it was written for.
+    `upstream` is the tolerance of the harness that it was written for. An `answered` case brings its own
+    models and answers, so it runs without its format's reference installed.
     """
 
     id: str
@@ -69,6 +66,7 @@ class CaseInfo:
     rejected: bool | RejectionCount = False
     tolerance: Tolerance | None = None
     upstream: Tolerance | None = None
+    answered: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,7 @@ class Builder(ABC):
     def array(
         self, shape: Sequence[int] | None = None, dtype: Any = None, values: Values | None = None
     ) -> Array:
-        """A NumPy array, seeded from the case's id. Given values need no shape; the dtype defaults to float32."""
+        """A NumPy array seeded from the case's id, float32 by default. Given values need no shape."""
         self._arrays += 1
         return self._draw(f"#{self._arrays}", shape, dtype, values)
 

@@ -1,0 +1,5 @@
+import sys
+
+from opdiff.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,19 @@
+"""`opdiff cache`."""
+
+import argparse
+
+from opdiff.engine import cache
+from opdiff.report.messages import count
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=["info", "clear"], default="info", help="default: info")
+
+
+def run(args: argparse.Namespace) -> int:
+    limit = cache.limit()
+    if args.action == "clear":
+        cache.shrink_to(0)
+    sizes = [size for _, size, _ in cache.files()]
+    print(f"{cache.folder()}: {count(len(sizes), 'file')}, {sum(sizes) / 2**20:.1f} of {limit >> 20} MiB")
+    return 0

@@ -1,0 +1,89 @@
+"""The `opdiff` program. A command's module is imported only when it is used."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from opdiff.core.errors import UsageError, unknown
+
+INTERRUPTED = 130
+
+# Each command's module in this package, and what it does.
+COMMANDS = {
+    "run": ("run", "Run suites of operator cases on targets"),
+    "check": ("check", "Check one model, and name the operator at fault"),
+    "export": ("export", "Write cases with their answers, to run elsewhere"),
+    "list": ("listing", "List suites, cases or operator coverage"),
+    "targets": ("targets", "Show the targets, their versions and routes, and what to install"),
+    "diff": ("diff", "Show what changed between two results files"),
+    "report": ("report", "Turn results files into reports"),
+    "cache": ("cache", "Show or clear the conversion cache"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def _choose_command(words: Sequence[str]) -> str:
+    if words and words[0] in COMMANDS:
+        return words[0]
+    if words and not words[0].startswith("-"):
+        raise unknown("command", words[0], COMMANDS)
+    from importlib import metadata
+
+    parser = _Parser(
+        prog="opdiff",
+        description="Checks that an operator or a model computes the same on LiteRT, ONNX Runtime, IREE and "
+        "OpenVINO as in TensorFlow or ONNX.",
+    )
+    parser.add_argument("--version", action="version", version=f"opdiff {metadata.version('opdiff')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, dest="command")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return str(parser.parse_args(words).command)
+
+
+def _dispatch(words: list[str]) -> int:
+    name = _choose_command(words)
+    module_name, summary = COMMANDS[name]
+    command = importlib.import_module(f"opdiff.cli.{module_name}")
+    parser = _Parser(prog=f"opdiff {name}", description=f"{summary}.", allow_abbrev=False)
+    command.configure(parser)
+    own = words[1:]
+    if parser.get_default("file_flags") is not None and "--" in own:
+        parser.set_defaults(file_flags=tuple(own[own.index("--") + 1 :]))
+        own = own[: own.index("--")]
+    status: int = command.run(parser.parse_intermixed_args(own))
+    sys.stdout.flush()
+    return status
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    if words is None:
+        # A CI server cancels a job with SIGTERM, and its finished results are worth keeping too.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        return _dispatch(list(sys.argv[1:] if words is None else words))
+    except UsageError as error:
+        complain(str(error))
+        return 2
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 2
+
+
+def complain(message: str) -> None:
+    print(f"opdiff: {message}", file=sys.stderr)

@@ -1,0 +1,118 @@
+"""Runs a few cases on their targets in one lab, building each and running its reference once."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from opdiff.core.case import RejectionCount
+from opdiff.core.errors import UsageError
+from opdiff.core.result import Result, Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.engine import registry, steps
+from opdiff.engine.failure import Failure, raised
+from opdiff.engine.lab import Lab
+from opdiff.engine.packs import Packer
+from opdiff.engine.steps import CaseRef
+from opdiff.engine.trial import Trial, failed, prepare, result_of
+from opdiff.engine.verdict import run_trial
+
+# Sees each result that has a trial, and returns it with whatever it adds. It must pickle, for a cluster.
+Hook: TypeAlias = Callable[[Lab, Trial, Target, Result], Result]
+
+_HELD_BYTES = 32 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    case: CaseRef
+    targets: tuple[Target, ...]
+
+
+def build_trial(lab: Lab, case: CaseRef) -> Trial:
+    """Raises only Failure."""
+    try:
+        program = lab.call(steps.build, case.source, case.info.id, stage=Stage.BUILD)
+        trial = prepare(lab, replace(case.info, ops=case.info.ops or program.model.ops), program)
+    except Failure:
+        raise
+    except UsageError as error:
+        raise Failure(Verdict.INVALID, Stage.BUILD, str(error)) from error
+    except Exception as error:
+        raise raised(Verdict.INTERNAL, Stage.BUILD, error) from error
+    if trial.info.rejected is True:
+        message = "the suite declares that the reference rejects this case, but it ran"
+        raise Failure(Verdict.MISMATCH, Stage.REFERENCE, message)
+    return trial
+
+
+def run_batch(lab: Lab, jobs: Sequence[Job], after: Hook | None = None) -> Iterator[Result]:
+    held: list[tuple[Job, Trial]] = []
+    held_bytes = 0
+    for job in jobs:
+        lab.sandbox.replace_if_grown()
+        if job.case.is_script:
+            yield from (_run_script(lab, job.case, target) for target in job.targets)
+            continue
+        try:
+            trial = build_trial(lab, job.case)
+        except Failure as failure:
+            yield from (_unbuilt(job.case, target, failure) for target in job.targets)
+            continue
+        held.append((job, trial))
+        held_bytes += _size(trial)
+        if held_bytes > _HELD_BYTES:
+            yield from _run_trials(lab, held, after)
+            held, held_bytes = [], 0
+    yield from _run_trials(lab, held, after)
+
+
+def _size(trial: Trial) -> int:
+    tensors = [*trial.outputs, *(call.inputs for call in trial.program.calls)]
+    models = [trial.program.model, *trial.program.against]
+    stored = sum(len(model.content) for model in models if isinstance(model.content, bytes))
+    return stored + sum(array.nbytes for each in tensors for array in each.values())
+
+
+def _unbuilt(case: CaseRef, target: Target, failure: Failure) -> Result:
+    rejected = case.info.rejected
+    foreseen = rejected.expected > 0 if isinstance(rejected, RejectionCount) else rejected
+    result = failed(case.info, target, failure)
+    return (
+        replace(result, declared=True, log="") if foreseen and failure.verdict is Verdict.INVALID else result
+    )
+
+
+def _run_script(lab: Lab, case: CaseRef, target: Target) -> Result:
+    effective = registry.with_case_options(target, case.info.options)
+    try:
+        skipped = lab.call(steps.run_script, case.source, case.info.id, effective)
+    except Failure as failure:
+        return failed(case.info, target, failure)
+    if skipped:
+        return result_of(case.info, target, Verdict.INVALID, Stage.BUILD, message=skipped, declared=True)
+    return result_of(case.info, target, Verdict.PASS, Stage.COMPARE, rule="the test's own assertions")
+
+
+def _run_trials(lab: Lab, held: Sequence[tuple[Job, Trial]], after: Hook | None) -> Iterator[Result]:
+    packer = Packer(lab)
+    for target in dict.fromkeys(target for job, _ in held for target in job.targets):
+        wanted = [(job.case, trial) for job, trial in held if target in job.targets]
+        passed = packer.passes([trial for case, trial in wanted if not case.inspects], target)
+        for case, trial in wanted:
+            try:
+                result = passed.get(case.info.id) or _run_alone(lab, case, trial, target)
+                result = after(lab, trial, target, result) if after else result
+            except UsageError:
+                raise
+            except Exception as error:
+                result = failed(trial.info, target, raised(Verdict.INTERNAL, Stage.COMPARE, error))
+            yield result
+
+
+def _run_alone(lab: Lab, case: CaseRef, trial: Trial, target: Target) -> Result:
+    lab.sandbox.replace_if_grown()
+    # A suite's check is written for the conversion that the suite asked for.
+    inspects = case.inspects and target.quantized_mode in (None, *case.info.options)
+    inspect = functools.partial(steps.inspect, case.source, case.info.id)
+    return run_trial(lab, trial, target, inspect=inspect if inspects else None)

@@ -1,0 +1,137 @@
+"""Conversions kept on disk between runs.
+
+An entry is a SHA-256 of the rest, a line of JSON and the converted model. It is written under another name
+and renamed, so runs need no lock. One that is damaged or cannot be read or written is a miss.
+"""
+
+import functools
+import hashlib
+import inspect
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from opdiff.core.errors import UsageError
+from opdiff.core.files import write_atomically
+from opdiff.core.model import Model, Signature
+from opdiff.core.result import Stage, Verdict
+from opdiff.core.tensors import Tensors
+from opdiff.engine import registry
+from opdiff.engine.failure import Failure
+
+_DEFAULT_MIB = 2048
+_DIGEST_SIZE = hashlib.sha256().digest_size
+
+
+@dataclass(frozen=True)
+class _Header:
+    format: str = ""
+    signatures: tuple[Signature, ...] = ()
+    ops: tuple[str, ...] = ()
+    stateful: bool = False
+    notes: tuple[str, ...] = ()
+    failure: tuple[Verdict, Stage, str, str] | None = None
+
+
+def folder() -> Path:
+    return Path(os.environ.get("OPDIFF_CACHE_DIR") or platformdirs.user_cache_dir("opdiff"))
+
+
+def limit() -> int:
+    text = os.environ.get("OPDIFF_CACHE_MIB", str(_DEFAULT_MIB)).strip()
+    if not text.isdecimal():
+        raise UsageError(f"OPDIFF_CACHE_MIB must be a whole number, not {text!r}")
+    return int(text) << 20
+
+
+@functools.cache
+def _identity(name: str) -> bytes:
+    converter = registry.converters()[name]
+    versions = [registry.version(package) for package in ("opdiff", *converter.packages)]
+    return repr((name, versions)).encode() + Path(inspect.getfile(type(converter))).read_bytes()
+
+
+def key(name: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> str | None:
+    """None for a model that lives in a user's files, which may refer to others that we do not see."""
+    if isinstance(model.content, Path):
+        return None
+    digest = hashlib.sha256(_identity(name))
+    digest.update(repr((model, sorted(settings.items()), len(model.content))).encode())
+    digest.update(model.content)
+    for sample in calibration:
+        for input_name, array in sample.items():
+            digest.update(repr((input_name, array.dtype.name, array.shape)).encode())
+            digest.update(repr(array.tolist()).encode() if array.dtype.kind == "O" else array.tobytes())
+    return digest.hexdigest()
+
+
+def _path(entry: str) -> Path:
+    return folder() / "conversions" / f"{entry}.entry"
+
+
+def get(entry: str) -> Model | Failure | None:
+    try:
+        stored = _path(entry).read_bytes()
+        body = stored[_DIGEST_SIZE:]
+        if hashlib.sha256(entry.encode() + body).digest() != stored[:_DIGEST_SIZE]:
+            return None
+        line, _, content = body.partition(b"\n")
+        header = msgspec.json.decode(line, type=_Header)
+    except (OSError, msgspec.DecodeError):
+        return None
+    with suppress(OSError):
+        os.utime(_path(entry))
+    if header.failure:
+        return Failure(*header.failure)
+    return Model(header.format, content, header.signatures, header.ops, header.stateful, header.notes)
+
+
+_written_since_trim = 0
+
+
+def put(entry: str, outcome: Model | Failure) -> None:
+    global _written_since_trim
+    if isinstance(outcome, Failure):
+        header, content = _Header(failure=(outcome.verdict, outcome.stage, outcome.message, outcome.log)), b""
+    else:
+        header = _Header(outcome.format, outcome.signatures, outcome.ops, outcome.stateful)
+        header, content = replace(header, notes=outcome.notes), outcome.read()
+    body = msgspec.json.encode(header) + b"\n" + content
+    with suppress(OSError):
+        _path(entry).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(_path(entry), hashlib.sha256(entry.encode() + body).digest() + body)
+    _written_since_trim += len(body)
+    if _written_since_trim > limit() // 10:
+        trim()
+
+
+def files() -> list[tuple[float, int, Path]]:
+    """The last use, size and path of all that opdiff keeps there, and of nothing else."""
+    found = []
+    for pattern in ("conversions/*.entry", "conversions/.*.partial", "runs/*.jsonl"):
+        for path in folder().glob(pattern):
+            with suppress(OSError):
+                status = path.stat()
+                found.append((status.st_mtime, status.st_size, path))
+    return found
+
+
+def trim() -> None:
+    """If this process added anything, removes what was used longest ago until the rest fits the limit."""
+    global _written_since_trim
+    if _written_since_trim:
+        _written_since_trim = 0
+        shrink_to(limit())
+
+
+def shrink_to(room: int) -> None:
+    for _, size, path in sorted(files(), reverse=True):
+        room -= size
+        if room <= 0:
+            with suppress(OSError):
+                path.unlink()

@@ -1,0 +1,70 @@
+"""A step that gave no answer, and whose fault that is."""
+
+import re
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opdiff.core.errors import ToolCrash, ToolError, Unsupported
+from opdiff.core.plugins import Tool
+from opdiff.core.result import Stage, Verdict
+
+LONGEST_LOG = 4000
+_LONGEST_MESSAGE = 500
+_PACKAGE = Path(__file__).parents[1]
+# Raised by a line of ours, these are slips in our code. Native code reports by other types.
+_SLIPS = (AssertionError, AttributeError, LookupError, NameError, StopIteration, TypeError)
+
+
+@dataclass
+class Failure(Exception):
+    verdict: Verdict
+    stage: Stage
+    message: str
+    log: str = ""
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Failure, (self.verdict, self.stage, self.message, self.log)
+
+
+def one_line(text: str) -> str:
+    line = " ".join(text.encode(errors="replace").decode().split())
+    return line if len(line) <= _LONGEST_MESSAGE else f"{line[:_LONGEST_MESSAGE]}…"
+
+
+def shorten(log: str) -> str:
+    """Keeps both ends: a tool's first complaint and its last words."""
+    log = log.encode(errors="replace").decode().strip()
+    half = LONGEST_LOG // 2
+    return log if len(log) <= LONGEST_LOG else f"{log[:half]}\n…\n{log[-half:]}"
+
+
+def describe(error: BaseException) -> str:
+    plain = isinstance(error, Unsupported | ToolError)
+    return one_line(str(error) if plain else f"{type(error).__name__}: {error}".removesuffix(": "))
+
+
+def raised(verdict: Verdict, stage: Stage, error: BaseException) -> Failure:
+    return Failure(verdict, stage, describe(error), shorten("".join(traceback.format_exception(error))))
+
+
+def blame(error: Exception, stage: Stage, name: str, tool: Tool) -> Failure:
+    """The failure for what a converter or runtime raised."""
+    innermost = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    if isinstance(error, _SLIPS) and innermost.is_relative_to(_PACKAGE):
+        return raised(Verdict.INTERNAL, stage, error)
+    said = f"{error}\n{error.log}" if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, ToolCrash):
+        verdict = Verdict.CRASH
+    elif isinstance(error, Unsupported) or any(re.search(pattern, said) for pattern in tool.declines):
+        verdict = Verdict.UNSUPPORTED
+    else:
+        verdict = Verdict.ERROR
+    message = describe(error)
+    if not message.startswith(name):
+        message = f"{name}: {message}"
+    return Failure(verdict, stage, message, "" if one_line(said) in message else shorten(said))

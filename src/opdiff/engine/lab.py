@@ -1,0 +1,146 @@
+"""Converts and runs any model on any target, in a worker that may die."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from opdiff.core.case import Call, Source
+from opdiff.core.model import Model
+from opdiff.core.result import Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.core.tensors import Tensors
+from opdiff.engine import cache, forkserver, registry, steps
+from opdiff.engine.failure import Failure
+from opdiff.engine.registry import Route
+from opdiff.engine.sandbox import Sandbox
+from opdiff.engine.settings import Settings
+
+Calibration = Callable[[], Sequence[Tensors]]
+
+_REMEMBERED_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """`outputs` are for each call. The runtime `loaded` one model, or one for each entry point."""
+
+    outputs: list[Tensors]
+    facts: Mapping[str, str]
+    loaded: tuple[Model, ...]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(note for model in self.loaded for note in model.notes))
+
+
+def preload(routes: Iterable[Route], also: Iterable[str | Source] = ()) -> None:
+    """Starts importing, once, what workers on these routes would each import."""
+    modules = [module for route in routes for tool in route.tools for module in tool.preload]
+    forkserver.shared().preload([steps.__name__, *modules, *also])
+
+
+class Lab:
+    """One worker, for one thread. Every method raises Failure, after which the lab is ready for more.
+
+    `lab.call(function, *arguments)` runs any module-level function in the worker.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.sandbox = Sandbox(settings)
+        self.call = self.sandbox.call
+        # Targets that share a route convert once, also with the cache off.
+        self._recent: dict[str, Model | Failure] = {}
+        self._recent_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.sandbox.close()
+        cache.trim()
+
+    def route(self, model: Model, target: Target) -> Route:
+        route = registry.route(model.format, target)
+        if route is None:
+            raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, f"no route takes {model.format} to {target}")
+        if route.missing:
+            message = f"the route from {model.format} to {target} needs: {'; '.join(route.missing)}"
+            raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, message)
+        return route
+
+    def convert(
+        self, model: Model, target: Target, calibration: Calibration = tuple, *, is_pack: bool = False
+    ) -> Model:
+        """The model as the target's runtime loads it. `calibration` is called only if it is needed."""
+        for name in self.route(model, target).converters:
+            converter = registry.converters()[name]
+            settings = converter.settings(target)
+            samples = calibration() if converter.calibrates(settings) else ()
+            outcome = self._convert_once(name, model, settings, samples, is_pack)
+            if isinstance(outcome, Failure):
+                raise replace(outcome)
+            model = outcome
+        return model
+
+    def _convert_once(
+        self, name: str, model: Model, settings: Mapping[str, str], samples: Sequence[Tensors], is_pack: bool
+    ) -> Model | Failure:
+        key = cache.key(name, model, settings, samples)
+        if key in self._recent:
+            return self._recent[key]
+        outcome = cache.get(key) if key and self.settings.cache else None
+        if outcome is None:
+            try:
+                outcome = self.call(steps.convert, name, model, settings, samples, stage=Stage.CONVERT)
+            except Failure as failure:
+                outcome = replace(failure)
+            # An error may be the machine's, such as a full disk. That of a pack decides no verdict.
+            lasting = isinstance(outcome, Model) or outcome.verdict is Verdict.UNSUPPORTED or is_pack
+            if key and self.settings.cache and lasting:
+                cache.put(key, outcome)
+        if key:
+            self._remember(key, outcome)
+        return outcome
+
+    def _remember(self, key: str, outcome: Model | Failure) -> None:
+        if self._recent_bytes > _REMEMBERED_BYTES or len(self._recent) > 500:
+            self._recent, self._recent_bytes = {}, 0
+        self._recent[key] = outcome
+        self._recent_bytes += len(outcome.read()) if isinstance(outcome, Model) else 0
+
+    def pieces(self, model: Model, target: Target) -> list[Model]:
+        """The model, or each of its entry points alone if a tool on the route takes only one."""
+        if len(model.signatures) == 1 or all(
+            tool.several_entries for tool in self.route(model, target).tools
+        ):
+            return [model]
+        if model.stateful:
+            message = f"{target}: the model's entry points share state, which this route cannot carry"
+            raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, message)
+        return [replace(model, signatures=(signature,)) for signature in model.signatures]
+
+    def run(
+        self, model: Model, target: Target, calls: Sequence[Call], calibration: Calibration | None = None
+    ) -> Run:
+        """Converts the model and makes the calls on a fresh session. It calibrates on them by default."""
+        outputs: dict[int, Tensors] = {}
+        facts: dict[str, str] = {}
+        loaded = []
+        for piece in self.pieces(model, target):
+            entries = {signature.name for signature in piece.signatures}
+            own = {
+                at: Call(call.inputs, call.entry) for at, call in enumerate(calls) if call.entry in entries
+            }
+            if not own:
+                continue
+            samples = [call.inputs for call in own.values()]
+            converted = self.convert(piece, target, calibration or samples.copy)
+            answers, described = self.call(
+                steps.execute, converted, target, list(own.values()), converted.signatures, stage=Stage.RUN
+            )
+            outputs.update(zip(own, answers, strict=True))
+            for name, value in (fact for each in described for fact in each.items()):
+                facts[name] = facts.get(name) or value
+            loaded.append(converted)
+        return Run([outputs[at] for at in range(len(calls))], facts, tuple(loaded))

@@ -1,0 +1,168 @@
+"""Calls functions in a worker, and turns its death, hang or greed into a Failure."""
+
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar, TypeVarTuple
+
+import psutil
+
+from opdiff.core.frameworks import THREADS_VARIABLE, WORKER_ENVIRONMENT
+from opdiff.core.result import Stage, Verdict
+from opdiff.engine import forkserver
+from opdiff.engine.failure import LONGEST_LOG, Failure, shorten
+from opdiff.engine.settings import Settings
+from opdiff.engine.worker import Announcement, Surroundings
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_WATCH_EVERY_MS = 100
+_SLOW_STAGE_SECONDS = 600
+_REPLACE_ABOVE = 1500 << 20
+_OURSELVES = "opdiff"
+
+
+class Cancelled(BaseException):
+    """The run is over, so whatever the worker did is no verdict."""
+
+
+class _Worker:
+    def __init__(self, threads: int) -> None:
+        self._server = forkserver.shared()
+        self._folder = Path(tempfile.mkdtemp(dir=self._server.folder))
+        self.log = self._folder / "log"
+        self.log.touch()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.process = psutil.Process(self._server.start(theirs.fileno()))
+        self.connection: Connection[Any, Any] = Connection(ours.detach())
+        self.poller = select.poll()
+        self.poller.register(self.connection, select.POLLIN)
+        shares = (THREADS_VARIABLE, "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
+        environment = {
+            **os.environ,
+            **WORKER_ENVIRONMENT,
+            **dict.fromkeys(shares, str(threads)),
+            "TMPDIR": str(self._folder),
+        }
+        self.connection.send(Surroundings(str(Path.cwd()), environment, sys.path, str(self.log)))
+
+    def resident(self, *, with_children: bool = False) -> int:
+        total = 0
+        with suppress(psutil.Error):
+            for process in [self.process, *(self.process.children(recursive=True) if with_children else ())]:
+                total += process.memory_info().rss
+        return total
+
+    def read_log(self) -> str:
+        with self.log.open("rb") as file:
+            head = file.read(LONGEST_LOG)
+            file.seek(max(self.log.stat().st_size - LONGEST_LOG, len(head)))
+            return shorten((head + file.read(LONGEST_LOG)).decode(errors="replace"))
+
+    def stop(self) -> int:
+        try:
+            return self._server.reap(self.process.pid)
+        finally:
+            self.connection.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class Sandbox:
+    """One worker at a time, started when needed. For use by one thread, except `cancel`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._timeout = settings.timeout
+        self._memory = settings.memory_limit
+        self._threads = settings.threads
+        self._worker: _Worker | None = None
+        self._cancelled = False
+
+    def call(
+        self, function: Callable[[*Arguments], T], *arguments: *Arguments, stage: Stage = Stage.COMPARE
+    ) -> T:
+        """Returns what a module-level function returns in the worker, or raises Failure or UsageError.
+
+        Any other exception is `internal`, at `stage`, and so is a death before any announcement.
+        """
+        if self._cancelled:
+            raise Cancelled
+        if self._worker is not None and self._worker.poller.poll(0):
+            # It died while idle, which is not this call's doing.
+            self.close()
+        worker = self._worker = self._worker or _Worker(self._threads)
+        try:
+            value, error = self._exchange(worker, (stage, function, arguments), stage)
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(error, Failure):
+            raise replace(error, log=shorten(f"{error.log}\n{worker.read_log()}"))
+        if error is not None:
+            raise error
+        result: T = value
+        return result
+
+    def _exchange(self, worker: _Worker, request: object, stage: Stage) -> tuple[Any, Exception | None]:
+        os.truncate(worker.log, 0)
+        ceiling = worker.resident() + self._memory
+        now = Announcement(stage, _OURSELVES, slow=True)
+        since = time.monotonic()
+        with suppress(EOFError, ConnectionError):
+            worker.connection.send(request)
+            while not self._cancelled:
+                if worker.poller.poll(_WATCH_EVERY_MS):
+                    message = worker.connection.recv()
+                    if not isinstance(message, Announcement):
+                        return message[0], message[1]
+                    now, since = message, time.monotonic()
+                    continue
+                limit = max(self._timeout, _SLOW_STAGE_SECONDS) if now.slow else self._timeout
+                if time.monotonic() - since > limit:
+                    raise self._lost(worker, now, Verdict.TIMEOUT, f"did not answer in {limit:g} s")
+                if worker.resident(with_children=True) > ceiling:
+                    took = f"took more than {self._memory >> 20:,} MiB of memory and was stopped"
+                    raise self._lost(worker, now, Verdict.CRASH, took)
+                # A child of the worker may hold its socket open.
+                if worker.process.status() == psutil.STATUS_ZOMBIE:
+                    break
+        if self._cancelled:
+            raise Cancelled
+        raise self._lost(worker, now, Verdict.CRASH, "")
+
+    def _lost(self, worker: _Worker, now: Announcement, verdict: Verdict, what: str) -> Failure:
+        log = worker.read_log()
+        self._worker = None
+        code = worker.stop()
+        what = what or (f"died with {_signal_name(-code)}" if code < 0 else f"exited with status {code}")
+        ours = now.owner == _OURSELVES
+        return Failure(Verdict.INTERNAL if ours else verdict, now.stage, f"{now.owner} {what}", log)
+
+    def replace_if_grown(self) -> None:
+        if self._worker is not None and self._worker.resident() > _REPLACE_ABOVE:
+            self.close()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker is not None:
+            # The server is gone if the whole run was stopped.
+            with suppress(OSError, EOFError):
+                worker.stop()
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"

@@ -1,0 +1,54 @@
+"""Narrowing down the cases of a run."""
+
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from opdiff.core.errors import UsageError, unknown
+from opdiff.engine.steps import CaseRef
+
+
+def _stable_hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+
+
+def by_text(cases: Sequence[CaseRef], texts: Sequence[str]) -> list[CaseRef]:
+    """Those whose id holds any of the texts, in any letter case."""
+    wanted = [text.casefold() for text in texts]
+    return [case for case in cases if any(text in case.info.id.casefold() for text in wanted)]
+
+
+def by_id(cases: Sequence[CaseRef], ids: Sequence[str]) -> list[CaseRef]:
+    wanted = set(ids)
+    chosen = [case for case in cases if case.info.id in wanted]
+    if absent := wanted - {case.info.id for case in chosen}:
+        raise UsageError(f"no case has the id {min(absent)!r}; `opdiff list --cases` shows them")
+    return chosen
+
+
+def by_op(cases: Sequence[CaseRef], names: Sequence[str]) -> list[CaseRef]:
+    known = {op for case in cases for op in case.info.ops}
+    wanted = {name.casefold(): name for name in names}
+    if absent := wanted.keys() - {op.casefold() for op in known}:
+        raise unknown("operator", wanted[min(absent)], known)
+    return [case for case in cases if any(op.casefold() in wanted for op in case.info.ops)]
+
+
+def quick_sample(cases: Sequence[CaseRef]) -> list[CaseRef]:
+    """For each suite and set of operators, its first case and one more that the hash of its id picks."""
+    groups: dict[object, list[CaseRef]] = defaultdict(list)
+    for case in cases:
+        groups[case.info.suite, case.info.ops].append(case)
+    chosen = {members[0].info.id for members in groups.values()}
+    chosen |= {min((case.info.id for case in members), key=_stable_hash) for members in groups.values()}
+    return [case for case in cases if case.info.id in chosen]
+
+
+def shard(cases: Sequence[CaseRef], index: int, count: int) -> list[CaseRef]:
+    """Deals each suite's cases out in turn, from a start that its name gives. `index` counts from 1.
+
+    So each shard gets its share of slow and quick suites, and a change to one suite moves no other.
+    """
+    turns = {suite: itertools.count(_stable_hash(suite)) for suite in {case.info.suite for case in cases}}
+    return [case for case in cases if next(turns[case.info.suite]) % count == index - 1]

@@ -1,0 +1,178 @@
+"""What workers are asked to do. Each step announces who it belongs to."""
+
+import pkgutil
+import traceback
+import unittest
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdiff.core.case import Call, Case, CaseInfo, Program, ScriptCase, Source
+from opdiff.core.errors import Unsupported, UsageError
+from opdiff.core.expectation import Expectations
+from opdiff.core.model import Model, Signature
+from opdiff.core.result import Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.core.tensors import Tensors, as_array
+from opdiff.engine import expect, registry
+from opdiff.engine.failure import Failure, describe, one_line, raised
+from opdiff.engine.worker import announce, using
+
+
+@dataclass(frozen=True, slots=True)
+class CaseRef:
+    """A case as the parent knows it. Its functions exist only in a worker that has loaded the source."""
+
+    source: Source
+    info: CaseInfo
+    is_script: bool = False
+    inspects: bool = False
+
+
+_loaded: dict[Source, Mapping[str, Case | ScriptCase]] = {}
+
+
+def cases_of(source: Source) -> Mapping[str, Case | ScriptCase]:
+    if source not in _loaded:
+        announce(Stage.BUILD, source.location, slow=True)
+        cases: dict[str, Case | ScriptCase] = {}
+        try:
+            for case in pkgutil.resolve_name(source.loader)(source):
+                if cases.setdefault(case.info.id, case) is not case:
+                    raise UsageError(f"{source.location} defines the case {case.info.id} twice")
+        except UsageError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"{_place(error, source)}: {describe(error)}") from error
+        _loaded[source] = cases
+    return _loaded[source]
+
+
+def _place(error: BaseException, source: Source) -> str:
+    """The last line of the user's file that led to the error."""
+    path = Path(source.location).resolve()
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
+    lines = [line for name, line in places if Path(name).resolve() == path]
+    return f"{source.location}:{lines[-1]}" if lines else source.location
+
+
+def list_cases(source: Source) -> list[CaseRef]:
+    return [
+        CaseRef(source, case.info, isinstance(case, ScriptCase), getattr(case, "inspect", None) is not None)
+        for case in cases_of(source).values()
+    ]
+
+
+def _find(source: Source, case_id: str) -> Case | ScriptCase:
+    if case_id not in cases_of(source):
+        message = f"{source.location} makes other cases each time that it is loaded"
+        raise Failure(Verdict.INVALID, Stage.BUILD, message)
+    return cases_of(source)[case_id]
+
+
+def build(source: Source, case_id: str) -> Program:
+    case = _find(source, case_id)
+    assert isinstance(case, Case)
+    announce(Stage.BUILD, "building the case")
+    try:
+        return case.build()
+    except Exception as error:
+        failure = raised(Verdict.INVALID, Stage.BUILD, error)
+        if (place := _place(error, source)) != source.location:
+            failure.message = f"{place}: {failure.message}"
+        raise failure from error
+
+
+def inspect(source: Source, case_id: str, converted: Model) -> None:
+    case = _find(source, case_id)
+    assert isinstance(case, Case) and case.inspect is not None
+    announce(Stage.CONVERT, "the suite's check of the converted model")
+    try:
+        case.inspect(converted)
+    except AssertionError as error:
+        raise raised(Verdict.MISMATCH, Stage.CONVERT, error) from error
+
+
+def convert(name: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
+    converter = registry.converters()[name]
+    with using(name, converter, Stage.CONVERT):
+        if model.stateful and not converter.keeps_state:
+            raise Unsupported("the model keeps state between calls, which this route cannot carry")
+        return converter.convert(model, settings, calibration)
+
+
+def execute(
+    model: Model, target: Target, calls: Sequence[Call], described: Sequence[Signature] = ()
+) -> tuple[list[Tensors], list[Mapping[str, str]]]:
+    """The outputs of each call on one fresh session, and the facts for each signature in `described`."""
+    runtime = registry.runtime(target)
+    with using(target.runtime, runtime, Stage.LOAD):
+        if model.stateful and not runtime.keeps_state:
+            raise Unsupported("the model keeps state between calls, which this runtime cannot")
+        session = runtime.load(model, target)
+    outputs: list[Tensors] = []
+    for call in calls:
+        with using(target.runtime, runtime, Stage.RUN):
+            answer = session.call(call.entry, {name: array.copy() for name, array in call.inputs.items()})
+            outputs.append({name: as_array(value).copy() for name, value in answer.items()})
+    with using(target.runtime, runtime, Stage.RUN):
+        facts = [session.facts(signature) for signature in described]
+        del session
+    return outputs, facts
+
+
+def _run_here(model: Model, target: Target, calls: Sequence[Call]) -> list[Tensors]:
+    route = registry.route(model.format, target)
+    if route is None:
+        raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, f"no route takes {model.format} to {target}")
+    for name in route.converters:
+        settings = registry.converters()[name].settings(target)
+        model = convert(name, model, settings, [call.inputs for call in calls])
+    return execute(model, target, calls)[0]
+
+
+def budget(
+    model: Model,
+    calls: Sequence[Call],
+    outputs: Sequence[Tensors],
+    precision: str | None,
+    reference: Target | None,
+) -> list[Expectations]:
+    def run(moved: Sequence[Call]) -> list[Tensors]:
+        if reference is None:
+            raise Unsupported("the reference is not installed")
+        return _run_here(model, reference, moved)
+
+    return expect.expectations(model, calls, outputs, precision, run)
+
+
+def run_script(source: Source, case_id: str, target: Target) -> str | None:
+    """Returns the reason if the test skipped itself."""
+    case = _find(source, case_id)
+    assert isinstance(case, ScriptCase)
+    ran = False
+
+    def run(model: Model, inputs: Tensors) -> Tensors:
+        nonlocal ran
+        ran = True
+        try:
+            return _run_here(model, target, [Call(inputs, model.signature().name)])[0]
+        finally:
+            announce(Stage.COMPARE, "the test")
+
+    announce(Stage.BUILD, "the test")
+    try:
+        case.script(run)
+    except Failure:
+        raise
+    except unittest.SkipTest as skip:
+        return one_line(f"the test skips itself: {skip}")
+    except AssertionError as error:
+        raise raised(Verdict.MISMATCH, Stage.COMPARE, error) from error
+    except Unsupported as error:
+        raise raised(Verdict.UNSUPPORTED, Stage.CONVERT, error) from error
+    except Exception as error:
+        raise raised(Verdict.INVALID, Stage.COMPARE if ran else Stage.BUILD, error) from error
+    return None if ran else "the test returned without running anything on the target"

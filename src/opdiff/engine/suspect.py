@@ -1,0 +1,137 @@
+"""Whose fault a mismatch is. The evidence never changes the verdict."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from opdiff.core.expectation import Expectation, Expectations, Tolerance
+from opdiff.core.model import Format, Model
+from opdiff.core.result import Suspect, Verdict
+from opdiff.core.target import Target
+from opdiff.core.tensors import Tensors
+from opdiff.engine import registry
+from opdiff.engine.failure import Failure
+from opdiff.engine.lab import Lab, Run
+from opdiff.engine.trial import Trial
+from opdiff.judge.compare import judge
+from opdiff.judge.tolerance import fixed
+
+_PLAIN_ONNX_RUNTIME = Target("onnxruntime", {"no-opt": ""})
+# Who can tell whether a converted model is right: the format's reference, unless that is the accused.
+_READERS: Mapping[str, Sequence[Target]] = {
+    Format.ONNX: (Target("onnx-reference"), _PLAIN_ONNX_RUNTIME),
+    Format.TFLITE: (Target("litert", {"reference": ""}), Target("litert", {"no-delegate": ""})),
+    Format.SAVED_MODEL: (Target("tensorflow"),),
+    Format.GRAPHDEF: (Target("tensorflow"),),
+}
+# Cheapest first, since the first that sides with the reference ends the inquiry.
+_PEERS = (_PLAIN_ONNX_RUNTIME, Target("litert", {"no-delegate": ""}), Target("openvino"), Target("iree"))
+# For two wrong answers of a shape that the budget does not have.
+_ALIKE = Tolerance(rtol=1e-3, atol=1e-6)
+
+
+class _Side(Enum):
+    REFERENCE = "agrees with {reference}"
+    TARGET = "agrees with {target}"
+    NEITHER = "gives a third answer"
+    SILENT = "gives no answer"
+
+
+@dataclass
+class _Inquiry:
+    lab: Lab
+    trial: Trial
+    target: Target
+    run: Run
+    expected: Sequence[Expectations]
+
+    def __post_init__(self) -> None:
+        self.evidence: list[str] = []
+
+    def ask(self, who: str, model: Model, witness: Target) -> _Side:
+        side = self._side(model, witness)
+        reference = self.trial.reference or "the expected values"
+        self.evidence.append(f"{who} {side.value.format(reference=reference, target=self.target)}")
+        return side
+
+    def _side(self, model: Model, witness: Target) -> _Side:
+        calls = self.trial.program.calls
+        try:
+            outputs = self.lab.run(model, witness, calls, self.trial.calibration).outputs
+        except Failure:
+            return _Side.SILENT
+        if judge(calls, self.expected, outputs).verdict is not Verdict.MISMATCH:
+            return _Side.REFERENCE
+        accused = [_centred(*pair) for pair in zip(self.expected, self.run.outputs, strict=True)]
+        return _Side.NEITHER if judge(calls, accused, outputs).verdict is Verdict.MISMATCH else _Side.TARGET
+
+    def optimizer_is_at_fault(self) -> bool:
+        plain = registry.runtime(self.target).unoptimized(self.target)
+        if plain is None:
+            return False
+        return self.ask(str(plain), self.trial.start_for(self.target), plain) is _Side.REFERENCE
+
+    def converter_is_at_fault(self) -> bool:
+        program = self.trial.program
+        converted = self.trial.start_for(self.target) if program.against else self.run.loaded[0]
+        if converted == program.model or (len(self.run.loaded) > 1 and not program.against):
+            return False
+        others = [each for each in _READERS.get(converted.format, ()) if each != self.target.without("opset")]
+        for reader in _installed(others, converted):
+            side = self.ask(f"the converted model on {reader}", converted, reader)
+            if side is not _Side.SILENT:
+                return side is not _Side.REFERENCE
+        return False
+
+    def reference_is_outvoted(self) -> bool:
+        """No other runtime sides with it, and most that answer side with the target."""
+        model = self.trial.program.model
+        own = registry.REFERENCES.get(model.format)
+        judges = {self.target.runtime, self.trial.reference.runtime if self.trial.reference else ""}
+        peers = [peer for peer in (*([own] if own else []), *_PEERS) if peer.runtime not in judges]
+        sides = []
+        for peer in _installed(peers, model):
+            sides.append(self.ask(str(peer), model, peer))
+            if sides[-1] is _Side.REFERENCE:
+                return False
+        if not sides:
+            self.evidence.append("no other runtime is installed to confirm the reference")
+        return sides.count(_Side.TARGET) > sides.count(_Side.NEITHER)
+
+
+def _installed(targets: Sequence[Target], model: Model) -> Iterator[Target]:
+    """Those that reach the model without the slow detour from ONNX through TensorFlow."""
+    for target in targets:
+        route = registry.route(model.format, target)
+        if route and not route.missing and not any(name.startswith("onnx2tf") for name in route.converters):
+            yield target
+
+
+def _centred(expected: Expectations, actual: Tensors) -> Expectations:
+    """The budget around the target's own answer, twice as wide since both sides now round."""
+    centred = dict(fixed(actual, _ALIKE, "alike"))
+    for name, value in actual.items():
+        right = expected.get(name)
+        if right is not None and right.allowed is not None and right.allowed.shape == value.shape:
+            loose = centred[name].allowed
+            allowed = np.maximum(2 * right.allowed, 0 if loose is None else np.abs(value) * 1e-5)
+            centred[name] = Expectation(value, allowed)
+        elif right is not None and right.value.shape == value.shape:
+            centred[name] = Expectation(value)
+    return centred
+
+
+def find_suspect(
+    lab: Lab, trial: Trial, target: Target, run: Run, expected: Sequence[Expectations]
+) -> tuple[Suspect, str]:
+    """The suspect, and what agreed with what in one line."""
+    inquiry = _Inquiry(lab, trial, target, run, expected)
+    suspect: Suspect
+    if inquiry.optimizer_is_at_fault():
+        suspect = "optimizer"
+    else:
+        converter = inquiry.converter_is_at_fault()
+        suspect = "reference" if inquiry.reference_is_outvoted() else "converter" if converter else "runtime"
+    return suspect, "; ".join(inquiry.evidence)

@@ -1,0 +1,170 @@
+"""A built case with its right answers, and its result on one target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opdiff.core.case import CaseInfo, Program
+from opdiff.core.expectation import Expectations, Tolerance
+from opdiff.core.model import Model
+from opdiff.core.result import Judgement, Result, Stage, Verdict
+from opdiff.core.target import QUANTIZED_MODES, Target
+from opdiff.core.tensors import Tensors, is_float
+from opdiff.engine import expect, registry, steps
+from opdiff.engine.failure import Failure
+from opdiff.engine.lab import Lab, Run
+from opdiff.judge.compare import judge
+from opdiff.judge.tolerance import fixed
+from opdiff.suites.values import Uniform, generator
+
+_CALIBRATION_DRAWS = 8
+
+
+@dataclass
+class Trial:
+    """`outputs` are each call's right values, and `reference` gave them unless they were stored."""
+
+    info: CaseInfo
+    program: Program
+    outputs: list[Tensors]
+    reference: Target | None = None
+    notes: tuple[str, ...] = ()
+    budgets: dict[str | None, list[Expectations]] = field(default_factory=dict)
+
+    def calibration(self) -> Sequence[Tensors]:
+        """The samples given, or else the calls' inputs and draws that span each input's range."""
+        program = self.program
+        if program.calibration:
+            return program.calibration
+        samples = [call.inputs for call in program.calls]
+        rng = generator(self.info.id, "calibration")
+        for index in range(_CALIBRATION_DRAWS if program.ranges else 0):
+            sample = dict(program.calls[index % len(program.calls)].inputs)
+            for name, array in sample.items():
+                if name in program.ranges and is_float(array.dtype) and array.size:
+                    sample[name] = Uniform(*program.ranges[name])(rng, array.shape, array.dtype)
+                    if index < 2:
+                        sample[name].flat[rng.integers(array.size)] = program.ranges[name][index]
+            samples.append(sample)
+        return samples
+
+    def start_for(self, target: Target) -> Model:
+        """The model that the target's route starts from."""
+        candidates = {model.format: model for model in self.program.against or [self.program.model]}
+        best = registry.best_route(candidates, target)
+        return candidates[best[0]] if best else next(iter(candidates.values()))
+
+
+def reference_for(lab: Lab, model: Model) -> Target | None:
+    """None if it is not installed."""
+    reference = lab.settings.reference or registry.REFERENCES.get(model.format)
+    route = registry.route(model.format, reference) if reference else None
+    return reference if route and not route.missing else None
+
+
+def prepare(lab: Lab, info: CaseInfo, program: Program) -> Trial:
+    """Runs the reference, unless every answer is stored. Raises Failure, `invalid` if it rejects the case."""
+    stored = [
+        {name: each.value for name, each in call.expectations.items()} if call.expectations else call.expected
+        for call in program.calls
+    ]
+    if all(each is not None for each in stored):
+        return Trial(info, program, [each for each in stored if each is not None])
+    reference = lab.settings.reference or registry.REFERENCES.get(program.model.format)
+    if reference is None:
+        raise Failure(Verdict.INVALID, Stage.REFERENCE, f"{program.model.format} has no reference")
+    try:
+        run = lab.run(
+            program.model, reference.without("fallback") if info.rejected else reference, program.calls
+        )
+    except Failure as failure:
+        rejects = failure.verdict in (Verdict.ERROR, Verdict.UNSUPPORTED)
+        verdict = Verdict.INVALID if rejects else failure.verdict
+        raise replace(failure, verdict=verdict, stage=Stage.REFERENCE) from None
+    outputs = [ran if given is None else given for given, ran in zip(stored, run.outputs, strict=True)]
+    notes = [f"reference: {run.facts['fallback']}"] if run.facts.get("fallback") else []
+    return Trial(info, program, outputs, reference, tuple(notes))
+
+
+def _tolerances(lab: Lab, trial: Trial) -> list[tuple[Tolerance, str] | None]:
+    """The fixed rule that overrides the budget for each call, if there is one."""
+    upstream = trial.info.upstream if lab.settings.upstream_tolerance else None
+    chosen = []
+    for call in trial.program.calls:
+        rules = (
+            (lab.settings.tolerance, "--rtol/--atol"),
+            (call.tolerance, "suite tolerance"),
+            (upstream, "upstream tolerance"),
+            (trial.info.tolerance, "suite tolerance"),
+        )
+        chosen.append(next(((tolerance, rule) for tolerance, rule in rules if tolerance), None))
+    return chosen
+
+
+def expected_for(lab: Lab, trial: Trial, target: Target, loaded: Sequence[Model] = ()) -> list[Expectations]:
+    """What each call must return on the target. `loaded` are the converted models, whose scales count."""
+    program = trial.program
+    overrides = [
+        fixed(outputs, *tolerance) if tolerance else call.expectations
+        for call, outputs, tolerance in zip(
+            program.calls, trial.outputs, _tolerances(lab, trial), strict=True
+        )
+    ]
+    if all(each is not None for each in overrides):
+        return [each for each in overrides if each is not None]
+    precision = registry.runtime(target).precision(target)
+    if precision not in trial.budgets:
+        arguments = (
+            program.model,
+            program.calls,
+            trial.outputs,
+            precision,
+            reference_for(lab, program.model),
+        )
+        trial.budgets[precision] = lab.call(steps.budget, *arguments, stage=Stage.BUDGET)
+    budgets = list(trial.budgets[precision])
+    start = trial.start_for(target)
+    for converted in [start] if program.against and not target.quantized_mode else loaded:
+        if target.quantized_mode or program.against:
+            entries = {signature.name for signature in converted.signatures}
+            own = [at for at, call in enumerate(program.calls) if call.entry in entries]
+            calls, narrow = [program.calls[at] for at in own], [budgets[at] for at in own]
+            widened = lab.call(
+                expect.for_converted, program.model, converted, calls, narrow, stage=Stage.BUDGET
+            )
+            for at, each in zip(own, widened, strict=True):
+                budgets[at] = each
+    return [
+        budget if override is None else override for override, budget in zip(overrides, budgets, strict=True)
+    ]
+
+
+def result_of(info: CaseInfo, target: Target, verdict: Verdict, stage: Stage, **fields: Any) -> Result:
+    return Result(
+        info.id, info.suite, str(target), verdict, stage, ops=info.ops, params=info.params, **fields
+    )
+
+
+def failed(info: CaseInfo, target: Target, failure: Failure) -> Result:
+    return result_of(info, target, failure.verdict, failure.stage, message=failure.message, log=failure.log)
+
+
+def judged(trial: Trial, target: Target, run: Run, expected: Sequence[Expectations]) -> Result:
+    judgement: Judgement = judge(trial.program.calls, expected, run.outputs)
+    notes = [*trial.notes, *run.notes]
+    used = registry.with_case_options(target, trial.info.options).quantized_mode
+    for mode in QUANTIZED_MODES:
+        if mode in trial.info.options and mode != used:
+            notes.append(f"ran in {used or 'float'}, so it says nothing of the case's {mode} mode")
+    return result_of(
+        trial.info,
+        target,
+        judgement.verdict,
+        Stage.COMPARE,
+        message=judgement.message,
+        rule=judgement.rule,
+        budget_used=judgement.budget_used,
+        difference=judgement.difference,
+        ran=run.facts,
+        notes=tuple(notes),
+    )

@@ -1,0 +1,41 @@
+"""One trial on one target, from conversion to the result."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from opdiff.core.model import Model
+from opdiff.core.result import Result, Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.engine import registry
+from opdiff.engine.failure import Failure
+from opdiff.engine.lab import Lab
+from opdiff.engine.suspect import find_suspect
+from opdiff.engine.trial import Trial, expected_for, failed, judged
+
+
+def run_trial(
+    lab: Lab,
+    trial: Trial,
+    target: Target,
+    *,
+    suspect: bool = True,
+    inspect: Callable[[Model], None] | None = None,
+) -> Result:
+    """Never raises Failure. With `suspect`, a mismatch is followed by the runs that show whose it is."""
+    effective = registry.with_case_options(target, trial.info.options)
+    try:
+        run = lab.run(trial.start_for(effective), effective, trial.program.calls, trial.calibration)
+        if inspect:
+            for model in run.loaded:
+                lab.call(inspect, model)
+        expected = expected_for(lab, trial, effective, run.loaded)
+    except Failure as failure:
+        result = failed(trial.info, target, failure)
+        if failure.verdict in (Verdict.CRASH, Verdict.TIMEOUT) and failure.stage is not Stage.BUDGET:
+            result = replace(result, suspect="converter" if failure.stage is Stage.CONVERT else "runtime")
+        return result
+    result = judged(trial, target, run, expected)
+    if suspect and result.verdict is Verdict.MISMATCH:
+        found, evidence = find_suspect(lab, trial, effective, run, expected)
+        result = replace(result, suspect=found, evidence=evidence)
+    return result

@@ -1,0 +1,95 @@
+"""The process in which frameworks run. It calls the functions that it is sent, and announces each stage."""
+
+import faulthandler
+import os
+import resource
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from opdiff.core.errors import UsageError
+from opdiff.core.frameworks import disable_telemetry
+from opdiff.core.plugins import Tool
+from opdiff.core.result import Stage, Verdict
+from opdiff.engine.failure import Failure, blame, raised
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a worker would have inherited, had its user's process started it."""
+
+    folder: str
+    environment: Mapping[str, str]
+    path: list[str]
+    log: str
+
+
+@dataclass(frozen=True)
+class Announcement:
+    """`owner` is who a death or a hang belongs to. A `slow` stage loads a suite, which may take minutes."""
+
+    stage: Stage
+    owner: str
+    slow: bool = False
+
+
+_connection: "Connection[Any, Any] | None" = None
+
+
+def announce(stage: Stage, owner: str, *, slow: bool = False) -> None:
+    """Also restarts the clock, so a long job of many steps calls it before each."""
+    if _connection is not None:
+        _connection.send(Announcement(stage, owner, slow))
+
+
+@contextmanager
+def using(name: str, tool: Tool, stage: Stage) -> Iterator[None]:
+    """Whatever goes wrong inside belongs to this converter or runtime."""
+    announce(stage, name)
+    try:
+        yield
+    except (Failure, UsageError):
+        raise
+    except Exception as error:
+        raise blame(error, stage, name, tool) from error
+
+
+def serve(descriptor: int) -> None:
+    global _connection
+    os.set_inheritable(descriptor, False)
+    _connection = connection = Connection(descriptor)
+    with suppress(EOFError, ConnectionError):
+        _settle(connection.recv())
+        while True:
+            stage, function, arguments = connection.recv()
+            reply: tuple[Any, Exception | None]
+            try:
+                reply = (function(*arguments), None)
+            except (Failure, UsageError) as error:
+                reply = (None, error)
+            except Exception as error:
+                reply = (None, raised(Verdict.INTERNAL, stage, error))
+            if reply[1] is not None:
+                sys.stdout.flush()
+            connection.send(reply)
+            del reply, arguments
+
+
+def _settle(surroundings: Surroundings) -> None:
+    log = os.open(surroundings.log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    os.chdir(surroundings.folder)
+    os.environ.clear()
+    os.environ.update(surroundings.environment)
+    tempfile.tempdir = None
+    sys.path[:] = surroundings.path
+    # A crash is an ordinary result here, and a core file of a framework takes a gigabyte.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(all_threads=False)
+    disable_telemetry()

@@ -1,0 +1,94 @@
+"""From what follows `opdiff run` to the sources of cases."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opdiff import catalog
+from opdiff.compat import detect, onnx_data
+from opdiff.core.case import Source
+from opdiff.core.errors import UsageError, unknown
+from opdiff.engine import registry
+
+ONNX_BACKEND = "onnx-backend"
+_NATIVE = "opdiff.suites.files:load"
+_SUITE_WORDS = (b"tensorflow_suite", b"onnx_suite", b"module_suite")
+# The package that each part of the catalog needs, and the extra that has it.
+_NEEDS = {
+    "tf": ("tensorflow", "tensorflow"),
+    "onnx": ("onnx", "onnxruntime"),
+    ONNX_BACKEND: ("onnx", "onnxruntime"),
+}
+
+
+@dataclass
+class Sources:
+    """`left_out` counts the catalog's suites whose framework is not installed, by what installs it."""
+
+    found: list[Source] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+def resolve(names: Sequence[str], arguments: Sequence[str] = ()) -> Sources:
+    """No names mean the whole catalog. `arguments` go to files written for other harnesses."""
+    sources = Sources()
+    every = [source for name in names or catalog.FRAMEWORKS for source in _named(name, tuple(arguments))]
+    for source in {_identity(source): source for source in every}.values():
+        package, extra = _NEEDS.get(source.location.partition("/")[0], ("", "")) if source.plain else ("", "")
+        if package and not registry.version(package):
+            sources.left_out[f'pip install "opdiff[{extra}]"'] += 1
+        else:
+            sources.found.append(source)
+    if arguments and not any(source.arguments for source in sources.found):
+        raise UsageError(f"none of these suites takes flags of its own, such as {arguments[0]}")
+    return sources
+
+
+def _identity(source: Source) -> str | Path:
+    return source.location if source.plain else Path(source.location).resolve()
+
+
+def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
+    path, folded = Path(name), name.strip().lower()
+    if folded == ONNX_BACKEND:
+        return [Source("opdiff.compat.onnx_data:load_backend", ONNX_BACKEND, plain=True)]
+    if name and path.is_file():
+        return [_file(path, arguments)]
+    # A folder that merely shares a catalog name, such as `onnx` in ONNX's checkout, is written ./onnx.
+    if not name.startswith((".", "/")) and folded in catalog.names():
+        return [catalog.source(suite) for suite in catalog.names()[folded]]
+    if name and path.is_dir():
+        if found := list(_folder(path, arguments)):
+            return found
+        raise UsageError(f"{name} holds no suite: no Python file with suites or tests, and no ONNX test data")
+    if path.suffix or name.startswith((".", "/")):
+        raise UsageError(f"no such file or folder: {name}")
+    raise unknown("suite", name, [*catalog.names(), ONNX_BACKEND])
+
+
+def _file(path: Path, arguments: tuple[str, ...]) -> Source:
+    suffix = path.suffix.lower()
+    if suffix == ".zip":
+        return Source("opdiff.bundles.loader:load", str(path))
+    if suffix != ".py":
+        hint = "; a model is checked with `opdiff check`" if suffix in (".onnx", ".tflite", ".keras") else ""
+        raise UsageError(f"{path} is neither a Python file nor a bundle (.zip){hint}")
+    loader = detect.loader_for(path)
+    return Source(loader, str(path), arguments) if loader else Source(_NATIVE, str(path))
+
+
+def _folder(folder: Path, arguments: tuple[str, ...]) -> Iterator[Source]:
+    if onnx_data.is_test_data(folder):
+        yield Source("opdiff.compat.onnx_data:load_folder", str(folder))
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            if not path.is_symlink() and not (path / "pyvenv.cfg").exists():
+                yield from _folder(path, arguments)
+        elif path.suffix.lower() == ".py":
+            source = _file(path, arguments)
+            if source.loader != _NATIVE or any(word in path.read_bytes() for word in _SUITE_WORDS):
+                yield source
