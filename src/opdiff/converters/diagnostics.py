@@ -20,5 +20,6 @@ def mlir_diagnostic(log: str) -> str:
     text = re.sub(r': %\w+(:\d+)? = "torch.operator".*?name = "([\w.]+)".*', r": \2", text)
     text = re.sub(r': (%\w+(:\d+)? = )?"[\w.]+"\(%.*', "", text)
     # A TensorFlow location is the operator's type, "Type:", and then its name.
-    names = [name for name in re.findall(r'"([^"@]+)[^"]*"', place) if not name.endswith((":", ".py"))]
+    quoted = [name.partition("@")[0] for name in re.findall(r'"([^"]*)"', place)]
+    names = [name for name in quoted if name and not name.endswith((":", ".py"))]
     return text[:LONGEST] + (f" (at {names[0]})" if names else "")

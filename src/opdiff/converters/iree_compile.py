@@ -3,7 +3,9 @@
 import hashlib
 import importlib.util
 import platform
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from opdiff.converters.child import run_tool
+from opdiff.core import foreign
 from opdiff.core.frameworks import threads
 from opdiff.core.model import Format, Model
 from opdiff.core.plugins import Converter
@@ -34,29 +37,45 @@ class IreeCompile(Converter):
     )
 
     def settings(self, target: Target) -> Mapping[str, str]:
-        if "vmvx" in target.options:
-            return {"backend": "vmvx"}
-        cpu = target.options.get("cpu", "host")
-        return {
-            "backend": "llvm-cpu",
-            "cpu": cpu,
-            "processor": _host() if cpu == "host" else platform.machine(),
-        }
+        return {**_back_end(target), **_own_compiler(target)}
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-        command = [str(_compiler()), "-", *flags(model.format, settings)]
+        command = [settings.get("compiler") or str(_compiler()), "-", *flags(model, settings)]
         if threads() == 1:
             command.append("--mlir-disable-threading")
         return replace(model, format=Format.VMFB, content=run_tool("iree-compile", command, model.read()))
 
 
-def flags(source: str, settings: Mapping[str, str]) -> list[str]:
-    """The flags of iree-compile that decide what a model in this format compiles to."""
+def _back_end(target: Target) -> dict[str, str]:
+    if "vmvx" in target.options:
+        return {"backend": "vmvx"}
+    cpu = target.options.get("cpu", "host")
+    return {"backend": "llvm-cpu", "cpu": cpu, "processor": _host() if cpu == "host" else platform.machine()}
+
+
+def _own_compiler(target: Target) -> dict[str, str]:
+    """The compiler of the target's own environment, if it has one: a runtime loads only its own modules."""
+    python = target.options.get("python")
+    version = foreign.installed(python).get("iree-base-compiler") if python else None
+    return {"compiler": _compiler_of(python), "version": version} if python and version else {}
+
+
+@cache
+def _compiler_of(python: str) -> str:
+    with closing(foreign.Foreign("iree", python)) as child:
+        return str(child.call(_compiler))
+
+
+def flags(model: Model, settings: Mapping[str, str]) -> list[str]:
+    """The flags of iree-compile that decide what the model compiles to."""
+    # Other models keep the default: their lowering makes float64 scalars that only demotion can compile.
+    specs = [spec for signature in model.signatures for spec in (*signature.inputs, *signature.outputs)]
+    has_float64 = any(spec.dtype == "float64" for spec in specs) or re.search(rb"[x,<]f64>", model.read())
     return [
-        f"--iree-input-type={INPUT_TYPES[Format(source)]}",
+        f"--iree-input-type={INPUT_TYPES[Format(model.format)]}",
         "--iree-hal-target-device=local",
         f"--iree-hal-local-target-device-backends={settings['backend']}",
-        "--iree-input-demote-f64-to-f32=false",
+        f"--iree-input-demote-f64-to-f32={str(not has_float64).lower()}",
         "--iree-input-demote-i64-to-i32=false",
         *([f"--iree-llvmcpu-target-cpu={settings['cpu']}"] if "cpu" in settings else []),
     ]

@@ -36,19 +36,11 @@ class IreeImportOnnx(Converter):
         if opset is not None and opset < OLDEST_OPSET:
             proto = onnx_opsets.raised(proto, OLDEST_OPSET)
             notes += (f"opset raised from {opset} to {OLDEST_OPSET} for IREE's importer",)
-        # Arguments and results go by position, so the graph must list just those of the signature.
-        _keep(proto.graph.input, [spec.tensor for spec in signature.inputs])
-        _keep(proto.graph.output, [spec.tensor for spec in signature.outputs])
+        onnx_model.keep_interface(proto, signature)
         proto.graph.name, proto.ir_version = "main", max(proto.ir_version, 4)
         text = _imported(onnx.shape_inference.infer_shapes(proto, data_prop=True))
         signatures = (replace(signature, symbol="main"),)
         return Model(Format.TORCH_MLIR, text.encode(), signatures, model.ops, notes=notes)
-
-
-def _keep(values: Any, names: Sequence[str]) -> None:
-    by_name = {value.name: onnx.ValueInfoProto.FromString(value.SerializeToString()) for value in values}
-    del values[:]
-    values.extend(by_name[name] for name in names)
 
 
 def _imported(proto: Any) -> str:

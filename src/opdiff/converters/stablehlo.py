@@ -68,7 +68,6 @@ def _import_graph(model: Model) -> tuple[str, tuple[Signature, ...]]:
     from tensorflow.python.pywrap_mlir import import_graphdef
 
     signature = model.signature()
-    dtypes = [tf.as_dtype(spec.dtype).as_datatype_enum for spec in signature.inputs]
     text = import_graphdef(
         graphdef.parse(model),
         "",

@@ -45,6 +45,15 @@ def read(path: Path) -> Model:
     return replace(_described(proto, b""), content=path)
 
 
+def keep_interface(proto: Any, signature: Signature) -> None:
+    """Leaves the graph just the signature's inputs and outputs, for tools that match them by position."""
+    for values, specs in ((proto.graph.input, signature.inputs), (proto.graph.output, signature.outputs)):
+        by_name = {value.name: value.SerializeToString() for value in values}
+        del values[:]
+        for spec in specs:
+            values.add().ParseFromString(by_name[spec.tensor])
+
+
 def opset_of(proto: Any) -> int | None:
     return next((entry.version for entry in proto.opset_import if entry.domain in DEFAULT_DOMAINS), None)
 

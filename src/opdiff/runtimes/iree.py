@@ -13,7 +13,7 @@ from opdiff.core.plugins import Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
 from opdiff.runtimes import bits
-from opdiff.runtimes.portable import PortableRuntime
+from opdiff.runtimes.portable import PYTHON, PortableRuntime
 
 runtime = lazy("iree.runtime")
 
@@ -45,6 +45,7 @@ class Iree(PortableRuntime):
     options = (
         Option("vmvx", "compile for the portable VMVX back end (default: LLVM CPU)", group="back end"),
         Option("cpu", "the processor that LLVM compiles for (default: host)", "NAME", group="back end"),
+        PYTHON,
     )
     declines = (r"\bUNIMPLEMENTED\b",)
 

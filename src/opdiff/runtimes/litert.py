@@ -12,7 +12,7 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
 from opdiff.formats.tflite_usage import CONVERSIONS, Operator, Usage
 from opdiff.runtimes.float_interface import FloatInterface
-from opdiff.runtimes.portable import PortableRuntime
+from opdiff.runtimes.portable import PYTHON, PortableRuntime
 
 interpreters = lazy("ai_edge_litert.interpreter")
 
@@ -21,6 +21,7 @@ RESOLVERS = {"reference": "BUILTIN_REF", "no-delegate": "BUILTIN_WITHOUT_DEFAULT
 
 class LiteRT(PortableRuntime):
     packages = ("ai-edge-litert",)
+    variants = ("ai-edge-litert-nightly",)
     extra = "litert"
     preload = ("ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated")
     formats = (Format.TFLITE,)
@@ -33,12 +34,13 @@ class LiteRT(PortableRuntime):
         Option("dynamic-range", "store weights as int8", group="quantization"),
         Option("int8", "quantize weights and activations to int8", group="quantization"),
         Option("int16x8", "quantize activations to int16 and weights to int8", group="quantization"),
-        Option("io", "with int8 or int16x8, the model's input and output type: int8, uint8 or int16", "TYPE"),
+        Option("io", "with int8 or int16x8, the type of the model's inputs and outputs", "int8|uint8|int16"),
         Option("flex", "let the converter keep TensorFlow operators that have no builtin"),
         Option("custom-ops", "let the converter emit unknown operators as custom ones"),
         Option("dynamic-update-slice", "let the converter emit DYNAMIC_UPDATE_SLICE"),
         Option("low-bit-qat", "let the converter turn narrow fake quantization into 4-bit weights"),
         Option("unfold-batchmatmul", "let the converter split a batch matmul into fully connected layers"),
+        PYTHON,
     )
     declines = (
         r"Encountered unresolved custom op",
@@ -47,11 +49,8 @@ class LiteRT(PortableRuntime):
         r"(?i)\bonly supports?\b|\bonly\b[^.\n]*\b(is|are) (currently )?supported|\bsupports? only\b",
     )
 
-    def load(self, model: Model, target: Target) -> Session:
-        return FloatInterface(super().load(model, target), model)
-
     def open(self, model: Model, target: Target) -> Session:
-        return _Session(model, target)
+        return FloatInterface(_Session(model, target), model)
 
     def unoptimized(self, target: Target) -> Target | None:
         return None if RESOLVERS.keys() & target.options.keys() else target.with_option("no-delegate")

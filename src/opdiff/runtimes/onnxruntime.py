@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.errors import Unsupported
+from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.frameworks import lazy, threads
 from opdiff.core.model import Format, Model, Signature
 from opdiff.core.plugins import Option, Session
@@ -16,7 +16,7 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_sequence, is_nothing
 from opdiff.formats import onnx_opsets
 from opdiff.runtimes import bits
-from opdiff.runtimes.portable import PortableRuntime, WithFacts
+from opdiff.runtimes.portable import PYTHON, PortableRuntime, WithFacts
 
 ort = lazy("onnxruntime")
 
@@ -41,6 +41,7 @@ OPSET_LIMIT = re.compile(r"official support for domain (\S+) is till opset (\d+)
 
 class OnnxRuntime(PortableRuntime):
     packages = ("onnxruntime", "onnx")
+    variants = ("onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-qnn", "onnxruntime-migraphx")
     extra = "onnxruntime"
     preload = ("onnx",)
     formats = (Format.ONNX,)
@@ -48,6 +49,7 @@ class OnnxRuntime(PortableRuntime):
         Option("no-opt", "turn graph optimization off"),
         Option("opset", "the opset that tf2onnx converts to (default: 17)", "N"),
         Option("provider", "the execution provider, such as CUDA (default: CPU)", "NAME"),
+        PYTHON,
     )
     declines = (
         r"NOT_IMPLEMENTED",
@@ -129,7 +131,7 @@ def _provider(wanted: str) -> str:
     for name in available:
         if wanted.casefold() in (name.casefold(), name.removesuffix("ExecutionProvider").casefold()):
             return name
-    raise RuntimeError(f"this ONNX Runtime has no provider {wanted!r}; it has {', '.join(available)}")
+    raise UsageError(f"this ONNX Runtime has no provider {wanted!r}; it has {', '.join(available)}")
 
 
 def _to_feed(array: Array, kind: str = "tensor", dtype: str = "") -> Any:

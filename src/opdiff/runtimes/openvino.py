@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.errors import Unsupported
+from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.frameworks import lazy, threads
 from opdiff.core.model import Format, Model, Signature, TensorSpec
 from opdiff.core.plugins import Option, Session
@@ -15,7 +15,7 @@ from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats import saved_model
 from opdiff.runtimes import bits
 from opdiff.runtimes.float_interface import FloatInterface
-from opdiff.runtimes.portable import PortableRuntime
+from opdiff.runtimes.portable import PYTHON, PortableRuntime
 
 ov = lazy("openvino")
 
@@ -42,6 +42,7 @@ class OpenVino(PortableRuntime):
     options = (
         Option("bf16", "compute in bfloat16 (default: float32)"),
         Option("device", "the device, such as GPU (default: CPU)", "NAME"),
+        PYTHON,
     )
     declines = (
         r"No (conversion rule|translator) found",
@@ -72,9 +73,22 @@ def _core() -> Any:
     return ov.Core()
 
 
+@cache
+def _require_device(device: str) -> None:
+    try:
+        _core().get_property(device, "SUPPORTED_PROPERTIES")
+        if device.startswith(("GPU", "NPU")):
+            _core().get_property(device, "FULL_DEVICE_NAME")
+    except RuntimeError as error:
+        raise UsageError(
+            f"OpenVINO has no device {device}; it has {', '.join(_core().available_devices)}"
+        ) from error
+
+
 class _Session(Session):
     def __init__(self, model: Model, target: Target) -> None:
         self.device = target.options.get("device", "CPU").upper()
+        _require_device(self.device)
         with saved_model.folder(model) if model.format == Format.SAVED_MODEL else model.file() as path:
             graph = _core().read_model(str(path))
             self.inputs = _ports(model, graph.inputs, model.signature().inputs)

@@ -1,5 +1,6 @@
 """TensorFlow on the CPU. Without options no graph optimizer runs, which makes it the reference."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -13,21 +14,23 @@ from opdiff.core.plugins import Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
 from opdiff.formats import graphdef, saved_model
-from opdiff.runtimes.portable import PortableRuntime
+from opdiff.runtimes.portable import PYTHON, PortableRuntime
 
 tf = lazy("tensorflow")
 
 
 class TensorFlow(PortableRuntime):
     packages = ("tensorflow",)
+    variants = ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")
     extra = "tensorflow"
     preload = ("tensorflow",)
     formats = (Format.GRAPHDEF, Format.SAVED_MODEL)
     several_entries = True
     keeps_state = True
     options = (
-        Option("grappler", "optimize the graph with Grappler, as tf.function does"),
+        Option("grappler", "optimize the graph with Grappler and oneDNN, as tf.function does"),
         Option("xla", "compile with XLA"),
+        PYTHON,
     )
     declines = (
         r"No OpKernel was registered",
@@ -37,6 +40,14 @@ class TensorFlow(PortableRuntime):
         r"UnimplementedError|UNIMPLEMENTED",
         r"is not in the list of allowed values",
     )
+
+    def load(self, model: Model, target: Target) -> Session:
+        if "grappler" not in target.options:
+            return super().load(model, target)
+        # Many of Grappler's fusions exist only with oneDNN, which is on or off for a whole process.
+        python = target.options.get("python", sys.executable)
+        session = self.open_in(model, target, python, TF_ENABLE_ONEDNN_OPTS="1")
+        return self.with_versions(session, target)
 
     def open(self, model: Model, target: Target) -> Session:
         if model.format == Format.GRAPHDEF and "xla" not in target.options:

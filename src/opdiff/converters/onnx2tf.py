@@ -1,0 +1,113 @@
+"""onnx2tf, which pins its own ONNX, NumPy and TensorFlow and so lives in an environment of its own."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import platformdirs
+
+from opdiff.converters import onnx2tf_child
+from opdiff.core import foreign
+from opdiff.core.errors import Unsupported
+from opdiff.core.frameworks import lazy
+from opdiff.core.model import Format, Model
+from opdiff.core.plugins import Converter
+from opdiff.core.target import Target
+from opdiff.core.tensors import Tensors
+from opdiff.formats import graphdef, onnx_model, onnx_opsets
+
+tf = lazy("tensorflow")
+
+# The last release for Python 3.11.
+REQUIREMENT = "onnx2tf==1.29.24"
+SETUP_COMMAND = "opdiff setup onnx2tf"
+FOLDER_VARIABLE = "OPDIFF_ONNX2TF"
+# Written last, so that an interrupted setup does not count.
+READY = "opdiff-ready"
+# What the ONNX Runtime that it pins can load. onnx2tf runs the model there to work out layouts.
+NEWEST_OPSET, NEWEST_IR_VERSION = 23, 10
+# Keras keeps a little of every model.
+CONVERSIONS_PER_PROCESS = 400
+
+
+def folder() -> Path:
+    chosen = os.environ.get(FOLDER_VARIABLE)
+    return (
+        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("opdiff") / "onnx2tf"
+    )
+
+
+def python() -> str:
+    return str(folder() / "bin" / "python")
+
+
+def version() -> str | None:
+    """None if the environment has not been set up."""
+    if not (folder() / READY).is_file() or not Path(python()).exists():
+        return None
+    return foreign.installed(python()).get("onnx2tf")
+
+
+@functools.cache
+def _child(interpreter: str) -> foreign.Foreign:
+    return foreign.Foreign("onnx2tf", interpreter)
+
+
+class Onnx2Tf(Converter):
+    """Stops at a TensorFlow graph. From there, TFLite is one more step on the route, as it is for onnx2tf."""
+
+    packages = ("tensorflow", "onnx")
+    extra = "tensorflow"
+    preload = ("tensorflow", "onnx")
+    sources = (Format.ONNX,)
+    produces = Format.GRAPHDEF
+    declines = (
+        r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|does(n't| not) support",
+        r"not in list of allowed values|NotImplementedError",
+    )
+
+    def __init__(self) -> None:
+        self._conversions = 0
+
+    def settings(self, target: Target) -> Mapping[str, str]:
+        return {"onnx2tf": version() or ""}
+
+    def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
+        if not settings["onnx2tf"]:
+            raise Unsupported(f"the route from ONNX to TensorFlow needs: {SETUP_COMMAND}")
+        signature = model.signature()
+        for spec in (*signature.inputs, *signature.outputs):
+            if spec.kind != "tensor":
+                raise Unsupported(
+                    f"a TensorFlow graph has no {spec.kind} inputs or outputs, such as {spec.name}"
+                )
+        self._conversions += 1
+        if self._conversions % CONVERSIONS_PER_PROCESS == 0:
+            _child(python()).close()
+        content, notes = _old_enough(model)
+        answer = _child(python()).call(onnx2tf_child.convert, content, signature)
+        graph_def = tf.compat.v1.GraphDef.FromString(answer.graph)
+        with tf.Graph().as_default() as graph:
+            tf.graph_util.import_graph_def(graph_def, name="")
+        inputs, outputs = (
+            {name: graph.get_tensor_by_name(tensor) for name, tensor in tensors.items()}
+            for tensors in (answer.inputs, answer.outputs)
+        )
+        converted = graphdef.from_graph(graph_def, inputs, outputs)
+        signatures = (replace(converted.signature(), name=signature.name),)
+        return replace(converted, signatures=signatures, notes=(*model.notes, *notes, *answer.notes))
+
+
+def _old_enough(model: Model) -> tuple[bytes, list[str]]:
+    proto, notes = onnx_model.parse(model), []
+    if (onnx_model.opset_of(proto) or 0) > NEWEST_OPSET:
+        # Failing that, onnx2tf may still manage without running the model.
+        with suppress(Unsupported):
+            lowered, note = onnx_opsets.lowered(model, "", NEWEST_OPSET)
+            proto, notes = onnx_model.parse(lowered), [f"lowered from {note} for onnx2tf"]
+    proto.ir_version = min(max(proto.ir_version, 4), NEWEST_IR_VERSION)
+    onnx_model.keep_interface(proto, model.signature())
+    return proto.SerializeToString(), notes
