@@ -1,23 +1,62 @@
 """The expectations of a case: its right values with an error budget. Runs in a worker."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from opdiff.core.case import Call
-from opdiff.core.expectation import Expectations, Tolerance
+from opdiff.core.errors import Unsupported
+from opdiff.core.expectation import Expectation, Expectations
 from opdiff.core.model import Model
 from opdiff.core.tensors import Tensors
-from opdiff.judge.tolerance import fixed
+from opdiff.formats.graphs import open_graph
+from opdiff.judge import budget, fallback
+from opdiff.judge.precision import rounds
+
+Run: TypeAlias = Callable[[Sequence[Call]], list[Tensors]]
 
 
 def expectations(
-    model: Model,
-    calls: Sequence[Call],
-    outputs: Sequence[Tensors],
-    precision: str | None,
-    run: Callable[[Sequence[Call]], list[Tensors]],
+    model: Model, calls: Sequence[Call], outputs: Sequence[Tensors], precision: str | None, run: Run
 ) -> list[Expectations]:
-    tolerance = Tolerance(5e-2, 1e-2) if precision else Tolerance(1e-3, 1e-5)
-    return [fixed(each, tolerance, f"rtol={tolerance.rtol:g} atol={tolerance.atol:g}") for each in outputs]
+    """`outputs` are the right values, and `run` answers calls on a fresh session of the reference."""
+    try:
+        return _by_operator(model, calls, outputs, precision)
+    except (Unsupported, ModuleNotFoundError, budget.CannotEvaluate):
+        return _as_a_whole(model, calls, outputs, precision, run)
+
+
+def _by_operator(
+    model: Model, calls: Sequence[Call], outputs: Sequence[Tensors], precision: str | None
+) -> list[Expectations]:
+    graphs = {entry: open_graph(model, entry) for entry in {call.entry for call in calls}}
+    return [
+        budget.for_graph(graphs[call.entry], call.inputs, values, precision)
+        for call, values in zip(calls, outputs, strict=True)
+    ]
+
+
+def _as_a_whole(
+    model: Model, calls: Sequence[Call], outputs: Sequence[Tensors], precision: str | None, run: Run
+) -> list[Expectations]:
+    if not precision and fallback.only_moves(model.ops):
+        return [{name: Expectation(value) for name, value in values.items()} for values in outputs]
+    answers = []
+    movable = any(rounds(value.dtype) for call in calls for value in call.inputs.values())
+    for number in range(fallback.RUNS if movable else 0):
+        moved = fallback.moved_calls(calls, precision, number)
+        try:
+            answers.append(run(moved))
+        except Exception:  # The reference is missing, or rejects the model or the moved inputs.
+            break
+    return [
+        {
+            name: fallback.by_inputs(
+                value, [each[index][name] for each in answers if name in each[index]], precision
+            )
+            for name, value in values.items()
+        }
+        for index, values in enumerate(outputs)
+    ]
 
 
 def for_converted(

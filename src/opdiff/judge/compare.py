@@ -14,6 +14,8 @@ from opdiff.judge.difference import is_non_finite, picture, worst_elements
 from opdiff.judge.distance import budgets_used, gap
 
 EXACT = "exact"
+UNSPECIFIED = "exact where specified"
+RANGE = "range"
 # Rules that opdiff derived start with this word. Only they can be inconclusive: a fixed one was asked for.
 BUDGET = "budget"
 # JSON holds no infinity, so this stands for an error where none is allowed.
@@ -146,7 +148,7 @@ def _agreement(passed: Sequence[tuple[_Output, float]]) -> Judgement:
     if not blind:
         return Judgement(Verdict.PASS, "", rule, used)
     reason = _why_blind(blind[0])
-    derived = all(output.expectation.rule.startswith(BUDGET) for output in blind)
+    derived = all(output.expectation.rule.startswith((BUDGET, UNSPECIFIED)) for output in blind)
     if derived and all(_zeros_pass(output.expectation) for output, _ in passed):
         return Judgement(Verdict.INCONCLUSIVE, reason, blind[0].expectation.rule, used)
     return Judgement(Verdict.PASS, reason, rule, used)
@@ -162,14 +164,18 @@ def _zeros_pass(expectation: Expectation) -> bool:
 def _is_blind(expectation: Expectation) -> bool:
     """Whether all zeros would pass though the answer is not zero, or anything would."""
     value, allowed = expectation.value, expectation.allowed
-    if allowed is None or not value.size or expectation.rule == "range" or not _zeros_pass(expectation):
+    if allowed is None or not value.size or expectation.rule == RANGE or not _zeros_pass(expectation):
         return False
-    return bool((value != np.zeros_like(value)).any() or np.isposinf(allowed).all())
+    if np.isposinf(allowed).all():
+        return True
+    return expectation.rule != UNSPECIFIED and bool((value != np.zeros_like(value)).any())
 
 
 def _why_blind(output: _Output) -> str:
     value, allowed = output.expectation.value, output.expectation.allowed
     assert allowed is not None
+    if np.isposinf(allowed).all():
+        return f"{output.label}: any value would be right, since the result is unspecified or overflows"
     sizes = gap(value, np.zeros_like(value)).ravel()
     largest = int(sizes.argmax())
     return (

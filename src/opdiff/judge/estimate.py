@@ -1,0 +1,128 @@
+"""A tensor's right value, with what is known of where a correct implementation may put it."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from opdiff.core.tensors import Array
+from opdiff.judge.distance import measuring_dtype
+from opdiff.judge.precision import arithmetic_of, rounds
+
+# A prime, so that the noise does not repeat along an axis.
+POOL = 65537
+
+
+@dataclass(slots=True)
+class Estimate:
+    """`radius` bounds each element's error; it is None if there is none, and infinite if anything goes.
+
+    `samples` are values that noisy runs gave. Without them, samples are drawn on demand: within
+    `amplitude` of the value, or from `ends`, the lowest and highest values of a tensor that moves in jumps.
+    `representable` says that no operator so far had to round, so that a tie is a real one.
+    """
+
+    value: Array
+    radius: Array | None = None
+    samples: list[Array] | None = None
+    amplitude: Array | None = None
+    ends: tuple[Array, Array] | None = None
+    representable: bool = False
+    seed: int = 0
+
+    @property
+    def noisy(self) -> bool:
+        return self.radius is not None
+
+    def edges(self) -> tuple[Array, ...]:
+        """The value moved as far as it may go: down and up, and sideways too if it is complex."""
+        if self.radius is None:
+            return (self.value,)
+        if self.ends is not None:
+            return self.ends
+        if not rounds(self.value.dtype):
+            return _integer_edges(self.value, self.radius)
+        return _float_edges(self.value, self.radius)
+
+    def sample(self, number: int) -> Array:
+        if self.samples is not None:
+            return self.samples[number]
+        if self.radius is None:
+            return self.value
+        if self.amplitude is not None:
+            return jitter(self.value, self.amplitude, self.seed, number)
+        low, high = self.edges()[:2]
+        if number < 2:
+            return high if number else low
+        return np.where(noise(self.value.shape, self.seed, number) > 0, high, low)
+
+
+def widen(value: Array) -> Array:
+    return value.astype(measuring_dtype(value.dtype), copy=False)
+
+
+def magnitude(value: Array) -> Array:
+    """|value|, and 0 where it is not finite: an infinity or a NaN is not rounded."""
+    size = np.abs(widen(value))
+    finite = np.isfinite(size)
+    return np.asarray(size) if finite.all() else np.where(finite, size, 0)
+
+
+def root_mean_square(size: Array) -> float:
+    largest = float(size.max(initial=0))
+    return largest * float(np.sqrt(np.mean(np.square(size / largest)))) if largest else 0.0
+
+
+@cache
+def _pool() -> Array:
+    drawn = np.random.default_rng(0).uniform(-1, 1, POOL).astype(np.float32)
+    return np.concatenate([drawn, drawn])
+
+
+def noise(shape: tuple[int, ...], seed: int, number: int) -> Array:
+    """Uniform in ±1, and the same on every machine. Cutting it from a pool is far cheaper than drawing it."""
+    start = (seed * 1009 + number + 1) ** 3 * 7919 % POOL
+    size = 1
+    for length in shape:
+        size *= length
+    if size <= POOL:
+        return _pool()[start : start + size].reshape(shape)
+    return np.resize(_pool()[start : start + POOL], shape)
+
+
+def jitter(value: Array, amplitude: Any, seed: int, number: int) -> Array:
+    drawn = noise(value.shape, seed, number)
+    if value.dtype.kind == "c":
+        drawn = drawn + 1j * noise(value.shape, ~seed, number)
+    return np.asarray(widen(value) + drawn * amplitude).astype(value.dtype, copy=False)
+
+
+def _float_edges(value: Array, radius: Array) -> tuple[Array, ...]:
+    wide = widen(value)
+    # A step of under half an ulp would round away.
+    step = np.where(
+        radius > 0, np.maximum(radius, 1.01 * arithmetic_of(value.dtype).unit * magnitude(value)), 0
+    )
+    if np.isinf(step).any():
+        wide = np.where(np.isinf(step), 0, wide)
+    moved = [wide - step, wide + step]
+    if value.dtype.kind == "c":
+        moved += [wide - 1j * step, wide + 1j * step]
+    return tuple(np.asarray(each).astype(value.dtype, copy=False) for each in moved)
+
+
+def _integer_edges(value: Array, radius: Array) -> tuple[Array, Array]:
+    if value.dtype.kind == "b":
+        return np.asarray(value & (radius < 1)), np.asarray(value | (radius >= 1))
+    limits = ml_dtypes.iinfo(value.dtype)
+    # The limits of 64-bit types round outwards in float64.
+    lowest, highest = max(limits.min, -(2**62)), min(limits.max, 2**62)
+    low, high = (
+        np.where(
+            radius >= 1, np.clip(value.astype(np.float64) + step, lowest, highest).astype(value.dtype), value
+        )
+        for step in (-np.floor(radius), np.floor(radius))
+    )
+    return low, high

@@ -1,0 +1,133 @@
+"""An operator's own error: backward on its inputs, and forward on its outputs."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.tensors import Array
+from opdiff.judge.estimate import magnitude, root_mean_square, widen
+from opdiff.judge.operators import GENERIC, Rule, plain_name
+from opdiff.judge.precision import Arithmetic, rounds
+from opdiff.judge.probing import Operation
+from opdiff.judge.sums import ONE_SIGN
+
+# WebNN's absolute bound for the functions that it holds to no number of ulps.
+LOOSEST = 2**-10
+_BASIC: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "square": np.square,
+}
+
+
+def backward_error(value: Array, arithmetic: Arithmetic) -> Array:
+    size = magnitude(value)
+    return np.asarray(np.where(size < arithmetic.smallest_normal, size, size * arithmetic.backward))
+
+
+def subnormal_part(value: Array, arithmetic: Arithmetic) -> Array:
+    """What flushing to zero would take away, which TOSA allows before and after any arithmetic."""
+    size = magnitude(value)
+    return np.asarray(np.where(size < arithmetic.smallest_normal, size, 0))
+
+
+def forward_error(operation: Operation, slot: int, rule: Rule, arithmetic: Arithmetic) -> Array:
+    result = operation.outputs[slot]
+    size = magnitude(result)
+    # A complex product or quotient is several real operations.
+    parts = 2 if result.dtype.kind == "c" else 1
+    summing = ONE_SIGN * arithmetic.unit * math.sqrt(min(_terms(operation, rule), arithmetic.longest_sum))
+    error = size * (parts * arithmetic.relative(rule.ulps) + summing)
+    if rule.floor_ulps:
+        share = arithmetic.relative(min(rule.floor_ulps, 1) if arithmetic.narrow else rule.floor_ulps)
+        if rule.floor != "rms":
+            share += summing
+        error = error + _floor(operation, rule, size, share, arithmetic)
+    return np.asarray(error, size.dtype)
+
+
+def generic_error(value: Array, arithmetic: Arithmetic) -> Array:
+    """The forward error of an operator of which nothing is known."""
+    size = magnitude(value)
+    floor = arithmetic.relative(GENERIC.floor_ulps) * root_mean_square(size)
+    return np.asarray(size * arithmetic.relative(GENERIC.ulps) + floor)
+
+
+def _floor(operation: Operation, rule: Rule, size: Array, share: float, arithmetic: Arithmetic) -> Any:
+    first = operation.inputs.get(0, size)
+    first = first if rounds(first.dtype) else size
+    match rule.floor:
+        case "one":
+            return share * _height(operation)
+        case "capped":
+            return np.minimum(share, size * LOOSEST)
+        case "input":
+            return share * magnitude(first)
+        case "log":
+            return share * size * magnitude(np.log(size))
+        case "rms":
+            return share * root_mean_square(size)
+        case "peak":
+            if plain_name(operation.node.op).startswith(("resize", "upsample")) and not arithmetic.narrow:
+                # A source coordinate is rounded too, and may be as large as the axis is long.
+                share += 4 * arithmetic.unit * max(first.shape, default=0)
+            return share * max(float(magnitude(first).max(initial=0)), float(size.max(initial=0)))
+
+
+def _height(operation: Operation) -> float:
+    """How far below 0 an exponential unit levels off, if that is further than 1."""
+    attributes = operation.node.attributes
+    return float(max(1.0, abs(attributes.get("alpha", 1.0) * attributes.get("gamma", 1.0))))
+
+
+def _terms(operation: Operation, rule: Rule) -> float:
+    result = operation.outputs[0]
+    source = operation.inputs.get(0, result)
+    longest = max((*source.shape, *result.shape), default=1)
+    match rule.terms:
+        case "axis":
+            return longest
+        case "channel" if source.ndim > 2 and source.size:
+            return max(longest, source.size / min(source.shape[1], source.shape[-1]))
+        case "channel":
+            return longest
+        case "reduced":
+            return source.size / max(result.size, 1)
+    return 0
+
+
+def is_representable(operation: Operation) -> bool:
+    """Whether basic arithmetic gave every element without rounding, as every implementation then does."""
+    name, result = plain_name(operation.node.op), operation.outputs[0]
+    operands = list(operation.inputs.values())
+    if result.dtype.kind == "c" or not rounds(result.dtype):
+        return False
+    if name in ("div", "realdiv", "dequantizelinear"):
+        return bool(is_power_of_two(operands[1]).all())
+    if name not in _BASIC:
+        return False
+    # Arithmetic on float32 values is exact in float64.
+    short = [operand.astype(np.float32).astype(np.float64) for operand in operands]
+    return all(map(np.array_equal, short, operands)) and np.array_equal(_BASIC[name](*short), widen(result))
+
+
+def is_power_of_two(value: Array) -> Array:
+    return np.asarray(np.abs(np.frexp(value.astype(np.float64))[0]) == 0.5)
+
+
+def divides_exactly(operation: Operation) -> bool:
+    """Whether an operator that divides and then jumps meets its ties exactly, however it divides."""
+    name = plain_name(operation.node.op)
+    if name == "shrink":
+        return True
+    if name == "quantizelinear":
+        return bool(is_power_of_two(operation.inputs[1]).all())
+    if name not in ("floordiv", "truncatediv", "mod", "floormod", "truncatemod"):
+        return False
+    # The quotient of two short numbers is either whole or far from whole.
+    scaled = [magnitude(value) * 16 for value in operation.inputs.values()]
+    short = all(((each == np.rint(each)) & (each < 2**20)).all() for each in scaled)
+    return short or bool(is_power_of_two(operation.inputs[1]).all())

@@ -1,0 +1,81 @@
+"""The rounding error of a sum of products, in any order.
+
+WebNN allows an ulp or two for each term, and TOSA the same share of the sum of the terms' magnitudes, A.
+Both are worst cases. Roundings are as good as independent, so the error of the worst order, left to right,
+has a standard deviation of 0.35 A units for n terms of mixed signs, and of 0.23 √n |sum| for terms of one
+sign. The bound is six such deviations of the difference between two implementations.
+"""
+
+import ml_dtypes
+import numpy as np
+
+from opdiff.core.tensors import Array
+from opdiff.judge.estimate import magnitude, widen
+from opdiff.judge.precision import Arithmetic, rounds
+from opdiff.judge.probing import Operation
+
+MIXED_SIGNS = 3.0
+ONE_SIGN = 2.0
+# Adding one number over and over rounds the same way each time: up to a quarter of a unit for each term.
+REPEATED = 0.5
+# In fewer terms than this, their order makes no difference to the bound.
+SHORT = 16
+# Enough of an operand to tell whether it is sorted.
+GLANCE = 64
+
+
+def sum_error(operation: Operation, arithmetic: Arithmetic) -> tuple[Array, Array]:
+    """The bound for each element of the output, and the sum of the magnitudes of a typical few terms."""
+    result = operation.outputs[0]
+    operands = {slot: value for slot, value in operation.inputs.items() if rounds(value.dtype)}
+    total = _sum_of(
+        operation,
+        {slot: magnitude(value).astype(value.dtype, copy=False) for slot, value in operands.items()},
+    )
+    terms = _sum_of(operation, {slot: np.ones_like(value) for slot, value in operands.items()})
+    if len(operands) == 1 and terms.max(initial=0) < 2:  # A mean, which divides by its count.
+        terms = np.asarray(next(iter(operands.values())).size / max(result.size, 1), total.dtype)
+    terms = np.maximum(terms, 1)
+    run = np.minimum(terms, arithmetic.longest_sum)
+    partial, growth = magnitude(result), ONE_SIGN * np.sqrt(run)
+    if terms.max(initial=0) > SHORT:
+        factors = [_corner(value) for value in list(operands.values())[:2]]
+        if all(map(_signs_are_sorted, factors)):
+            partial = np.maximum(partial, total / 2)
+        if all(map(_repeats, factors)):
+            growth = np.maximum(growth, REPEATED * run)
+    bound = np.hypot(
+        arithmetic.unit * MIXED_SIGNS * np.sqrt(run / terms) * total, arithmetic.unit * growth * partial
+    )
+    # Each term may underflow.
+    return np.asarray(bound + np.where(total > 0, np.sqrt(terms) * arithmetic.smallest, 0)), total / np.sqrt(
+        terms
+    )
+
+
+def _sum_of(operation: Operation, operands: dict[int, Array]) -> Array:
+    result = operation.probe(operands)[0]
+    largest = float(ml_dtypes.finfo(result.dtype).max)
+    return np.asarray(np.fmin(np.abs(widen(result)), largest))
+
+
+def _corner(value: Array) -> Array:
+    """Evenly spaced lines along every axis would cost as much as the sum, so this looks at the first few."""
+    most = GLANCE if value.ndim <= 2 else SHORT
+    longest = int(np.argmax(value.shape)) if value.ndim else 0
+    return np.real(
+        widen(value[tuple(slice(None if axis == longest else most) for axis in range(value.ndim))])
+    )
+
+
+def _signs_are_sorted(value: Array) -> bool:
+    """Whether partial sums may grow far beyond the whole, as those of an ascending ramp through 0 do."""
+    negative = value < 0
+    return not negative.any() or any(
+        np.diff(negative, axis=axis).mean() < 0.2 for axis in range(value.ndim) if value.shape[axis] >= SHORT
+    )
+
+
+def _repeats(value: Array) -> bool:
+    """Whether it has few distinct values for its size."""
+    return bool(np.unique(value.ravel()[: GLANCE * 4]).size <= max(1, min(value.size, GLANCE * 4) // GLANCE))

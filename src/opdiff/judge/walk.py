@@ -1,0 +1,138 @@
+"""Carrying values and their errors through a graph, node by node."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+
+from opdiff.core.graph import Graph, Node
+from opdiff.core.tensors import Array
+from opdiff.judge import chance
+from opdiff.judge.estimate import Estimate
+from opdiff.judge.operators import Kind, Rule, plain_name, rule_for
+from opdiff.judge.precision import is_narrow, rounds
+from opdiff.judge.probing import Estimates, Operation, evaluate
+from opdiff.judge.propagation import Propagation, Uses
+from opdiff.judge.unspecified import open_elements
+
+# Integer results that come from rescaling or interpolating, in floating or in fixed point.
+RESCALING = frozenset({"qlinearconv", "qlinearmatmul", "resize", "resizebilinear", "upsample"})
+
+
+class Walk:
+    """`store` adds the error of holding a tensor, given its name; a quantized model has one."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        propagation: Propagation,
+        store: Callable[[str, Estimate], Estimate] = lambda name, estimate: estimate,
+    ) -> None:
+        self._graph = graph
+        self._propagation = propagation
+        self._store = store
+        self.rounded = False
+        self.random: set[str] = set()
+
+    def run(
+        self, nodes: Sequence[Node], given: Mapping[str, Array], wanted: Collection[str]
+    ) -> dict[str, Estimate]:
+        """Tensors that are neither given nor computed are the graph's constants."""
+        planned = _plan(nodes, wanted)
+        last_reader = {name: node for node, _, _ in planned for name in node.inputs}
+        live: dict[str, Estimate] = {}
+
+        def read(name: str) -> Estimate:
+            if name not in live:
+                live[name] = self._keep(
+                    name, Estimate(given[name] if name in given else self._graph.constants[name])
+                )
+            return live[name]
+
+        with np.errstate(all="ignore"):
+            for node, rule, uses in planned:
+                inputs = {slot: read(name) for slot, name in enumerate(node.inputs) if name}
+                for slot, result in self._apply(node, rule, inputs, uses).items():
+                    name = node.outputs[slot]
+                    if name in last_reader or name in wanted:
+                        live[name] = self._keep(name, result)
+                for name in node.inputs:
+                    if last_reader[name] is node and name not in wanted:
+                        live.pop(name, None)
+            return {name: self._propagation.stored(read(name)) for name in wanted}
+
+    def _keep(self, name: str, estimate: Estimate) -> Estimate:
+        radius = estimate.radius
+        if radius is None or (radius.dtype.kind != "O" and not radius.any()):
+            estimate = Estimate(estimate.value)
+        estimate.seed = next(self._propagation.seeds)
+        return self._store(name, estimate)
+
+    def _apply(self, node: Node, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
+        values = {slot: estimate.value for slot, estimate in inputs.items()}
+        operation = Operation(self._graph, node, values, evaluate(self._graph, node, values))
+        random = chance.is_random(operation, rule)
+        if random or not self.random.isdisjoint(node.inputs):
+            self.random.update(filter(None, node.outputs))
+        if random:
+            return chance.ranges(operation)
+        movable = {slot: estimate for slot, estimate in inputs.items() if slot not in rule.pinned}
+        results = self._propagation.through(operation, rule, movable, uses)
+        self.rounded |= rule.inexact and any(rounds(value.dtype) for value in operation.outputs.values())
+        for slot, mask in open_elements(operation).items():
+            results[slot] = _allowing(results[slot], np.where(mask, np.inf, 0))
+        for slot, result in results.items():
+            if rule.inexact and (extra := _beyond_floats(operation, slot, uses)) is not None:
+                results[slot] = _allowing(result, extra)
+        return results
+
+
+def _beyond_floats(operation: Operation, slot: int, uses: Uses) -> Array | None:
+    """What inexact arithmetic may do besides rounding a float."""
+    value, node = operation.outputs[slot], operation.node
+    if value.dtype.kind in "iu":
+        quantized = any(node.attributes.get("output_quantization", ()))
+        return np.ones(value.shape) if quantized or plain_name(node.op) in RESCALING else None
+    if uses.computed and is_narrow(value.dtype) and np.isinf(value).any():
+        # A target that keeps this tensor in a wider type does not overflow here.
+        finite = all(np.isfinite(each).all() for each in operation.inputs.values() if rounds(each.dtype))
+        return np.where(np.isinf(value), np.inf, 0) if finite else None
+    return None
+
+
+def _allowing(estimate: Estimate, error: Array) -> Estimate:
+    """With this error on top. Samples are then drawn from the edges wherever it applies."""
+    widened = Estimate(
+        estimate.value, np.asarray(error if estimate.radius is None else estimate.radius + error)
+    )
+    if estimate.samples is not None:
+        widened.samples = [
+            np.where(error > 0, widened.sample(number), sample)
+            for number, sample in enumerate(estimate.samples)
+        ]
+    return widened
+
+
+def _plan(nodes: Sequence[Node], wanted: Collection[str]) -> list[tuple[Node, Rule, Uses]]:
+    """The nodes that the wanted tensors need, each with what becomes of its outputs."""
+    needed = set(wanted)
+    mixed: set[str] = set()
+    stepped: set[str] = set()
+    computed: set[str] = set()
+    planned = []
+    for node in reversed(nodes):
+        if needed.isdisjoint(node.outputs):
+            continue
+        rule = rule_for(node)
+        uses = Uses(*(not reached.isdisjoint(node.outputs) for reached in (mixed, stepped, computed)))
+        planned.append((node, rule, uses))
+        inputs = [name for name in node.inputs if name]
+        needed.update(inputs)
+        if uses.mixed or rule.kind in (Kind.SUM, Kind.FUSED):
+            mixed.update(inputs)
+        if rule.kind in (Kind.STEP, Kind.CAST, Kind.RANK) or (
+            uses.stepped and rule.kind in (Kind.MOVE, Kind.ELEMENTWISE)
+        ):
+            stepped.update(inputs)
+        if uses.computed or rule.kind is not Kind.MOVE:
+            computed.update(inputs)
+    return planned[::-1]
