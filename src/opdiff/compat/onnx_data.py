@@ -49,7 +49,8 @@ def _generate_node_tests() -> Sequence[Any]:
     # ONNX also cuts a snippet for its manual out of each case's source, which is a fifth of the time.
     without_snippets = attribute_set(base, "process_snippet", lambda *_: ("", ""))
     with without_snippets, warnings.catch_warnings(action="ignore"):
-        return list(loader.load_model_tests(kind="node"))
+        # Their own order depends on which of their modules a test file has imported before.
+        return sorted(loader.load_model_tests(kind="node"), key=lambda test: test.name)
 
 
 def _build_node_test(test: Any) -> Program:
@@ -84,9 +85,11 @@ def load_folder(source: Source) -> Iterator[Case]:
     folder = Path(source.location)
     model_file = _model_file(folder)
     data_sets = [(_numbered(each, "input"), _numbered(each, "output")) for each in _data_sets(folder)]
+    suite = folder.resolve().parent.name
     info = CaseInfo(
-        id=folder.resolve().name,
-        suite=folder.resolve().parent.name,
+        # Collections keep a folder of the same name for each opset.
+        id=f"{suite}/{folder.resolve().name}",
+        suite=suite,
         formats=(Format.ONNX,),
         upstream=_upstream_tolerance(folder / "data.json"),
     )
