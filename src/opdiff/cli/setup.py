@@ -12,9 +12,7 @@ STARTED = "opdiff-started"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("tool", type=str.lower, choices=["onnx2tf"], help="what to set up")
-    parser.epilog = (
-        f"It goes into {onnx2tf.folder()}; set {onnx2tf.FOLDER_VARIABLE} to choose another folder."
-    )
+    parser.epilog = f"It goes into {onnx2tf.folder()}, or where {onnx2tf.FOLDER_VARIABLE} says."
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from opdiff.core.errors import UsageError
 from opdiff.core.model import Format
 from opdiff.core.target import Target
-from opdiff.engine import registry
+from opdiff.engine import config, registry
 
 _ORIGINS = {"TensorFlow": Format.GRAPHDEF, "ONNX": Format.ONNX, "TFLite": Format.TFLITE}
 
@@ -17,6 +17,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     print("\n\n".join("\n".join(_describe(Target(name))) for name in registry.runtime_names()))
+    named = config.find()
+    if named.targets:
+        print(f"\nNamed in {named.path}:")
+    for name, text in named.targets.items():
+        print(f"  {name:17} {text}")
     return 0
 
 
@@ -27,7 +32,7 @@ def _describe(target: Target) -> Iterator[str]:
         yield f"{target}: {error}"
         return
     missing = registry.what_to_install([runtime])
-    installed = ", ".join(f"{name} {registry.version(name)}" for name in runtime.packages) or "installed"
+    installed = ", ".join(f"{name} {registry.version(name)}" for name in runtime.packages) or "ready"
     yield f"{target}: " + (f"not installed; run {missing[0]}" if missing else installed)
     for origin, model_format in _ORIGINS.items():
         if route := registry.route(model_format, target):

@@ -14,6 +14,7 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats import graphdef, onnx_model
 
+onnx = lazy("onnx")
 tf = lazy("tensorflow")
 tf2onnx = lazy("tf2onnx")
 
@@ -50,6 +51,7 @@ class Tf2Onnx(Converter):
                 optimized, continue_on_error=True, opset=opset, input_names=inputs, output_names=outputs
             )
         _raise_first(errors)
+        _require_only_onnx(proto)
         converted = onnx_model.from_proto(proto)
         kept = {spec.tensor for spec in converted.signature().inputs}
         signature = replace(signature, inputs=tuple(spec for spec in signature.inputs if spec.tensor in kept))
@@ -68,6 +70,12 @@ def _logged_errors() -> Iterator[list[logging.LogRecord]]:
         yield records
     finally:
         logger.removeHandler(handler)
+
+
+def _require_only_onnx(proto: Any) -> None:
+    for node in onnx_model.all_nodes(proto):
+        if node.domain in onnx_model.DEFAULT_DOMAINS and not onnx.defs.has(node.op_type):
+            raise Unsupported(f"it left TensorFlow's {node.op_type} unconverted (at {node.name})")
 
 
 def _raise_first(errors: Sequence[logging.LogRecord]) -> None:

@@ -1,15 +1,21 @@
 """The runtimes and converters that are installed, and the routes from a format to a target."""
 
 import functools
+import shlex
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 
+from opdiff.converters import onnx2tf
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.model import Format
-from opdiff.core.plugins import Converter, Option, Runtime, Tool
+from opdiff.core.plugins import Converter, Runtime, Tool
 from opdiff.core.target import Target
+from opdiff.engine import config, target_text
+from opdiff.runtimes import command
+from opdiff.runtimes.portable import PortableRuntime
 
 DEFAULT_TARGETS = ("litert", "onnxruntime", "iree", "openvino")
 
@@ -35,7 +41,15 @@ class Route:
     @property
     def missing(self) -> list[str]:
         """The commands that install what it lacks."""
-        return what_to_install(self.tools)
+        commands = what_to_install(converters()[name] for name in self.converters) + missing_for(self.target)
+        if "onnx2tf" in self.converters and not onnx2tf.version():
+            commands.append(onnx2tf.SETUP_COMMAND)
+        return list(dict.fromkeys(commands))
+
+    @property
+    def packs(self) -> bool:
+        """Whether cases are best sent together. onnx2tf guesses layouts from the whole graph, so never there."""
+        return any(tool.packs for tool in self.tools) and "onnx2tf" not in self.converters
 
 
 @functools.cache
@@ -51,14 +65,19 @@ def runtime_names() -> list[str]:
 def _runtime(name: str) -> Runtime:
     point = _runtime_entry_points()[name]
     try:
-        loaded: Runtime = point.load()()
+        loaded = point.load()()
+        if not isinstance(loaded, Runtime):
+            raise TypeError("it is not a subclass of opdiff's Runtime")
     except Exception as error:
         raise UsageError(f"target {name!r} cannot be loaded from {point.value}: {error}") from error
     return loaded
 
 
 def runtime(target: Target) -> Runtime:
-    return _runtime(target.runtime)
+    found = _runtime(target.runtime)
+    if isinstance(found, command.Command) and "format" in target.options:
+        return command.loading(target.options["format"])
+    return found
 
 
 @functools.cache
@@ -75,13 +94,18 @@ def version(package: str) -> str | None:
 
 
 def versions(routes: Iterable[Route]) -> dict[str, str]:
-    """Of opdiff, NumPy and every package on these routes."""
-    packages = {
-        "opdiff",
-        "numpy",
-        *(name for each in routes for tool in each.tools for name in tool.packages),
-    }
-    return {name: found for name in sorted(packages) if (found := version(name))}
+    """Of opdiff, NumPy and every package on these routes. One in a target's own environment names it."""
+    found = {name: version(name) for name in ("opdiff", "numpy")}
+    for each in routes:
+        tools, last = each.tools, runtime(each.target)
+        if isinstance(last, PortableRuntime) and "python" in each.target.options:
+            tools.remove(last)
+            there = last.foreign_versions(each.target)
+            found |= {f"{name} ({each.target})": number for name, number in there.items()}
+        found |= {name: version(name) for tool in tools for name in tool.packages}
+        if "onnx2tf" in each.converters:
+            found["onnx2tf"] = onnx2tf.version()
+    return {name: number for name, number in sorted(found.items()) if number}
 
 
 def what_to_install(tools: Iterable[Tool]) -> list[str]:
@@ -92,6 +116,15 @@ def what_to_install(tools: Iterable[Tool]) -> list[str]:
                 f'pip install "opdiff[{tool.extra}]"' if tool.extra else f"pip install {absent[0]}"
             )
     return list(dict.fromkeys(commands))
+
+
+def missing_for(target: Target) -> list[str]:
+    """The commands that install the target's runtime, in the environment where it runs."""
+    found = runtime(target)
+    if isinstance(found, PortableRuntime) and "python" in target.options:
+        install = shlex.join([target.options["python"], "-m", "pip", "install", found.packages[0]])
+        return [] if found.foreign_versions(target) else [install]
+    return what_to_install([found])
 
 
 @functools.cache
@@ -121,43 +154,50 @@ def best_route(formats: Iterable[str], target: Target) -> tuple[str, Route] | No
     return min(routes, key=lambda pair: (bool(pair[1].missing), len(pair[1].converters)), default=None)
 
 
-def parse_target(text: str) -> Target:
-    name, *parts = (part.strip() for part in text.split(":"))
-    if name.lower() not in _runtime_entry_points():
-        raise unknown("target", name, runtime_names())
-    known = {option.name: option for option in _runtime(name.lower()).options}
-    options: dict[str, str] = {}
-    for part in parts:
-        key, _, value = (piece.strip() for piece in part.partition("="))
-        if key.lower() not in known:
-            raise unknown(f"{name} option", key, known)
-        option = known[key.lower()]
-        _require_valid(text, option, value, [known[other] for other in options])
-        options[option.name] = value
-    return Target(name.lower(), options, text.strip())
+def parse_target(text: str, named: config.Config | None = None) -> Target:
+    """A name from the configuration file stands for its target, and options typed after it take precedence."""
+    named = named or config.find()
+    name = text.partition(":")[0].strip().lower()
+    inherited: Mapping[str, str] = {}
+    if name in named.targets:
+        name, inherited = _named_target(name, named)
+    elif name not in _runtime_entry_points():
+        raise unknown("target", text.partition(":")[0].strip(), [*runtime_names(), *named.targets])
+    known = {option.name: option for option in _runtime(name).options}
+    options = target_text.parse_options(text, name, list(known.values()), Path())
+    for key, value in inherited.items():
+        if not any(target_text.conflict(known[key], known[typed]) for typed in options):
+            options[key] = value
+    if isinstance(_runtime(name), command.Command) and target_text.COMMAND not in options:
+        raise UsageError(f"target {text!r} names no program; write command:PROGRAM")
+    return Target(name, options, text.strip())
 
 
-def _require_valid(text: str, option: Option, value: str, earlier: list[Option]) -> None:
-    if bool(value) != bool(option.value) or (option.value == "N" and not value.isdecimal()):
-        wanted = f"{option.name}={option.value}" if option.value else f"{option.name}, with no value"
-        raise UsageError(f"target {text!r}: write the option as {wanted}")
-    for other in earlier:
-        if other == option or (option.group and other.group == option.group):
-            raise UsageError(f"target {text!r}: {other.name} and {option.name} do not go together")
+def _named_target(name: str, named: config.Config) -> tuple[str, Mapping[str, str]]:
+    text = named.targets[name]
+    own = text.partition(":")[0].strip().lower()
+    try:
+        if own not in _runtime_entry_points():
+            raise unknown("runtime", own, runtime_names())
+        return own, target_text.parse_options(text, own, _runtime(own).options, named.path.parent)
+    except UsageError as error:
+        raise UsageError(f"{named.path}: {name}: {error}") from error
 
 
 def parse_targets(text: str | None) -> list[Target]:
     """The targets in a comma-separated list, which must be installed, or else the installed default ones."""
+    named = config.find()
     if text is None:
-        installed = [Target(name) for name in DEFAULT_TARGETS if not what_to_install([_runtime(name)])]
-        if not installed:
-            raise UsageError('no runtime is installed; pip install "opdiff[all]" installs all four')
-        return installed
-    targets = list(dict.fromkeys(parse_target(part) for part in text.split(",") if part.strip()))
+        defaults = [parse_target(name, named) for name in DEFAULT_TARGETS]
+        if installed := [target for target in defaults if not missing_for(target)]:
+            return installed
+        raise UsageError('no runtime is installed; pip install "opdiff[all]" installs all four')
+    parts = [part for part in target_text.split(text, ",") if part.strip()]
+    targets = list(dict.fromkeys(parse_target(part, named) for part in parts))
     if not targets:
         raise UsageError("the list of targets is empty")
     for target in targets:
-        if missing := what_to_install([runtime(target)]):
+        if missing := missing_for(target):
             raise UsageError(f"target {target} is not installed; run {missing[0]}")
     return targets
 

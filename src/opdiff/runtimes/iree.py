@@ -33,6 +33,10 @@ ELEMENT_TYPES = {
     **{f"uint{width}": 0x12 << 24 | width for width in (2, 4, 8, 16, 32, 64)},
 }
 DTYPES = {number: name for name, number in ELEMENT_TYPES.items()}
+COMPILATION_OPTIONS = (
+    Option("vmvx", "compile for the portable VMVX back end (default: LLVM CPU)", group="back end"),
+    Option("cpu", "the processor that LLVM compiles for (default: host)", "NAME", group="back end"),
+)
 
 
 class Iree(PortableRuntime):
@@ -43,8 +47,7 @@ class Iree(PortableRuntime):
     several_entries = True
     keeps_state = True
     options = (
-        Option("vmvx", "compile for the portable VMVX back end (default: LLVM CPU)", group="back end"),
-        Option("cpu", "the processor that LLVM compiles for (default: host)", "NAME", group="back end"),
+        *COMPILATION_OPTIONS,
         PYTHON,
     )
     declines = (r"\bUNIMPLEMENTED\b",)

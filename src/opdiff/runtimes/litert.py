@@ -17,6 +17,18 @@ from opdiff.runtimes.portable import PYTHON, PortableRuntime
 interpreters = lazy("ai_edge_litert.interpreter")
 
 RESOLVERS = {"reference": "BUILTIN_REF", "no-delegate": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
+CONVERSION_OPTIONS = (
+    Option("float16", "store weights as float16", group="quantization"),
+    Option("dynamic-range", "store weights as int8", group="quantization"),
+    Option("int8", "quantize weights and activations to int8", group="quantization"),
+    Option("int16x8", "quantize activations to int16 and weights to int8", group="quantization"),
+    Option("io", "with int8 or int16x8, the type of the model's inputs and outputs", "int8|uint8|int16"),
+    Option("flex", "let the converter keep TensorFlow operators that have no builtin"),
+    Option("custom-ops", "let the converter emit unknown operators as custom ones"),
+    Option("dynamic-update-slice", "let the converter emit DYNAMIC_UPDATE_SLICE"),
+    Option("low-bit-qat", "let the converter turn narrow fake quantization into 4-bit weights"),
+    Option("unfold-batchmatmul", "let the converter split a batch matmul into fully connected layers"),
+)
 
 
 class LiteRT(PortableRuntime):
@@ -30,16 +42,7 @@ class LiteRT(PortableRuntime):
     options = (
         Option("no-delegate", "run the optimized kernels without XNNPACK", group="kernels"),
         Option("reference", "run the reference kernels", group="kernels"),
-        Option("float16", "store weights as float16", group="quantization"),
-        Option("dynamic-range", "store weights as int8", group="quantization"),
-        Option("int8", "quantize weights and activations to int8", group="quantization"),
-        Option("int16x8", "quantize activations to int16 and weights to int8", group="quantization"),
-        Option("io", "with int8 or int16x8, the type of the model's inputs and outputs", "int8|uint8|int16"),
-        Option("flex", "let the converter keep TensorFlow operators that have no builtin"),
-        Option("custom-ops", "let the converter emit unknown operators as custom ones"),
-        Option("dynamic-update-slice", "let the converter emit DYNAMIC_UPDATE_SLICE"),
-        Option("low-bit-qat", "let the converter turn narrow fake quantization into 4-bit weights"),
-        Option("unfold-batchmatmul", "let the converter split a batch matmul into fully connected layers"),
+        *CONVERSION_OPTIONS,
         PYTHON,
     )
     declines = (

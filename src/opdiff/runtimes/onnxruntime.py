@@ -16,6 +16,7 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_sequence, is_nothing
 from opdiff.formats import onnx_opsets
 from opdiff.runtimes import bits
+from opdiff.runtimes.native_errors import plainly
 from opdiff.runtimes.portable import PYTHON, PortableRuntime, WithFacts
 
 ort = lazy("onnxruntime")
@@ -37,6 +38,7 @@ NARROW_TYPES = {
 NARROW_TENSOR = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)", re.IGNORECASE)
 IR_LIMIT = re.compile(r"max supported IR version: (\d+)")
 OPSET_LIMIT = re.compile(r"official support for domain (\S+) is till opset (\d+)")
+OPSET = Option("opset", "the opset that tf2onnx converts to (default: 17)", "N")
 
 
 class OnnxRuntime(PortableRuntime):
@@ -47,7 +49,7 @@ class OnnxRuntime(PortableRuntime):
     formats = (Format.ONNX,)
     options = (
         Option("no-opt", "turn graph optimization off"),
-        Option("opset", "the opset that tf2onnx converts to (default: 17)", "N"),
+        OPSET,
         Option("provider", "the execution provider, such as CUDA (default: CPU)", "NAME"),
         PYTHON,
     )
@@ -56,7 +58,7 @@ class OnnxRuntime(PortableRuntime):
         r"is not a registered function/op",
         r"No Op registered for",
         r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bonly supports?\b",
-        r"(?i)does(n't| not) support|Invalid tensor data type \d+",
+        r"(?i)does(n't| not) support|Invalid tensor data type [1-9]",
     )
 
     def load(self, model: Model, target: Target) -> Session:
@@ -73,6 +75,7 @@ class OnnxRuntime(PortableRuntime):
             else:
                 return WithFacts(session, {"lowered": "; ".join(changes)}) if changes else session
 
+    @plainly()
     def open(self, model: Model, target: Target) -> Session:
         return _Session(model, target)
 
@@ -108,6 +111,7 @@ class _Session(Session):
         self.signature = model.signature()
         self.narrow_outputs = any(NARROW_TENSOR.fullmatch(each.type) for each in self.session.get_outputs())
 
+    @plainly()
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         feeds = {
             spec.tensor: _to_feed(inputs[spec.name], spec.kind, spec.dtype) for spec in self.signature.inputs

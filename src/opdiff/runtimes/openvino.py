@@ -15,6 +15,7 @@ from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats import saved_model
 from opdiff.runtimes import bits
 from opdiff.runtimes.float_interface import FloatInterface
+from opdiff.runtimes.native_errors import plainly
 from opdiff.runtimes.portable import PYTHON, PortableRuntime
 
 ov = lazy("openvino")
@@ -61,6 +62,7 @@ class OpenVino(PortableRuntime):
         session = super().load(model, target)
         return FloatInterface(session, model) if model.format == Format.TFLITE else session
 
+    @plainly()
     def open(self, model: Model, target: Target) -> Session:
         return _Session(model, target)
 
@@ -108,6 +110,7 @@ class _Session(Session):
         supported = _core().get_property(self.device, "SUPPORTED_PROPERTIES")
         return {key: value for key, value in wanted.items() if key in supported}
 
+    @plainly()
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         for name, port in self.inputs.items():
             self.request.set_input_tensor(port, _to_tensor(inputs[name]))

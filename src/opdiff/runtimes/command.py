@@ -1,0 +1,167 @@
+"""A runner of the user's own: any program that takes a model and input files, and writes output files."""
+
+import functools
+import json
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.errors import ToolCrash, ToolError, Unsupported
+from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.plugins import Option, Runtime, Session
+from opdiff.core.target import Target
+from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
+from opdiff.formats import onnx_model, saved_model
+from opdiff.runtimes import iree, litert, onnxruntime
+
+# A shell, adb or ssh passes on a death by signal N as the status 128 + N.
+DEATHS = {
+    128 + each: each
+    for each in (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGKILL, signal.SIGSEGV)
+}
+
+
+class Command(Runtime):
+    formats = (Format.ONNX,)
+    options = (
+        Option("run", 'the program and its first arguments; "run=" may be left out', "COMMAND"),
+        Option(
+            "format",
+            "the format that it loads (default: onnx)",
+            "onnx|tflite|savedmodel|graphdef|stablehlo|vmfb",
+        ),
+        onnxruntime.OPSET,
+        *litert.CONVERSION_OPTIONS,
+        *iree.COMPILATION_OPTIONS,
+    )
+    declines = (r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bunimplemented\b",)
+
+    def load(self, model: Model, target: Target) -> Session:
+        signature = model.signature()
+        for spec in (*signature.inputs, *signature.outputs):
+            if spec.kind != "tensor":
+                raise Unsupported(
+                    f"a command takes and returns only tensors, and {spec.name} is a {spec.kind}"
+                )
+        return _Session(model, shlex.split(target.options["run"]))
+
+
+@functools.cache
+def loading(model_format: str) -> Command:
+    """The runtime for the commands that load this format."""
+    runtime: Command = type(Command.__name__, (Command,), {"formats": (model_format,)})()
+    return runtime
+
+
+class _Session(Session):
+    def __init__(self, model: Model, words: list[str]) -> None:
+        self.model = model
+        self.words = words
+
+    def call(self, entry: str, inputs: Tensors) -> Tensors:
+        signature = self.model.signature(entry)
+        with tempfile.TemporaryDirectory() as folder:
+            places = {name: Path(folder, name) for name in ("model", "inputs", "outputs")}
+            places["model"] = _copied(self.model, places["model"])
+            places["outputs"].mkdir()
+            _write_inputs(places["inputs"], signature, inputs)
+            _run(_filled(self.words, places))
+            found = {
+                spec.name: _read_output(places["outputs"], at, spec)
+                for at, spec in enumerate(signature.outputs)
+            }
+        return {name: array for name, array in found.items() if array is not None}
+
+
+def _copied(model: Model, stem: Path) -> Path:
+    """A copy that is whole in itself, so that the command may move it or write over it."""
+    if model.format == Format.SAVED_MODEL:
+        with saved_model.folder(model) as folder:
+            return Path(shutil.copytree(folder, stem, copy_function=shutil.copyfile))
+    may_have_external_data = model.format == Format.ONNX and isinstance(model.content, Path)
+    path = stem.with_suffix(model.suffix)
+    path.write_bytes(onnx_model.parse(model).SerializeToString() if may_have_external_data else model.read())
+    return path
+
+
+def _filled(words: list[str], places: Mapping[str, Path]) -> list[str]:
+    """With the paths in place of {model}, {inputs} and {outputs} or, if it has none of them, at its end."""
+    pattern = re.compile(rf"\{{({'|'.join(places)})\}}")
+    if not any(map(pattern.search, words)):
+        return [*words, *map(str, places.values())]
+    return [pattern.sub(lambda found: str(places[found[1]]), word) for word in words]
+
+
+def _run(words: list[str]) -> None:
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    log, name = done.stdout.decode(errors="replace").strip(), Path(words[0]).name
+    if done.returncode < 0 or done.returncode in DEATHS:
+        death = DEATHS.get(done.returncode) or signal.Signals(-done.returncode)
+        raise ToolCrash(f"{name} died of {death.name}", log)
+    if done.returncode:
+        last = log.rpartition("\n")[2]
+        raise ToolError(f"{name} exited with status {done.returncode}{f': {last}' if last else ''}", log)
+
+
+def _write_inputs(folder: Path, signature: Signature, inputs: Tensors) -> None:
+    folder.mkdir()
+    for position, spec in enumerate(signature.inputs):
+        array = inputs[spec.name]
+        if array.dtype.kind == "O":
+            np.save(folder / f"{position}.npy", array.astype(bytes))
+            continue
+        # NumPy's format has no name for bfloat16 and its kin, so they go as raw bytes.
+        plain = array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}")
+        np.save(folder / f"{position}.npy", np.array(plain, order="C"))
+        (folder / f"{position}.bin").write_bytes(array.tobytes())
+    call = {
+        "entry": signature.symbol or signature.name,
+        "inputs": [_described(spec, inputs[spec.name].shape) for spec in signature.inputs],
+        "outputs": [_described(spec, spec.shape) for spec in signature.outputs],
+    }
+    (folder / "call.json").write_text(json.dumps(call, indent=1), encoding="utf-8")
+
+
+def _described(spec: TensorSpec, shape: Any) -> dict[str, Any]:
+    sizes = None if shape is None else [size if isinstance(size, int) else None for size in shape]
+    return {"name": spec.name, "tensor": spec.tensor, "dtype": spec.dtype, "shape": sizes}
+
+
+def _read_output(folder: Path, position: int, spec: TensorSpec) -> Array | None:
+    dtype = as_dtype(spec.dtype)
+    if (path := folder / f"{position}.npy").is_file():
+        try:
+            array = np.load(path, allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise ToolError(
+                f"{path.name}, the output {spec.name}, is no plain NumPy array: {error}"
+            ) from error
+        is_raw = array.dtype.kind == "V" and dtype.isbuiltin != 1 and array.itemsize == dtype.itemsize
+        return as_array(array.view(dtype) if is_raw else array.astype(array.dtype.newbyteorder("=")))
+    if (path := folder / f"{position}.bin").is_file():
+        return _from_raw(path, spec)
+    return None
+
+
+def _from_raw(path: Path, spec: TensorSpec) -> Array:
+    """Raw bytes have no shape of their own, so at most one dimension may be dynamic."""
+    shape = [size if isinstance(size, int) else -1 for size in spec.shape or ()]
+    if spec.shape is None or shape.count(-1) > 1 or spec.dtype == "string":
+        raise ToolError(
+            f"the shape of the output {spec.name} cannot be told from raw bytes; write {path.stem}.npy"
+        )
+    try:
+        return np.frombuffer(path.read_bytes(), as_dtype(spec.dtype)).reshape(shape)
+    except ValueError as error:
+        size = path.stat().st_size
+        raise ToolError(
+            f"{path.name} has {size} bytes, which make no {spec.dtype}{shape} for {spec.name}"
+        ) from error
