@@ -21,6 +21,7 @@ COMMANDS = {
     "targets": ("targets", "Show the targets, their versions and routes, and what to install"),
     "diff": ("diff", "Show what changed between two results files"),
     "report": ("report", "Turn results files into reports"),
+    "setup": ("setup", "Create the environment of onnx2tf, which takes ONNX to TensorFlow and LiteRT"),
     "cache": ("cache", "Show or clear the conversion cache"),
 }
 
@@ -59,7 +60,9 @@ def _dispatch(words: list[str]) -> int:
     if parser.get_default("file_flags") is not None and "--" in own:
         parser.set_defaults(file_flags=tuple(own[own.index("--") + 1 :]))
         own = own[: own.index("--")]
-    status: int = command.run(parser.parse_intermixed_args(own))
+    from opdiff.cli import defaults
+
+    status: int = command.run(defaults.parse(parser, own))
     sys.stdout.flush()
     return status
 
