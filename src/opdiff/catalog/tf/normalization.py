@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, tensorflow_suite, uniform
-from opdiff.catalog.tf.common import apply
+from opdiff import TensorFlowCase, grid, pairwise, tensorflow_suite, uniform
+from opdiff.catalog import depth
+from opdiff.catalog.tf.common import BOTH, apply
 
 
 @tensorflow_suite(
@@ -17,3 +18,23 @@ def batch_norm(case: TensorFlowCase, constant: bool, epsilon: float, training: b
     mean = case.input("mean", (5,), constant=constant)
     variance = case.input("variance", (5,), values=uniform(0.1, 2), constant=constant)
     return apply("FusedBatchNormV3", x, scale, offset, mean, variance, epsilon, is_training=training).y
+
+
+@tensorflow_suite(
+    grid(layout=["NHWC", "NCHW"], training=BOTH),
+    grid(layout=["NDHWC"], training=[False]),
+    grid(layout=["NHWC"], training=[True], values=["offset", "all_equal"]),
+    ops=["FusedBatchNormV3"],
+)
+def batch_norm_layouts(case: TensorFlowCase, layout: str, training: bool, values: str = "ordinary") -> Any:
+    x = case.input("x", (3,) * len(layout), values=depth.draw(values))
+    statistics = [case.constant(case.array((3,), values=uniform(0.1, 2))) for _ in range(4)]
+    result = apply("FusedBatchNormV3", x, *statistics, data_format=layout, is_training=training)
+    return result[:3] if training else result.y
+
+
+@tensorflow_suite(
+    pairwise(radius=[2, 0, 7], bias=[1.0, 0.3], alpha=[1.0, 0.1], beta=[0.5, 0.75, 1.0]), ops=["LRN"]
+)
+def local_response_norm(case: TensorFlowCase, radius: int, bias: float, alpha: float, beta: float) -> Any:
+    return apply("LRN", case.input("x", (1, 2, 3, 6)), radius, bias, alpha, beta)
