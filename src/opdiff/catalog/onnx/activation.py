@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.catalog import depth
-from opdiff.catalog.onnx.common import (
-    Sizes,
-    data,
-    in_turn,
-    table,
-    typed,
-)
+from opdiff.catalog.onnx.common import Sizes, data, in_turn, table, typed
 from opdiff.suites.grid import grid
 from opdiff.suites.onnx_builder import OnnxCase
 from opdiff.suites.suite import onnx_suite

@@ -5,15 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from opdiff.catalog import depth
-from opdiff.catalog.onnx.common import (
-    FLOATS,
-    INTEGERS,
-    Sizes,
-    data,
-    in_turn,
-    table,
-    typed,
-)
+from opdiff.catalog.onnx.common import Sizes, data, in_turn, table, typed
+from opdiff.catalog.onnx.schemas import FLOATS, INTEGERS
 from opdiff.core.tensors import as_dtype, is_float, is_integer
 from opdiff.suites.grid import grid
 from opdiff.suites.onnx_builder import OnnxCase

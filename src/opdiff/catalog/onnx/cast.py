@@ -5,14 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.catalog.onnx.common import (
-    EVERY_DTYPE,
-    FLOATS,
-    INTEGERS,
-    data,
-    table,
-    typed,
-)
+from opdiff.catalog.onnx.common import data, table, typed
+from opdiff.catalog.onnx.schemas import EVERY_DTYPE, FLOATS, INTEGERS
 from opdiff.core.tensors import as_dtype
 from opdiff.suites.grid import grid
 from opdiff.suites.onnx_builder import OnnxCase

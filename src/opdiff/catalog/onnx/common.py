@@ -1,52 +1,31 @@
 """Grids and operands that the ONNX families share."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opdiff.catalog import depth
-from opdiff.core.frameworks import lazy
+from opdiff.catalog.onnx.schemas import EVERY_DTYPE, stored
 from opdiff.suites.grid import Grid, Params
 from opdiff.suites.onnx_builder import DEFAULT_OPSET, OnnxCase
 
-onnx = lazy("onnx")
-
 Sizes = tuple[int, ...]
 
-FLOATS = ("float32", "float16", "bfloat16", "float64")
-INTEGERS = ("int32", "int64", "int8", "int16", "uint8", "uint16", "uint32", "uint64")
-EVERY_DTYPE = (*FLOATS, *INTEGERS, "bool", "string")
 # One of each width and kind, for operators whose kernels tell no more than that apart.
 EACH_KIND = ("float32", "float16", "float64", "int32", "int64", "uint8", "bool", "string")
 
-_SCHEMA_NAMES = {"float32": "float", "float64": "double"}
 
-
-@functools.cache
-def _opset_and_types(op: str, operand: int) -> tuple[int, frozenset[str]]:
-    """The default opset, or the first later one that has the operator, and an operand's types there."""
-    opsets = range(DEFAULT_OPSET, onnx.defs.onnx_opset_version() + 1)
-    opset = next((each for each in opsets if onnx.defs.has(op, each)), None)
-    if opset is None:
-        return DEFAULT_OPSET, frozenset()
-    return opset, frozenset(onnx.defs.get_schema(op, opset).inputs[operand].types)
-
-
-def typed(ops: Sequence[str], among: Sequence[str] = EVERY_DTYPE, operand: int = 0) -> Grid:
-    """Each `op` with each `dtype` that its schema allows the operand, and the dtype's hardest `values`."""
+def typed(ops: Sequence[str], among: Sequence[str] = EVERY_DTYPE) -> Grid:
+    """Each `op` with each `dtype` that its schema allows, and that dtype's hardest `values`."""
 
     def combinations() -> Iterator[Params]:
         for op in ops:
-            opset, types = _opset_and_types(op, operand)
+            opset, allowed = stored()[op]
             later = {} if opset == DEFAULT_OPSET else {"opset": opset}
             for dtype in among:
-                if f"tensor({_SCHEMA_NAMES.get(dtype, dtype)})" in types:
-                    yield {"op": op, "dtype": dtype, "values": _hardest(dtype), **later}
+                if dtype in allowed:
+                    yield {"op": op, "dtype": dtype, "values": depth.hardest(dtype), **later}
 
     return Grid(combinations, len(ops) * len(among))
-
-
-_hardest = functools.cache(depth.hardest)
 
 
 def table(names: str, *rows: Sequence[Any]) -> Grid:

@@ -3,15 +3,8 @@
 from typing import Any
 
 from opdiff.catalog import depth
-from opdiff.catalog.onnx.common import (
-    EACH_KIND,
-    INTEGERS,
-    Sizes,
-    data,
-    dynamic,
-    table,
-    typed,
-)
+from opdiff.catalog.onnx.common import EACH_KIND, Sizes, data, dynamic, table, typed
+from opdiff.catalog.onnx.schemas import INTEGERS
 from opdiff.suites.grid import grid, pairwise
 from opdiff.suites.onnx_builder import OnnxCase
 from opdiff.suites.suite import onnx_suite

@@ -2,13 +2,8 @@
 
 from typing import Any
 
-from opdiff.catalog.onnx.common import (
-    FLOATS,
-    Sizes,
-    data,
-    in_turn,
-    typed,
-)
+from opdiff.catalog.onnx.common import Sizes, data, in_turn, typed
+from opdiff.catalog.onnx.schemas import FLOATS
 from opdiff.suites.grid import grid, pairwise
 from opdiff.suites.onnx_builder import OnnxCase
 from opdiff.suites.suite import onnx_suite

@@ -6,16 +6,8 @@ from typing import Any
 import numpy as np
 
 from opdiff.catalog import depth
-from opdiff.catalog.onnx.common import (
-    FLOATS,
-    INTEGERS,
-    Sizes,
-    data,
-    in_turn,
-    integers,
-    table,
-    typed,
-)
+from opdiff.catalog.onnx.common import Sizes, data, in_turn, integers, table, typed
+from opdiff.catalog.onnx.schemas import FLOATS, INTEGERS
 from opdiff.suites.grid import grid, pairwise
 from opdiff.suites.onnx_builder import OnnxCase
 from opdiff.suites.suite import onnx_suite
@@ -59,7 +51,8 @@ def reduce_axes(
     constant: bool = True,
 ) -> Any:
     x = data(case, shape, values="positive" if op == "ReduceLogSum" else "ordinary")
-    return reduce(case, op, x, axes, constant, keepdims=keepdims, noop_with_empty_axes=noop)
+    y = reduce(case, op, x, axes, constant, keepdims=keepdims, noop_with_empty_axes=noop)
+    return y if constant else case.declare(y, (None,) * len(shape))
 
 
 @onnx_suite(

@@ -5,14 +5,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.catalog import depth
-from opdiff.catalog.onnx.common import (
-    EACH_KIND,
-    Sizes,
-    data,
-    integers,
-    table,
-    typed,
-)
+from opdiff.catalog.onnx.common import EACH_KIND, Sizes, data, integers, table, typed
 from opdiff.suites.grid import grid, pairwise
 from opdiff.suites.onnx_builder import OnnxCase
 from opdiff.suites.suite import onnx_suite

@@ -3,12 +3,7 @@
 import math
 from typing import Any
 
-from opdiff.catalog.onnx.common import (
-    Sizes,
-    data,
-    integers,
-    table,
-)
+from opdiff.catalog.onnx.common import Sizes, data, integers, table
 from opdiff.suites.grid import grid, pairwise
 from opdiff.suites.onnx_builder import OnnxCase
 from opdiff.suites.suite import onnx_suite
@@ -73,9 +68,10 @@ def split(
     if case.opset < 13:
         return case.op.Split(x, axis=axis, split=sizes, outputs=outputs)
     count = parts if parts and case.opset >= 18 else None
-    return case.op.Split(
+    pieces = case.op.Split(
         x, integers(case, "sizes", sizes, constant), axis=axis, num_outputs=count, outputs=outputs
     )
+    return pieces if constant else [case.declare(each, (None,) * 3) for each in pieces]
 
 
 @onnx_suite(
