@@ -3,6 +3,7 @@ import io
 import json
 import os
 import tempfile
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,3 +52,38 @@ def cli():
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["OPDIFF_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def write_suite(tmp_path_factory):
+    """Writes a suite file, with the usual imports on its first line, and returns its path."""
+
+    def write(text, name="suite.py"):
+        path = tmp_path_factory.mktemp("suite") / name
+        path.write_text("import numpy as np, opdiff; from opdiff import grid\n" + textwrap.dedent(text))
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def sizes(write_suite):
+    """Three cases, of which the `faulty` target gets only the second wrong."""
+    return write_suite("""
+        @opdiff.onnx_suite(grid(shape=[(), (4,), (1, 1)]))
+        def sizes(case, shape):
+            return case.op.Sqrt(case.input("x", shape, values=opdiff.uniform(1, 9)))
+    """)
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """For running opdiff as a process of its own, with an empty folder for temporary files."""
+    (tmp_path / "tmp").mkdir()
+    plugins = str(Path(__file__).with_name("plugins"))
+    return {
+        **os.environ,
+        "PYTHONPATH": plugins,
+        "TMPDIR": str(tmp_path / "tmp"),
+        "FAULTY_PIDS": str(tmp_path / "pids"),
+    }

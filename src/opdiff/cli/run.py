@@ -16,6 +16,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Result
 from opdiff.engine import registry
 from opdiff.engine.batch import Hook, Job
+from opdiff.engine.cluster import run_on_cluster
 from opdiff.engine.journal import Journal
 from opdiff.engine.plan import Plan, make_plan
 from opdiff.engine.run import miscounted_rejections, run_plan
@@ -37,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--rerun-failed", type=Path, metavar="RESULTS", help="only what did not pass in this results file")
     add("--resume", action="store_true", help="keep the results of this same run if it was cut short")
     add("--no-pack", action="store_true", help="convert each case as a model of its own")
+    add("--cluster", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
     add_output_options(parser)
 
 
@@ -93,6 +95,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _start(args: argparse.Namespace, plan: Plan, settings: Settings) -> Generator[Result, None, None]:
     after: Hook | None = None
+    if args.cluster:
+        return run_on_cluster(args.cluster, plan, settings, after)
     return run_plan(plan, settings, after)
 
 

@@ -86,11 +86,9 @@ def _unbuilt(case: CaseRef, target: Target, failure: Failure) -> Result:
 def _run_script(lab: Lab, case: CaseRef, target: Target) -> Result:
     effective = registry.with_case_options(target, case.info.options)
     try:
-        skipped = lab.call(steps.run_script, case.source, case.info.id, effective)
+        lab.call(steps.run_script, case.source, case.info.id, effective)
     except Failure as failure:
         return failed(case.info, target, failure)
-    if skipped:
-        return result_of(case.info, target, Verdict.INVALID, Stage.BUILD, message=skipped, declared=True)
     return result_of(case.info, target, Verdict.PASS, Stage.COMPARE, rule="the test's own assertions")
 
 

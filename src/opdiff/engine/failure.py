@@ -23,12 +23,13 @@ class Failure(Exception):
     stage: Stage
     message: str
     log: str = ""
+    declared: bool = False  # an invalid case that its own test foresaw
 
     def __str__(self) -> str:
         return self.message
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Failure, (self.verdict, self.stage, self.message, self.log)
+        return Failure, (self.verdict, self.stage, self.message, self.log, self.declared)
 
 
 def one_line(text: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.core.case import Call, Case, CaseInfo, Program, ScriptCase, Source
-from opdiff.core.errors import Unsupported, UsageError
+from opdiff.core.errors import ToolError, Unsupported, UsageError
 from opdiff.core.expectation import Expectations
 from opdiff.core.model import Model, Signature
 from opdiff.core.result import Stage, Verdict
@@ -78,11 +78,21 @@ def build(source: Source, case_id: str) -> Program:
     announce(Stage.BUILD, "building the case")
     try:
         return case.build()
+    except unittest.SkipTest as skip:
+        raise _skipped(f"the test skips itself: {skip}") from skip
     except Exception as error:
-        failure = raised(Verdict.INVALID, Stage.BUILD, error)
-        if (place := _place(error, source)) != source.location:
-            failure.message = f"{place}: {failure.message}"
-        raise failure from error
+        raise _raised_in(source, Verdict.INVALID, Stage.BUILD, error) from error
+
+
+def _skipped(reason: str) -> Failure:
+    return Failure(Verdict.INVALID, Stage.BUILD, one_line(reason), declared=True)
+
+
+def _raised_in(source: Source, verdict: Verdict, stage: Stage, error: Exception) -> Failure:
+    failure = raised(verdict, stage, error)
+    if (place := _place(error, source)) != source.location:
+        failure.message = f"{place}: {failure.message}"
+    return failure
 
 
 def inspect(source: Source, case_id: str, converted: Model) -> None:
@@ -148,8 +158,7 @@ def budget(
     return expect.expectations(model, calls, outputs, precision, run)
 
 
-def run_script(source: Source, case_id: str, target: Target) -> str | None:
-    """Returns the reason if the test skipped itself."""
+def run_script(source: Source, case_id: str, target: Target) -> None:
     case = _find(source, case_id)
     assert isinstance(case, ScriptCase)
     ran = False
@@ -168,11 +177,14 @@ def run_script(source: Source, case_id: str, target: Target) -> str | None:
     except Failure:
         raise
     except unittest.SkipTest as skip:
-        return one_line(f"the test skips itself: {skip}")
+        raise _skipped(f"the test skips itself: {skip}") from skip
     except AssertionError as error:
-        raise raised(Verdict.MISMATCH, Stage.COMPARE, error) from error
+        raise _raised_in(source, Verdict.MISMATCH, Stage.COMPARE, error) from error
     except Unsupported as error:
         raise raised(Verdict.UNSUPPORTED, Stage.CONVERT, error) from error
+    except ToolError as error:
+        raise raised(Verdict.ERROR, Stage.CONVERT, error) from error
     except Exception as error:
-        raise raised(Verdict.INVALID, Stage.COMPARE if ran else Stage.BUILD, error) from error
-    return None if ran else "the test returned without running anything on the target"
+        raise _raised_in(source, Verdict.INVALID, Stage.COMPARE if ran else Stage.BUILD, error) from error
+    if not ran:
+        raise _skipped("the test returned without running anything on the target")

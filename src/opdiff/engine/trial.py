@@ -146,7 +146,8 @@ def result_of(info: CaseInfo, target: Target, verdict: Verdict, stage: Stage, **
 
 
 def failed(info: CaseInfo, target: Target, failure: Failure) -> Result:
-    return result_of(info, target, failure.verdict, failure.stage, message=failure.message, log=failure.log)
+    result = result_of(info, target, failure.verdict, failure.stage, message=failure.message, log=failure.log)
+    return replace(result, declared=failure.declared)
 
 
 def judged(trial: Trial, target: Target, run: Run, expected: Sequence[Expectations]) -> Result:

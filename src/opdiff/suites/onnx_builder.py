@@ -8,7 +8,7 @@ import numpy as np
 
 from opdiff.core.frameworks import lazy
 from opdiff.core.model import Model, Shape
-from opdiff.core.tensors import Array, DType
+from opdiff.core.tensors import Array, DType, as_dtype
 from opdiff.formats import onnx_model
 from opdiff.formats.nesting import flatten
 from opdiff.suites.builder import GraphBuilder
@@ -34,6 +34,7 @@ class OnnxCase(GraphBuilder):
         self.opset = opset
         self.op = _Operators(self)
         self._graph = onnx.GraphProto(name="case")
+        self._declared: dict[str, Any] = {}
 
     def node(self, op: str, /, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
         """Adds a node and returns its output, or a tuple if it has several.
@@ -51,6 +52,13 @@ class OnnxCase(GraphBuilder):
         converted = {key: _attribute(value) for key, value in attributes.items() if value is not None}
         self._graph.node.append(onnx.helper.make_node(op, read, produced, name, **converted))
         return produced[0] if outputs == 1 else tuple(produced)
+
+    def declare(self, tensor: str, shape: Shape, dtype: Any = "float32") -> str:
+        """States the shape and dtype of an output, for when ONNX cannot infer them."""
+        self._declared[tensor] = onnx.helper.make_tensor_value_info(
+            tensor, _attribute(as_dtype(dtype)), shape
+        )
+        return tensor
 
     def _placeholder(self, name: str, shape: Shape, dtype: DType) -> str:
         self._graph.input.append(onnx.helper.make_tensor_value_info(name, _attribute(dtype), shape))
@@ -70,6 +78,8 @@ class OnnxCase(GraphBuilder):
             produced = any(tensor in node.output for node in self._graph.node)
             taken = any(tensor == output.name for output in self._graph.output)
             self._graph.output.add(name=tensor if produced and not taken else self.node("Identity", tensor))
+        for output in self._graph.output:
+            output.MergeFrom(self._declared.get(output.name, onnx.ValueInfoProto()))
         opsets = [onnx.helper.make_opsetid("", self.opset)]
         # Initializers that are not also inputs need IR version 4.
         version = max(onnx.helper.find_min_ir_version_for(opsets), 4)

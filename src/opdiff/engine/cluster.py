@@ -1,0 +1,162 @@
+"""Runs a plan's batches on a Dask cluster. Each Dask thread keeps a lab, so the isolation is the same."""
+
+import functools
+import hashlib
+import importlib.util
+import itertools
+import logging
+import os
+import platform
+import threading
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opdiff.core.case import Source
+from opdiff.core.errors import UsageError
+from opdiff.core.files import write_atomically
+from opdiff.core.frameworks import lazy
+from opdiff.core.result import Result
+from opdiff.engine import forkserver, lab, registry
+from opdiff.engine.batch import Hook, Job, run_batch
+from opdiff.engine.failure import one_line
+from opdiff.engine.lab import Lab
+from opdiff.engine.plan import Plan
+from opdiff.engine.registry import Route
+from opdiff.engine.run import batches
+from opdiff.engine.settings import Settings, cores
+
+distributed = lazy("distributed")
+
+_PATIENCE_SECONDS = 20
+_LARGEST_SUITE = 512 << 20
+_NEIGHBOURS = ("*.py", "*.npy", "*.npz", "*.onnx")
+
+
+def run_on_cluster(
+    address: str, plan: Plan, settings: Settings, after: Hook | None = None
+) -> Generator[Result, None, None]:
+    """Yields each batch's results when it is done. Dask runs the batches of a lost worker again."""
+    wanted = _versions(plan.routes)
+    with _connect(address) as client:
+        for worker, found in client.run(_versions, plan.routes).items():
+            _require_same(worker, wanted, found)
+        sources = dict.fromkeys(job.case.source for job in plan.jobs if not job.case.source.plain)
+        # As tasks, not scattered data, so that the scheduler can make them again if their worker is lost.
+        sent = {source: client.submit(_held, _Parcel(source), pure=False) for source in sources}
+
+        def submit(jobs: Sequence[Job]) -> Any:
+            parcels = [sent[source] for source in _own_sources(jobs)]
+            task = functools.partial(_run_there, jobs, settings, after, plan.routes, wanted)
+            return client.submit(task, *parcels, key=f"opdiff-{os.urandom(8).hex()}")
+
+        lanes = sum(client.nthreads().values())
+        waiting = iter(batches(plan.jobs, lanes))
+        running = distributed.as_completed(map(submit, itertools.islice(waiting, 4 * lanes)))
+        for future in running:
+            try:
+                yield from future.result()
+            except (distributed.KilledWorker, distributed.CancelledError) as error:
+                raise UsageError(f"the cluster at {address} failed: {one_line(str(error))}") from error
+            running.update(map(submit, itertools.islice(waiting, 1)))
+
+
+def _connect(address: str) -> Any:
+    if not registry.version("distributed"):
+        raise UsageError('--cluster needs Dask; run pip install "opdiff[cluster]"')
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot reach a Dask scheduler at {address}: {one_line(str(error))}") from error
+    try:
+        client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+        for worker, present in client.run(importlib.util.find_spec, "opdiff").items():
+            if not present:
+                raise UsageError(f"the Dask worker at {worker} does not have opdiff installed")
+    except BaseException as error:
+        client.close()
+        if isinstance(error, TimeoutError):
+            raise UsageError(f"the Dask scheduler at {address} has no worker") from error
+        raise
+    return client
+
+
+def _versions(routes: Iterable[Route]) -> dict[str, str]:
+    return {"Python": ".".join(platform.python_version_tuple()[:2]), **registry.versions(routes)}
+
+
+def _require_same(worker: str, wanted: Mapping[str, str], found: Mapping[str, str]) -> None:
+    for name, version in wanted.items():
+        if found.get(name) != version:
+            has = f"{name} {found[name]}" if name in found else f"no {name}"
+            raise UsageError(f"the Dask worker at {worker} has {has}, but this run needs {version}")
+
+
+def _own_sources(jobs: Sequence[Job]) -> list[Source]:
+    return list(dict.fromkeys(job.case.source for job in jobs if not job.case.source.plain))
+
+
+class _Parcel:
+    """A source's files: a folder whole, or a file with the code, arrays and models beside it."""
+
+    def __init__(self, source: Source) -> None:
+        path = Path(source.location).resolve()
+        paths = {each for each in path.rglob("*") if each.is_file()} if path.is_dir() else {path}
+        if path.suffix == ".py":
+            paths.update(each for pattern in _NEIGHBOURS for each in path.parent.glob(pattern))
+        if sum(each.stat().st_size for each in paths) > _LARGEST_SUITE:
+            raise UsageError(
+                f"{source.location} has more than {_LARGEST_SUITE >> 20} MiB to send to the cluster"
+            )
+        # The name of the folder around it may be the name of its suite.
+        base = path.parent.parent
+        self.entry = path.relative_to(base)
+        self.files = {each.relative_to(base): each.read_bytes() for each in sorted(paths)}
+        self.digest = hashlib.sha256(
+            repr(list(self.files)).encode() + b"".join(self.files.values())
+        ).hexdigest()
+
+    def unpack(self, source: Source) -> Source:
+        root = forkserver.shared().folder / self.digest
+        for name, content in self.files.items():
+            if not (root / name).exists():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(root / name, content)
+        return replace(source, location=str(root / self.entry))
+
+
+def _held(parcel: _Parcel) -> _Parcel:
+    return parcel
+
+
+_own = threading.local()
+
+
+def _run_there(
+    jobs: Sequence[Job],
+    settings: Settings,
+    after: Hook | None,
+    routes: Iterable[Route],
+    wanted: Mapping[str, str],
+    *parcels: _Parcel,
+) -> list[Result]:
+    worker = distributed.get_worker()
+    # It may have joined since the run began.
+    _require_same(worker.address, wanted, _versions(routes))
+    moved = {
+        source: parcel.unpack(source) for source, parcel in zip(_own_sources(jobs), parcels, strict=True)
+    }
+    jobs = [
+        replace(job, case=replace(job.case, source=moved.get(job.case.source, job.case.source)))
+        for job in jobs
+    ]
+    lab.preload(routes, [job.case.source for job in jobs if job.case.source.plain])
+    # Other workers may share the machine, so each lab takes one thread.
+    settings = replace(settings, jobs=cores())
+    if getattr(_own, "settings", None) != settings:
+        if hasattr(_own, "lab"):
+            _own.lab.sandbox.close()
+        _own.settings, _own.lab = settings, Lab(settings)
+    return list(run_batch(_own.lab, jobs, after))
