@@ -38,8 +38,9 @@ def convert(content: bytes, signature: Signature) -> Answer:
     """Inputs and outputs keep ONNX's layout. Inside, the graph is as onnx2tf makes it by default."""
     model = _keras_model(content, signature)
     try:
-        if len(model.inputs) != len(signature.inputs) or len(model.outputs) != len(signature.outputs):
-            raise ToolError("its model has other inputs or outputs than the ONNX model")
+        if len(model.outputs) != len(signature.outputs):
+            made, wanted = len(model.outputs), len(signature.outputs)
+            raise ToolError(f"it made {made} of the model's {wanted} outputs")
         moved = _channels_last_outputs(model, content, signature)
 
         def run(*inputs: Any) -> list[Any]:
@@ -86,6 +87,9 @@ def _keras_model(content: bytes, signature: Signature) -> Any:
     for spec in (*signature.inputs, *signature.outputs):
         if spec.dtype.startswith(("bfloat", "float8", "float4")) or spec.dtype.endswith(("int4", "int2")):
             raise Unsupported(f"it has no {spec.dtype} inputs or outputs, such as {spec.name}")
+    channels_first = [
+        _as_onnx2tf_names(spec.tensor) for spec in signature.inputs if len(spec.shape or ()) in CHANNEL_RANKS
+    ]
     with tempfile.TemporaryDirectory() as folder:
         # It writes over the file that it is given.
         path = Path(folder, "model.onnx")
@@ -93,9 +97,7 @@ def _keras_model(content: bytes, signature: Signature) -> Any:
         return converter.convert(
             input_onnx_file_path=str(path),
             output_folder_path=folder,
-            keep_ncw_or_nchw_or_ncdhw_input_names=[
-                _as_onnx2tf_names(spec.tensor) for spec in signature.inputs
-            ],
+            keep_ncw_or_nchw_or_ncdhw_input_names=channels_first or None,
             output_signaturedefs=True,
             not_use_onnxsim=True,
             onnxruntime_output_memmap=False,

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import socket
@@ -128,7 +129,7 @@ def _answer(request: bytes) -> bytes:
         return _packed((type(error), (str(error), error.log)))
     except (Exception, SystemExit) as error:
         traceback.print_exc()
-        return _packed((ToolError, (f"{type(error).__name__}: {error}",)))
+        return _packed((ToolError, (re.sub(r"\x1b\[[\d;]*m", "", f"{type(error).__name__}: {error}"),)))
 
 
 class _Pickler(pickle.Pickler):

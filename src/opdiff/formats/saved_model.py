@@ -4,7 +4,7 @@ import io
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from opdiff.core.tensors import as_array, as_dtype
 from opdiff.formats import graphdef
 from opdiff.formats.common import read_model_file, telling_ops, unused_name
 from opdiff.formats.nesting import flatten, flatten_outputs
+from opdiff.formats.stable_names import stabilize
 
 tf = lazy("tensorflow")
 
@@ -54,6 +55,7 @@ def from_module(
         signatures = {_key(entry): function for entry, function in functions.items()}
         tf.saved_model.save(_holder(module, functions.values()), saved, signatures=signatures)
         proto = _proto(Path(saved))
+        stabilize(proto.meta_graphs[0])
         described = {entry: _signature(proto, _key(entry), entry) for entry in functions}
         model = _model(zipped(proto, Path(saved)), described.values(), functions.values())
     return model, tuple(flat_calls)
@@ -258,14 +260,13 @@ def _with_flat_names(traced: Any, specs: Any) -> Any:
     return tf.function(entry, autograph=False).get_concrete_function(**flat)
 
 
-def _holder(module: Any, functions: Iterable[Any]) -> Any:
+def _holder(module: Any, functions: Collection[Any]) -> Any:
     """An object with the state that the functions use. Saving the module would trace all its other ones."""
     holder = tf.Module()
-    variables, resources = {}, set()
-    for function in functions:
-        variables |= {id(variable.handle): variable for variable in function.variables}
-        resources |= {id(tensor) for tensor in function.captured_inputs if tensor.dtype == tf.resource}
-    holder.state = list(variables.values())
-    if resources - set(variables):
+    variables = {id(variable.handle): variable for function in functions for variable in function.variables}
+    captured = (tensor for function in functions for tensor in function.captured_inputs)
+    resources = dict.fromkeys(id(tensor) for tensor in captured if tensor.dtype == tf.resource)
+    holder.state = [variables[key] for key in resources if key in variables]
+    if resources.keys() - variables.keys():
         holder.module = module
     return holder

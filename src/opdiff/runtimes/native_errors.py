@@ -31,4 +31,4 @@ def plainly() -> Iterator[None]:
     except Exception as error:
         if not NOISE.search(str(error)):
             raise
-        raise ToolError(" ".join(NOISE.sub("", str(error)).split()), str(error)) from error
+        raise ToolError(" ".join(NOISE.sub("", str(error)).split()).lstrip(":- "), str(error)) from error
