@@ -8,8 +8,9 @@ from opdiff.core.errors import Unsupported
 from opdiff.core.expectation import Expectation, Expectations
 from opdiff.core.model import Model
 from opdiff.core.tensors import Tensors
+from opdiff.formats import twins
 from opdiff.formats.graphs import open_graph
-from opdiff.judge import budget, fallback
+from opdiff.judge import budget, fallback, quantized
 from opdiff.judge.precision import rounds
 
 Run: TypeAlias = Callable[[Sequence[Call]], list[Tensors]]
@@ -51,7 +52,7 @@ def _as_a_whole(
     return [
         {
             name: fallback.by_inputs(
-                value, [each[index][name] for each in answers if name in each[index]], precision
+                value, [each[index][name] for each in answers if each and name in each[index]], precision
             )
             for name, value in values.items()
         }
@@ -62,4 +63,21 @@ def _as_a_whole(
 def for_converted(
     model: Model, converted: Model, calls: Sequence[Call], expected: Sequence[Expectations]
 ) -> list[Expectations]:
-    return list(expected)
+    """`expected`, widened by the rounding that `converted` adds if it is quantized or narrowed."""
+    if twins.has_float16_weights(converted) and not twins.has_float16_weights(model):
+        outputs = [{name: each.value for name, each in wanted.items()} for wanted in expected]
+        return expectations(model, calls, outputs, "float16", lambda calls: [])
+    return [
+        _for_quantized(model, converted, call, wanted) for call, wanted in zip(calls, expected, strict=True)
+    ]
+
+
+def _for_quantized(model: Model, converted: Model, call: Call, expected: Expectations) -> Expectations:
+    operators = twins.quantized_operators(converted, call.entry)
+    # A model that is quantized itself has its rounding in its budget already.
+    if not operators or twins.quantized_operators(model, call.entry):
+        return expected
+    try:
+        return quantized.widened(twins.open_twin(converted, call.entry), call.inputs, expected)
+    except (Unsupported, budget.CannotEvaluate):
+        return quantized.coarsely_widened(expected, operators)

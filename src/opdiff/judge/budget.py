@@ -6,9 +6,9 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation, Expectations
 from opdiff.core.graph import Graph, Node
-from opdiff.core.tensors import Array, DType, Tensors, as_dtype, as_sequence, is_sequence
+from opdiff.core.tensors import Array, DType, Tensors, as_dtype, as_sequence, is_float, is_sequence
 from opdiff.judge.compare import BUDGET, RANGE, UNSPECIFIED
-from opdiff.judge.distance import measuring_dtype
+from opdiff.judge.distance import gap, measuring_dtype
 from opdiff.judge.estimate import Estimate, magnitude
 from opdiff.judge.fallback import by_precision
 from opdiff.judge.precision import FEW_SAMPLES, MANY_SAMPLES, arithmetic_of, is_narrow, rounds
@@ -17,6 +17,9 @@ from opdiff.judge.propagation import Propagation
 from opdiff.judge.walk import Walk
 
 __all__ = ["CannotEvaluate", "for_graph", "for_nodes"]
+
+# Stored values with fewer decimals than the first are meant as exact, and with more than the second are.
+FEWEST_DECIMALS, MOST_DECIMALS = 4, 8
 
 
 def for_graph(graph: Graph, inputs: Tensors, outputs: Tensors, precision: str | None = None) -> Expectations:
@@ -74,8 +77,23 @@ def _expectation(
     if precision:
         return Expectation(value, allowance(estimate.radius, value, precision), f"{BUDGET} ({precision})")
     if walk.rounded:
-        return Expectation(value, allowance(estimate.radius, value), BUDGET)
+        radius = estimate.radius
+        if is_float(value.dtype):
+            radius = radius + _lost_in_writing(value, estimate.value)
+        return Expectation(value, allowance(radius, value), BUDGET)
     return Expectation(value, estimate.radius, UNSPECIFIED)
+
+
+def _lost_in_writing(stored: Array, computed: Array) -> Array | float:
+    """How far stored values are from the reference's, where writing them with a few decimals explains it."""
+    if stored.tobytes() == computed.tobytes():
+        return 0.0
+    written = stored.astype(np.float64)
+    for decimals in range(MOST_DECIMALS + 1):
+        if np.array_equal(np.round(written, decimals).astype(stored.dtype), stored, equal_nan=True):
+            distance = gap(stored, computed)
+            return np.where(distance <= 10.0 ** -max(decimals, FEWEST_DECIMALS), distance, 0)
+    return 0.0
 
 
 def _same_form(first: Array, second: Array) -> bool:

@@ -44,7 +44,7 @@ def _range(operation: Operation, slot: int) -> tuple[Array | float, Array | floa
         return np.minimum(kept, 0), np.maximum(kept, 0)
     if name.endswith("uniformint"):
         return inputs[-2], inputs[-1] - 1
-    if name.endswith("normal") or name.endswith("normallike"):
+    if name.endswith(("normal", "normallike")):
         reach = (TRUNCATED_REACH if "truncated" in name else NORMAL_REACH) * abs(attribute("scale", 1.0))
         return attribute("mean", 0.0) - reach, attribute("mean", 0.0) + reach
     if name.endswith("multinomial"):

@@ -6,7 +6,7 @@ Sources, for float32:
 
 Those bound one kernel against an exact result. Here both sides round, so a number is at least the tighter
 source's, and mostly twice it. Their terms that grow with |x| are covered by the backward error that every
-inexact operator gets. Their absolute bounds of 2^-10 to 2^-11.5 are meant for GPUs, and would hide real faults.
+inexact operator gets. Their absolute bounds of 2^-10 to 2^-11.5 would hide real faults.
 """
 
 import re
@@ -40,7 +40,7 @@ Terms = Literal["axis", "channel", "reduced"]
 class Rule:
     """An operator's own error is `ulps` of its result, plus `floor_ulps` of its `floor`.
 
-    The inputs at the positions in `exact` get no backward error, and those in `pinned` are never moved at all.
+    The inputs at the positions in `exact` get no backward error, and those in `pinned` never move at all.
     """
 
     kind: Kind
@@ -81,9 +81,9 @@ _TABLE: dict[str, Rule] = {
         Kind.FUSED
     ),
     # Half an ulp in TOSA for floor and ceil, which is to say exact.
-    """Floor Ceil Round Rint Sign Equal NotEqual Less LessEqual LessOrEqual Greater GreaterEqual GreaterOrEqual
-    ApproximateEqual IsNaN IsInf IsFinite Not And Or Xor LogicalNot LogicalAnd LogicalOr Bucketize Binarizer
-    ThresholdedRelu NextAfter""": Rule(Kind.STEP),
+    """Floor Ceil Round Rint Sign Equal NotEqual Less LessEqual LessOrEqual Greater GreaterEqual
+    GreaterOrEqual ApproximateEqual IsNaN IsInf IsFinite Not And Or Xor LogicalNot LogicalAnd LogicalOr
+    Bucketize Binarizer ThresholdedRelu NextAfter""": Rule(Kind.STEP),
     # These divide and then jump. A remainder is often lowered to x - floor(x / y) * y.
     "FloorDiv TruncateDiv": Rule(Kind.STEP, 1),
     "Mod FloorMod TruncateMod": Rule(Kind.STEP, 1, 2, "input"),
@@ -129,7 +129,7 @@ _TABLE: dict[str, Rule] = {
     UnsortedSegmentSum SparseSegmentSum SparseSegmentMean TensorScatterAdd Col2Im""": Rule(Kind.SUM, 1),
     # WebNN: 6 ulps for batch normalization at inference, which is elementwise.
     "BatchNormalization FusedBatchNorm": Rule(Kind.ELEMENTWISE, 6),
-    # WebNN: 3 ulps for each term of softmax, and 1 or 2 for each term of a reduction, plus 18 for a logarithm.
+    # WebNN: 3 ulps for each term of softmax, and 1 or 2 for each term of a reduction, plus 18 for its log.
     "Softmax": Rule(Kind.FUSED, 16, terms="axis"),
     "LogSoftmax": Rule(Kind.FUSED, 16, 8, terms="axis"),
     "ReduceLogSum ReduceLogSumExp": Rule(Kind.FUSED, 18, 8, terms="reduced"),

@@ -54,12 +54,12 @@ class Arithmetic:
         return self.unit * (2 if self.narrow else 16)
 
     def relative(self, ulps: float) -> float:
-        """Narrow kernels compute in float32 and round: TOSA and WebNN give them 1 to 3 ulps for exp, pow and sigmoid."""
+        """Narrow kernels compute in float32 and round: WebNN gives their exp, pow and sigmoid 1 to 3 ulps."""
         return 2 * self.unit * (min(ulps, 2) if self.narrow else ulps)
 
     @property
     def longest_sum(self) -> float:
-        """Past this many terms an accumulator of this type starts to lose them whole, so it has to be wider."""
+        """Past this many terms an accumulator of this type starts to lose them whole."""
         return 1 / (8 * self.unit)
 
 

@@ -94,7 +94,7 @@ def together(inputs: Estimates) -> Iterator[Values]:
 
 
 def at_corners(operation: Operation, inputs: Estimates) -> list[list[Values]]:
-    """An elementwise operator's outputs at the corners of its inputs' bounds, in lists whose effects add up."""
+    """An elementwise operator's outputs at the corners of its inputs' bounds; the lists' effects add up."""
     edges = {slot: _with_zero(estimate) for slot, estimate in inputs.items()}
     if len(edges) <= 2 and math.prod(map(len, edges.values())) <= MOST_CORNERS + 1:
         corners = itertools.product(*edges.values())

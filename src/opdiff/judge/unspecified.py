@@ -25,7 +25,8 @@ _DIVIDING = ("div", "realdiv", "floordiv", "truncatediv")
 _REMAINDERS = ("mod", "floormod", "truncatemod")
 _ORDERING = frozenset(
     """max min maximum minimum reducemax reducemin maxpool maxpool2d maxpool3d globalmaxpool maxpoolwithargmax
-    segmentmax segmentmin unsortedsegmentmax unsortedsegmentmin argmax argmin topk hardmax""".split()  # noqa: SIM905
+    segmentmax segmentmin unsortedsegmentmax unsortedsegmentmin argmax argmin topk hardmax
+    relu relu6 relu0to1 relun1to1 clip clipbyvalue""".split()  # noqa: SIM905
 )
 
 
@@ -83,6 +84,28 @@ def _integer_arithmetic(operation: Operation) -> Any:
     return _outside(np.divide(*operands) if name in _DIVIDING else _OVERFLOWING[name](*operands), result)
 
 
+def _integer_reduction(operation: Operation) -> Any:
+    source, result = operation.inputs[0], operation.outputs[0]
+    attributes = operation.node.attributes
+    if (
+        not is_integer(result.dtype)
+        or source.size <= result.size
+        or any(attributes.get("output_quantization", ()))
+    ):
+        return False
+    axes = tuple(
+        {int(axis) % source.ndim for axis in np.ravel(operation.inputs.get(1, attributes.get("axes", ())))}
+    )
+    reduce = np.prod if plain_name(operation.node.op).endswith("prod") else np.sum
+    exact = np.asarray(reduce(source.astype(np.float64), axes or None))
+    return exact.size == result.size and _outside(exact.reshape(result.shape), result)
+
+
+def _shift_past_the_width(operation: Operation) -> Any:
+    amount = operation.inputs[1]
+    return (amount < 0) | (amount >= 8 * amount.dtype.itemsize)
+
+
 def _cast_out_of_range(operation: Operation) -> Any:
     source, result = operation.inputs[0], operation.outputs[0]
     if not (is_float(source.dtype) and is_integer(result.dtype)):
@@ -136,6 +159,8 @@ _CHECKS: dict[str, Callable[[Operation], Any]] = {
     **dict.fromkeys((*_OVERFLOWING, *_DIVIDING, *_REMAINDERS), _integer_arithmetic),
     **dict.fromkeys(("cast", "castlike"), _cast_out_of_range),
     **dict.fromkeys(("maxpool", "maxpool2d", "maxpool3d"), _pool_of_minus_infinity),
+    **dict.fromkeys(("sum", "prod", "reducesum", "reduceprod"), _integer_reduction),
+    **dict.fromkeys(("leftshift", "rightshift", "bitshift"), _shift_past_the_width),
     "clip": _clip_without_a_bound,
     "averagepool": _window_past_the_padding,
     "resize": _resize_to_the_same_size,
