@@ -34,7 +34,7 @@ COARSE_STEPS = 4
 
 @dataclass(frozen=True, slots=True)
 class Grid:
-    """The values that a tensor can hold: multiples of `step` between `low` and `high`, with `zero` among them.
+    """The values that a tensor can hold: multiples of `step` from `low` to `high`. `zero` stands for 0.
 
     `steps` is how far the operator that writes it may be off. A `fixed_range` is the operator's own and not
     a calibrated one, so saturating at it is right.
@@ -171,6 +171,9 @@ def widened(twin: Twin, inputs: Tensors, expected: Expectations) -> Expectations
         ideal = whole[name].value.astype(value.dtype)
         by_chance = _radius(whole[name]) + gap(ideal, unclamped[name].value.astype(value.dtype))
         radius = np.minimum(by_chance, gap(value, ideal) + _radius(rest[name]))
+        if is_float(value.dtype):
+            # Dequantizing rounds as well.
+            radius = np.where(radius > 0, radius + magnitude(value) * 2.0**-21, 0)
         if rounding.met_activations and is_float(value.dtype):
             # An integer holds neither an infinity nor a NaN.
             radius = np.where(np.isfinite(value), radius, np.inf)
