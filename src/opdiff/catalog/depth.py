@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
-from opdiff.core.tensors import Array, DType, as_dtype, is_float, is_integer, ml_dtypes
+from opdiff.core.tensors import Array, DType, as_dtype, is_float, is_integer
 from opdiff.suites.builder import GraphBuilder
 from opdiff.suites.grid import Grid, grid
 from opdiff.suites.values import Draw, Values, default_draw, uniform
@@ -103,19 +104,14 @@ _FILLS = frozenset(_FLOAT_FILLS)
 VALUES = ("ordinary", *_RANGES, *{**_FLOATS, **_INTEGERS, **_FLOAT_FILLS})
 
 
-def _library(dtype: DType) -> Any:
-    """Listing cases must not import ml_dtypes, which is slow."""
-    return np if issubclass(dtype.type, np.number) else ml_dtypes
-
-
 def special(name: str, dtype: Any) -> Array:
     """The particular values that the name stands for in this dtype; none if it has no such values."""
     dtype = as_dtype(dtype)
     if is_float(dtype):
-        limits, pool = _library(dtype).finfo(dtype), _FLOATS.get(name) or _FLOAT_FILLS.get(name)
+        limits, pool = ml_dtypes.finfo(dtype), _FLOATS.get(name) or _FLOAT_FILLS.get(name)
         kept = [x for x in pool(limits) if not float(limits.max) < abs(x) < math.inf] if pool else []
     elif is_integer(dtype):
-        limits, pool = _library(dtype).iinfo(dtype), _INTEGERS.get(name) or _INTEGER_FILLS.get(name)
+        limits, pool = ml_dtypes.iinfo(dtype), _INTEGERS.get(name) or _INTEGER_FILLS.get(name)
         kept = [x for x in pool(limits) if int(limits.min) <= x <= int(limits.max)] if pool else []
     else:
         kept = []
@@ -126,8 +122,7 @@ def fits(name: str, dtype: Any) -> bool:
     """Whether the dtype has such values."""
     if name not in VALUES:
         raise ValueError(f"there are no values named {name!r}")
-    # bfloat16 has the range of float32, which needs no ml_dtypes.
-    dtype = as_dtype("float32" if isinstance(dtype, str) and dtype == "bfloat16" else dtype)
+    dtype = as_dtype(dtype)
     if name in _RANGES:
         return is_float(dtype) or (is_integer(dtype) and not (name == "negative" and "uint" in dtype.name))
     return name == "ordinary" or special(name, dtype).size > 0

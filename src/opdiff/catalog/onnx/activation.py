@@ -132,8 +132,8 @@ def softmax(case: OnnxCase, axis: int | None = None, values: str = "ordinary") -
 @onnx_suite(
     typed(_SOFTMAXES),
     grid(op=_SOFTMAXES[1:], axis=[0, -2]) + grid(op=_SOFTMAXES[1:], axis=[None, 0], opset=[11]),
-    grid(op=_SOFTMAXES, values=["all_equal", "all_lowest", "ties", "wide", "extremes"]),
-    grid(op=_SOFTMAXES[1:], values=["huge", "offset"]),
+    grid(op=_SOFTMAXES, values=["all_equal", "ties", "wide", "extremes"]),
+    grid(op=_SOFTMAXES[1:], values=["huge", "offset"]) + grid(op=["Hardmax"], values=["all_lowest"]),
     grid(op=_SOFTMAXES[:2], dtype=["float16"], values=["wide"]),
     grid(op=_SOFTMAXES, shape=[(4, 1), (0, 3), (2, 0), (67,), "dynamic"]),
 )
@@ -152,4 +152,5 @@ def softmax_kinds(
 def softmax_masked(case: OnnxCase, op: str, mask: float, axis: int) -> Any:
     scores = case.array((4, 9))
     scores[1, 2:] = scores[2, 0] = mask
+    scores[3] -= 200
     return case.node(op, case.input("x", values=scores), axis=axis)

@@ -105,7 +105,9 @@ def variadic(case: OnnxCase, op: str, shapes: Sequence[Sizes]) -> Any:
 
 
 @onnx_suite(
-    grid(exponent=[2, 3, 1, 0, -1, -2, 0.5, -0.5, 1.5], values=["whole", "nonfinite"]),
+    grid(exponent=[2, 3, 1, 0, -1, -2], values=["whole", "nonfinite"]),
+    # At -inf and -0, C's pow and a square root disagree, and ONNX does not choose.
+    grid(exponent=[0.5, -0.5, 1.5], values=["whole", "huge"]),
     grid(exponent=[2.5], values=["positive"], dtype=FLOATS[1:]) + grid(exponent=[2.5], opset=[11]),
     grid(exponent=[3, -2], exponent_dtype=["int32", "int64"], constant=[True, False], values=["whole"]),
     grid(exponent=[3], exponent_dtype=["uint8", "float16", "float64"], constant=[False], opset=[12]),

@@ -110,7 +110,7 @@ def sequence(case: OnnxCase, op: str, position: int | None = None) -> Any:
     elif op == "SequenceMap":
         body = _graph("body (float[2,3] a, float[2,3] b) => (float[2,3] c) { c = Sub(a, b) }")
         items = case.op.SequenceMap(items, y, body=body)
-    return case.op.ConcatFromSequence(items, axis=0)
+    return case.declare(case.op.ConcatFromSequence(items, axis=0), (None, 3))
 
 
 @onnx_suite(

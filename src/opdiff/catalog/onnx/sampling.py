@@ -43,6 +43,7 @@ def resize(
     by: str = "scales",
     dtype: str = "float32",
     values: str = "ordinary",
+    op: str = "Resize",
     **attributes: Any,
 ) -> Any:
     scales = np.array((1, 1, *_SCALES[scale]), "float32")
@@ -50,7 +51,7 @@ def resize(
     roi = np.zeros(0, "float32") if attributes.pop("opset", None) == 11 else None
     target = [scales] if by == "scales" else [None, integers(case, "sizes", sizes, constant=by == "sizes")]
     x = data(case, _IMAGE, dtype, values)
-    y = case.op.Resize(x, roi, *target, mode=mode, coordinate_transformation_mode=coordinates, **attributes)
+    y = case.node(op, x, roi, *target, mode=mode, coordinate_transformation_mode=coordinates, **attributes)
     return case.declare(y, tuple(sizes.tolist()), dtype)
 
 

@@ -1,7 +1,7 @@
 """The dtypes that ONNX's schemas allow each operator.
 
-They are stored, because importing onnx would double the time that listing takes, and so that case ids do not
-depend on its release. `python -m opdiff.catalog.onnx.schemas` writes them again.
+They are stored, so that listing need not import onnx, and so that the cases do not depend on its
+release. `python -m opdiff.catalog.onnx.schemas` writes them again.
 """
 
 import functools

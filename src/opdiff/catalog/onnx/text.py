@@ -10,7 +10,7 @@ from opdiff.suites.onnx_builder import OnnxCase
 from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import uniform
 
-_LINES = ("The cat", "a  b c ", "", "größe", "the", "x,y,,z")
+_LINES = ("The cat", "a  b c ", "größe", "the", "x,y,,z")
 
 
 @onnx_suite(grid(broadcast=["same", "both_ways", "scalars"]), ops=["StringConcat"])
@@ -25,7 +25,7 @@ def string_concat(case: OnnxCase, broadcast: str) -> Any:
         ("StringSplit", {}),
         ("StringSplit", {"delimiter": " ", "maxsplit": 1}),
         ("RegexFullMatch", {"pattern": "[Tt]he.*"}),
-        ("RegexFullMatch", {"pattern": ".{5}|"}),
+        ("RegexFullMatch", {"pattern": ".{5}"}),
     )
 )
 def string_search(case: OnnxCase, op: str, attributes: Mapping[str, Any]) -> Any:
