@@ -131,7 +131,7 @@ class Propagation:
                 result.ends = _ends(result.value, [probe[slot] for probe in probes])
         if not uses.mixed:
             return results
-        grows = operation.outputs[0].size > sum(each.value.size for each in noisy.values())
+        grows = _size(results) > _size(noisy)
         if grows or any(each.amplitude is None for each in noisy.values()):
             return _with_samples(results, self._samples(operation, noisy))
         # Noise is drawn after the move, so that a lookup draws none for the rest of its table.
@@ -324,6 +324,10 @@ class Propagation:
 
 def _noisy(estimates: Estimates) -> Estimates:
     return {slot: each for slot, each in estimates.items() if each.noisy}
+
+
+def _size(estimates: Estimates) -> int:
+    return sum(each.value.size for each in estimates.values())
 
 
 def _is_unknown(estimate: Estimate) -> bool:

@@ -39,7 +39,9 @@ def forward_error(operation: Operation, slot: int, rule: Rule, arithmetic: Arith
     size = magnitude(result)
     # A complex product or quotient is several real operations.
     parts = 2 if result.dtype.kind == "c" else 1
-    summing = ONE_SIGN * arithmetic.unit * math.sqrt(min(_terms(operation, rule), arithmetic.longest_sum))
+    summing = (
+        ONE_SIGN * arithmetic.unit * math.sqrt(min(_terms(operation, result, rule), arithmetic.longest_sum))
+    )
     error = size * (parts * arithmetic.relative(rule.ulps) + summing)
     if rule.floor_ulps:
         share = arithmetic.relative(min(rule.floor_ulps, 1) if arithmetic.narrow else rule.floor_ulps)
@@ -83,8 +85,7 @@ def _height(operation: Operation) -> float:
     return float(max(1.0, abs(attributes.get("alpha", 1.0) * attributes.get("gamma", 1.0))))
 
 
-def _terms(operation: Operation, rule: Rule) -> float:
-    result = operation.outputs[0]
+def _terms(operation: Operation, result: Array, rule: Rule) -> float:
     source = operation.inputs.get(0, result)
     longest = max((*source.shape, *result.shape), default=1)
     match rule.terms:

@@ -160,7 +160,7 @@ _CHECKS: dict[str, Callable[[Operation], Any]] = {
     **dict.fromkeys(("cast", "castlike"), _cast_out_of_range),
     **dict.fromkeys(("maxpool", "maxpool2d", "maxpool3d"), _pool_of_minus_infinity),
     **dict.fromkeys(("sum", "prod", "reducesum", "reduceprod"), _integer_reduction),
-    **dict.fromkeys(("leftshift", "rightshift", "bitshift"), _shift_past_the_width),
+    **dict.fromkeys(("leftshift", "rightshift"), _shift_past_the_width),
     "clip": _clip_without_a_bound,
     "averagepool": _window_past_the_padding,
     "resize": _resize_to_the_same_size,
