@@ -14,6 +14,8 @@ from opdiff.core.frameworks import WORKER_ENVIRONMENT, disable_telemetry
 
 os.environ.update(WORKER_ENVIRONMENT)
 disable_telemetry()
+# So that an environment made by `opdiff setup` changes no test.
+os.environ.setdefault("OPDIFF_ONNX2TF", str(Path(__file__).with_name("absent")))
 
 
 @dataclass

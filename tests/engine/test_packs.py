@@ -7,7 +7,9 @@ from opdiff.engine import lab
 SUITE = """
 import tensorflow as tf
 
-@opdiff.tensorflow_suite(grid(op=["tanh", "square", "floor", "digamma"], size=[3, 4, 5], quantize=[None, "int8"]))
+MODES = grid(quantize=[None, "int8"])
+
+@opdiff.tensorflow_suite(grid(op=["tanh", "square", "floor", "digamma"], size=[3, 4, 5]) * MODES)
 def unary(case, op, size):
     return getattr(tf.math, op)(case.input("x", (size,), values=opdiff.uniform(1, 3 * size)))
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime, made to go wrong in a chosen way: `-t faulty:segfault`. It spares models whose input has 1 element."""
+"""ONNX Runtime, made to go wrong in a chosen way (`-t faulty:segfault`) on inputs of several elements."""
 
 import ctypes
 import os

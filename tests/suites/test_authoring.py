@@ -6,7 +6,9 @@ import opdiff
 SUITE = """
 import tensorflow as tf
 
-@opdiff.tensorflow_suite(grid(dtype=["float16", "bfloat16", "uint8", "bool", "complex64", "string"], shape=[(), (0, 2), (2, 3)]))
+DTYPES = ["float16", "bfloat16", "uint8", "bool", "complex64", "string"]
+
+@opdiff.tensorflow_suite(grid(dtype=DTYPES, shape=[(), (0, 2), (2, 3)]))
 def dtypes(case, dtype, shape):
     return tf.reshape(case.input("x", shape, dtype), [-1])
 

@@ -17,7 +17,7 @@ def ids(*grids):
 
 def test_ids_are_readable_and_duplicates_are_dropped():
     first = grid(shape=[(), [2, 3], (2, 3)], dtype=[np.float32])
-    assert ids(first, grid(dtype=["float32"], shape=[(4,)]), first) == [
+    assert ids(first, grid(dtype=[np.float32], shape=[(4,)]), first) == [
         "s[shape=(),dtype=float32]",
         "s[shape=(2,3),dtype=float32]",
         "s[dtype=float32,shape=(4)]",

@@ -7,13 +7,16 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from opdiff.bundles.artifacts import KeepArtifacts
 from opdiff.cli import terminal
 from opdiff.cli.main import INTERRUPTED
 from opdiff.cli.options import add_engine_options, decisive_flags, settings_from, targets_text
 from opdiff.cli.outputs import add_output_options, check_outputs, finish
 from opdiff.cli.selecting import Selection, add_selection_options, select
+from opdiff.compat.iree.flags import harness_flags
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Result
+from opdiff.diagnose.hook import Diagnose
 from opdiff.engine import registry
 from opdiff.engine.batch import Hook, Job
 from opdiff.engine.cluster import run_on_cluster
@@ -38,11 +41,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--rerun-failed", type=Path, metavar="RESULTS", help="only what did not pass in this results file")
     add("--resume", action="store_true", help="keep the results of this same run if it was cut short")
     add("--no-pack", action="store_true", help="convert each case as a model of its own")
+    add("--reproducer", type=Path, metavar="DIR", help="write the smallest graph that shows each finding")
     add("--cluster", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
     add_output_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    harness = harness_flags(args.file_flags)
+    args.targets = [harness.targets] if harness.targets else args.targets
+    args.reference = harness.reference or args.reference
     wanted = _failed_before(args) if args.rerun_failed else None
     if wanted is not None and not wanted:
         print(f"Nothing failed in {args.rerun_failed}.")
@@ -52,6 +59,7 @@ def run(args: argparse.Namespace) -> int:
         settings_from(args), upstream_tolerance=args.tolerance == "upstream", pack=not args.no_pack
     )
     check_outputs(args)
+    after = _hook(args, harness.artifacts_dir)
     selection = select(args, settings)
     plan = make_plan(selection.cases, targets, settings)
     if wanted is not None:
@@ -71,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         with (
             journal.recording(resume=args.resume),
             terminal.progress(plan.size, len(results)) as advance,
-            closing(_start(args, rest, settings)) as arriving,
+            closing(_start(args, rest, settings, after)) as arriving,
         ):
             for result in arriving:
                 journal.add(result)
@@ -93,8 +101,19 @@ def run(args: argparse.Namespace) -> int:
     return 2 if selection.broken else status
 
 
-def _start(args: argparse.Namespace, plan: Plan, settings: Settings) -> Generator[Result, None, None]:
-    after: Hook | None = None
+def _hook(args: argparse.Namespace, artifacts: Path | None) -> Hook:
+    if args.cluster and (args.reproducer or artifacts):
+        raise UsageError("a cluster's workers cannot write files here; rerun the findings without --cluster")
+    diagnose = Diagnose(args.reproducer)
+    if artifacts is None:
+        return diagnose
+    artifacts.mkdir(parents=True, exist_ok=True)
+    return KeepArtifacts(artifacts, diagnose)
+
+
+def _start(
+    args: argparse.Namespace, plan: Plan, settings: Settings, after: Hook
+) -> Generator[Result, None, None]:
     if args.cluster:
         return run_on_cluster(args.cluster, plan, settings, after)
     return run_plan(plan, settings, after)

@@ -13,6 +13,10 @@ from opdiff.core.model import Model, Signature
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 
+# In a converter's settings when the model holds many cases. It must then fail rather than take another way
+# for the sake of one, since that could hide a fault in the others.
+IN_PACK = "pack"
+
 
 @dataclass(frozen=True, slots=True)
 class Option:

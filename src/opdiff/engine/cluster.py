@@ -53,7 +53,9 @@ def run_on_cluster(
 
         lanes = sum(client.nthreads().values())
         waiting = iter(batches(plan.jobs, lanes))
-        running = distributed.as_completed(map(submit, itertools.islice(waiting, 4 * lanes)))
+        running = distributed.as_completed(
+            map(submit, itertools.islice(waiting, 4 * lanes)), loop=client.loop
+        )
         for future in running:
             try:
                 yield from future.result()

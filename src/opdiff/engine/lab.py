@@ -6,6 +6,7 @@ from typing import Self
 
 from opdiff.core.case import Call, Source
 from opdiff.core.model import Model
+from opdiff.core.plugins import IN_PACK
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
@@ -75,16 +76,16 @@ class Lab:
         """The model as the target's runtime loads it. `calibration` is called only if it is needed."""
         for name in self.route(model, target).converters:
             converter = registry.converters()[name]
-            settings = converter.settings(target)
+            settings = {**converter.settings(target), **({IN_PACK: ""} if is_pack else {})}
             samples = calibration() if converter.calibrates(settings) else ()
-            outcome = self._convert_once(name, model, settings, samples, is_pack)
+            outcome = self._convert_once(name, model, settings, samples)
             if isinstance(outcome, Failure):
                 raise replace(outcome)
             model = outcome
         return model
 
     def _convert_once(
-        self, name: str, model: Model, settings: Mapping[str, str], samples: Sequence[Tensors], is_pack: bool
+        self, name: str, model: Model, settings: Mapping[str, str], samples: Sequence[Tensors]
     ) -> Model | Failure:
         key = cache.key(name, model, settings, samples)
         if key in self._recent:
@@ -96,7 +97,9 @@ class Lab:
             except Failure as failure:
                 outcome = replace(failure)
             # An error may be the machine's, such as a full disk. That of a pack decides no verdict.
-            lasting = isinstance(outcome, Model) or outcome.verdict is Verdict.UNSUPPORTED or is_pack
+            lasting = (
+                isinstance(outcome, Model) or outcome.verdict is Verdict.UNSUPPORTED or IN_PACK in settings
+            )
             if key and self.settings.cache and lasting:
                 cache.put(key, outcome)
         if key:

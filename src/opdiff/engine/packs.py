@@ -97,12 +97,7 @@ class Packer:
 def _may_pack(trial: Trial, target: Target) -> bool:
     program = trial.program
     route = registry.route(program.model.format, target)
-    if (
-        program.against
-        or len(program.calls) > 1
-        or route is None
-        or not any(tool.packs for tool in route.tools)
-    ):
+    if program.against or len(program.calls) > 1 or route is None or not route.packs:
         return False
     # Compilers treat empty tensors as dead code, in ways that depend on the rest of the graph.
     return all(
@@ -124,6 +119,8 @@ def _after_failure(members: Sequence[Trial], failure: Failure) -> list[tuple[Seq
 
     named = {int(index) for index in re.findall(packing.PREFIX_PATTERN, f"{failure.message}\n{failure.log}")}
     blamed = [kind(members[index]) for index in named if index < len(members)]
+    words = set(re.findall(r"\w+", failure.message))
+    blamed = blamed or [kind(trial) for trial in members if words.intersection(trial.program.model.ops)]
     if blamed:
         return [([trial for trial in members if kind(trial) not in blamed], 1)]
     size = -(-len(members) // _PARTS)

@@ -133,7 +133,7 @@ def execute(
     return outputs, facts
 
 
-def _run_here(model: Model, target: Target, calls: Sequence[Call]) -> list[Tensors]:
+def run_here(model: Model, target: Target, calls: Sequence[Call]) -> list[Tensors]:
     route = registry.route(model.format, target)
     if route is None:
         raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, f"no route takes {model.format} to {target}")
@@ -153,7 +153,7 @@ def budget(
     def run(moved: Sequence[Call]) -> list[Tensors]:
         if reference is None:
             raise Unsupported("the reference is not installed")
-        return _run_here(model, reference, moved)
+        return run_here(model, reference, moved)
 
     return expect.expectations(model, calls, outputs, precision, run)
 
@@ -167,7 +167,7 @@ def run_script(source: Source, case_id: str, target: Target) -> None:
         nonlocal ran
         ran = True
         try:
-            return _run_here(model, target, [Call(inputs, model.signature().name)])[0]
+            return run_here(model, target, [Call(inputs, model.signature().name)])[0]
         finally:
             announce(Stage.COMPARE, "the test")
 

@@ -2,12 +2,13 @@
 
 import faulthandler
 import os
+import pickle
 import resource
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -65,18 +66,19 @@ def serve(descriptor: int) -> None:
     with suppress(EOFError, ConnectionError):
         _settle(connection.recv())
         while True:
-            stage, function, arguments = connection.recv()
-            reply: tuple[Any, Exception | None]
-            try:
-                reply = (function(*arguments), None)
-            except (Failure, UsageError) as error:
-                reply = (None, error)
-            except Exception as error:
-                reply = (None, raised(Verdict.INTERNAL, stage, error))
-            if reply[1] is not None:
-                sys.stdout.flush()
-            connection.send(reply)
-            del reply, arguments
+            connection.send_bytes(_answer(*connection.recv()))
+
+
+def _answer(stage: Stage, function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
+    # Errors are made anew: TensorFlow has pickle follow an exception's causes, which hold its own objects.
+    try:
+        return pickle.dumps((function(*arguments), None))
+    except Failure as failure:
+        return pickle.dumps((None, replace(failure)))
+    except UsageError as error:
+        return pickle.dumps((None, UsageError(str(error))))
+    except Exception as error:
+        return pickle.dumps((None, raised(Verdict.INTERNAL, stage, error)))
 
 
 def _settle(surroundings: Surroundings) -> None:
