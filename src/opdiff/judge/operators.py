@@ -131,7 +131,7 @@ _TABLE: dict[str, Rule] = {
     "BatchNormalization FusedBatchNorm": Rule(Kind.ELEMENTWISE, 6),
     # WebNN: 3 ulps for each term of softmax, and 1 or 2 for each term of a reduction, plus 18 for its log.
     "Softmax": Rule(Kind.FUSED, 16, terms="axis"),
-    "LogSoftmax": Rule(Kind.FUSED, 16, 8, terms="axis"),
+    "LogSoftmax SoftmaxCrossEntropyLoss": Rule(Kind.FUSED, 16, 8, terms="axis"),
     "ReduceLogSum ReduceLogSumExp": Rule(Kind.FUSED, 18, 8, terms="reduced"),
     """ReduceProd Prod ReduceL2 ReduceSumSquare EuclideanNorm L2Loss LpPool L2Pool2D GlobalLpPool SegmentProd
     UnsortedSegmentProd""": Rule(Kind.FUSED, 4, terms="reduced"),

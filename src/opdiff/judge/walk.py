@@ -1,13 +1,17 @@
 """Carrying values and their errors through a graph, node by node."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from opdiff.core.graph import Graph, Node
-from opdiff.core.tensors import Array
+from opdiff.core.tensors import Array, is_sequence
 from opdiff.judge import chance
 from opdiff.judge.estimate import Estimate
+from opdiff.judge.intervals import cast, elementwise, move
+from opdiff.judge.jumps import ranked, step
+from opdiff.judge.mixing import mix
 from opdiff.judge.operators import Kind, Rule, plain_name, rule_for
 from opdiff.judge.precision import is_narrow, rounds
 from opdiff.judge.probing import Estimates, Operation, evaluate
@@ -16,6 +20,9 @@ from opdiff.judge.unspecified import open_elements
 
 # Integer results that come from rescaling or interpolating, in floating or in fixed point.
 RESCALING = frozenset({"qlinearconv", "qlinearmatmul", "resize", "resizebilinear", "upsample"})
+# These compute their statistics in float32 unless told otherwise, even for float64.
+STASHING = ("LayerNormalization", "RMSNormalization", "GroupNormalization")
+ONNX_FLOAT = 1
 
 
 class Walk:
@@ -67,6 +74,12 @@ class Walk:
         estimate.seed = next(self._propagation.seeds)
         return self._store(name, estimate)
 
+    def _in_stash_type(self, node: Node) -> Propagation:
+        stashes = node.op in STASHING and node.attributes.get("stash_type", ONNX_FLOAT) == ONNX_FLOAT
+        if stashes and self._propagation.narrowed is None:
+            return replace(self._propagation, narrowed=np.dtype(np.float32))
+        return self._propagation
+
     def _apply(self, node: Node, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
         values = {slot: estimate.value for slot, estimate in inputs.items()}
         operation = Operation(self._graph, node, values, evaluate(self._graph, node, values))
@@ -76,14 +89,38 @@ class Walk:
         if random:
             return chance.ranges(operation)
         movable = {slot: estimate for slot, estimate in inputs.items() if slot not in rule.pinned}
-        results = self._propagation.through(operation, rule, movable, uses)
-        self.rounded |= rule.inexact and any(rounds(value.dtype) for value in operation.outputs.values())
+        results = _through(self._in_stash_type(node), operation, rule, movable, uses)
+        self.rounded |= rule.inexact and any(
+            rounds(each.dtype) or is_sequence(each) for each in operation.outputs.values()
+        )
         for slot, mask in open_elements(operation).items():
             results[slot] = _allowing(results[slot], np.where(mask, np.inf, 0))
         for slot, result in results.items():
             if rule.inexact and (extra := _beyond_floats(operation, slot, uses)) is not None:
                 results[slot] = _allowing(result, extra)
         return results
+
+
+def _through(
+    context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses
+) -> Estimates:
+    """`inputs` leaves out the pinned ones."""
+    opaque = any(value.dtype.kind == "O" for value in operation.outputs.values())
+    match rule.kind:
+        case Kind.SUM | Kind.FUSED:
+            return mix(context, operation, rule, inputs, uses)
+        case _ if opaque:
+            return mix(context, operation, Rule(Kind.FUSED), inputs, uses)
+        case Kind.MOVE:
+            return move(context, operation, inputs, uses)
+        case Kind.RANK:
+            return ranked(context, operation, inputs, uses)
+        case Kind.CAST if rounds(operation.outputs[0].dtype):
+            return {0: cast(context, operation, inputs[0], uses)}
+        case Kind.STEP | Kind.CAST:
+            return step(context, operation, rule, inputs, uses)
+        case _:
+            return elementwise(context, operation, rule, inputs, uses)
 
 
 def _beyond_floats(operation: Operation, slot: int, uses: Uses) -> Array | None:

@@ -75,7 +75,7 @@ def _whole_twin(content: bytes, symbol: str, subgraph: int) -> Twin:
     rewriting.rewrite()
     twin = tflite_model.from_bytes(tflite_model.serialize(rewriting.model))
     entry = next((each.name for each in twin.signatures if each.symbol == symbol), None)
-    graph = TFLiteGraph(twin, entry)
+    graph = TFLiteGraph(twin, entry, reference=False)
     names = tflite_model.tensor_names(rewriting.graph)
     weights = Constants(
         {names[index]: decode for index, decode in rewriting.weights.items()}, lambda decode: decode()

@@ -1,0 +1,139 @@
+"""Operators that move, cast or transform single elements, through which bounds go as intervals."""
+
+import numpy as np
+
+from opdiff.core.tensors import Array
+from opdiff.judge import rounding
+from opdiff.judge.distance import gap
+from opdiff.judge.estimate import Estimate, magnitude
+from opdiff.judge.operators import Rule, plain_name
+from opdiff.judge.precision import DEVIATIONS, arithmetic_of, rounds
+from opdiff.judge.probing import Estimates, Operation, at_corners, furthest, together
+from opdiff.judge.propagation import Propagation, Uses, ends_of, noisy_only, spread_unknown, with_samples
+
+PERIODIC = ("sin", "cos", "tan")
+
+
+def move(context: Propagation, operation: Operation, inputs: Estimates, uses: Uses) -> Estimates:
+    results = {slot: Estimate(value) for slot, value in operation.outputs.items()}
+    noisy = noisy_only(inputs)
+    if plain_name(operation.node.op).startswith(("max", "min", "reducem", "relu", "clip")):
+        context.allow_flushing(results)
+    if not noisy:
+        return results
+    probes = [operation.probe(moved, invents_nan=True) for moved in together(noisy)]
+    for slot, result in results.items():
+        result.radius = _larger(result.radius, furthest(result.value, (probe[slot] for probe in probes)))
+        result.representable = all(each.representable for each in noisy.values())
+        if any(each.ends is not None for each in noisy.values()):
+            result.ends = ends_of(result.value, [probe[slot] for probe in probes])
+    if not uses.mixed:
+        return results
+    grows = _size(results) > _size(noisy)
+    if grows or any(each.amplitude is None for each in noisy.values()):
+        return with_samples(results, context.samples(operation, noisy))
+    # Noise is drawn after the move, so that a lookup draws none for the rest of its table.
+    spread = {slot: Estimate(each.value, each.amplitude) for slot, each in noisy.items()}
+    probes = [operation.probe(moved) for moved in together(spread)]
+    for slot, result in results.items():
+        if rounds(result.value.dtype):
+            result.amplitude = furthest(result.value, (probe[slot] for probe in probes))
+    return results
+
+
+def elementwise(
+    context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses
+) -> Estimates:
+    carried = noisy_only(inputs)
+    noisy = context.loosened(rule, inputs)
+    groups = at_corners(operation, noisy) if noisy else []
+    samples = context.samples(operation, noisy) if uses.mixed and carried else None
+    representable = (
+        uses.stepped
+        and context.narrowed is None
+        and all(each.representable for each in carried.values())
+        and (not rule.inexact or rounding.is_representable(operation))
+    )
+    results = {}
+    for slot, value in operation.outputs.items():
+        result = results[slot] = Estimate(value, representable=representable)
+        for probes in groups:
+            reach = furthest(value, (probe[slot] for probe in probes))
+            result.radius = reach if result.radius is None else result.radius + reach
+        if not carried and result.radius is not None and rounds(value.dtype):
+            # Only an input's own error can bring a value back into the domain, or past a pole.
+            result.radius = np.where(np.isnan(value), 0, result.radius)
+            result.amplitude = result.radius * context.backward_scatter(value)
+        if samples:
+            result.samples = [each[slot] for each in samples]
+        if rule.inexact and rounds(value.dtype):
+            own = rounding.forward_error(operation, slot, rule, context.arithmetic(value))
+            context.add(result, own, own / DEVIATIONS, uses)
+    if plain_name(operation.node.op) in PERIODIC and 0 in noisy:
+        _whole_period(operation, noisy[0], results[0])
+    context.allow_flushing(results)
+    spread_unknown(carried, results)
+    return results
+
+
+def cast(context: Propagation, operation: Operation, source: Estimate, uses: Uses) -> Estimate:
+    value = operation.outputs[0]
+    result = Estimate(value, representable=source.representable)
+    if source.value.dtype.kind == "O":
+        return result
+    if not rounds(source.value.dtype):
+        probes = [operation.probe({0: edge})[0] for edge in source.edges()] if source.noisy else []
+        if probes:
+            result.radius, result.ends = furthest(value, probes), ends_of(value, probes)
+        # C lets an integer that falls between two floats become either.
+        between = np.real(value).astype(np.float64) != source.value.astype(np.float64)
+        if between.any():
+            ulp = magnitude(value) * 2 * arithmetic_of(value.dtype).unit
+            result.radius, result.ends = _larger(result.radius, np.where(between, ulp, 0)), None
+    elif value.dtype.itemsize > source.value.dtype.itemsize or value.dtype == source.value.dtype:
+        result.radius, result.amplitude = source.radius, source.amplitude
+    else:
+        _narrow(context, result, operation, source, uses)
+    if uses.mixed and source.noisy and result.amplitude is None:
+        result.samples = [each[0] for each in context.samples(operation, {0: source})]
+    context.allow_flushing({0: result})
+    return result
+
+
+def _narrow(
+    context: Propagation, result: Estimate, operation: Operation, source: Estimate, uses: Uses
+) -> None:
+    value = result.value
+    if source.noisy and not source.representable:
+        result.radius = furthest(value, (operation.probe({0: edge})[0] for edge in source.edges()))
+    if uses.computed and source.value.dtype.kind != "c":
+        # What reads the result may read the wider value in its place.
+        lost = gap(source.value, np.real(value).astype(source.value.dtype))
+        result.radius = lost if result.radius is None else result.radius + lost
+        result.amplitude = context.sampling.amplitude(1) * lost
+        if source.radius is not None:
+            result.amplitude = np.where(
+                lost > source.radius, result.amplitude, result.radius * context.sampling.gain
+            )
+    result.representable = False
+
+
+def _size(estimates: Estimates) -> int:
+    return sum(each.value.size for each in estimates.values())
+
+
+def _larger(first: Array | None, second: Array) -> Array:
+    return second if first is None else np.asarray(np.maximum(first, second))
+
+
+def _whole_period(operation: Operation, source: Estimate, result: Estimate) -> None:
+    """Between two edges that are far apart lie a peak, or a pole of the tangent."""
+    if source.radius is None or result.radius is None or result.value.dtype.kind == "c":
+        return
+    if plain_name(operation.node.op) == "tan":
+        result.radius = np.where(
+            source.radius * np.maximum(magnitude(result.value), 1) > 0.7, np.inf, result.radius
+        )
+    elif source.radius.max(initial=0) > 2**-10:
+        curved = np.minimum(result.radius + np.square(source.radius) / 2, 2)
+        result.radius = np.where(source.radius > 1, 2, np.maximum(curved, result.radius))

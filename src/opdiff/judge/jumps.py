@@ -1,0 +1,78 @@
+"""Discontinuities, where an element may go either way only if its input's bound reaches the jump."""
+
+import numpy as np
+
+from opdiff.judge import rounding
+from opdiff.judge.distance import gap
+from opdiff.judge.estimate import Estimate
+from opdiff.judge.operators import Rule, plain_name
+from opdiff.judge.precision import rounds
+from opdiff.judge.probing import Estimates, Operation, Values, at_corners, furthest
+from opdiff.judge.propagation import Propagation, Uses, ends_of, noisy_only, spread_unknown, with_samples
+from opdiff.judge.ranks import rank
+
+REMAINDERS = ("mod", "floormod", "truncatemod")
+
+
+def step(context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
+    inputs = {
+        slot: _at_a_jump(context, each) if slot not in rule.exact else each for slot, each in inputs.items()
+    }
+    exact = not rule.inexact or rounding.divides_exactly(operation)
+    noisy = noisy_only(inputs) if exact else context.loosened(rule, inputs)
+    probes = [probe for group in at_corners(operation, noisy) for probe in group] if noisy else []
+    name = plain_name(operation.node.op)
+    if noisy and name in ("equal", "notequal"):
+        probes.append(_made_equal(operation, noisy))
+    results = {slot: Estimate(value) for slot, value in operation.outputs.items()}
+    for slot, result in results.items():
+        if probes:
+            result.ends = ends_of(result.value, [probe[slot] for probe in probes])
+            result.radius = furthest(result.value, result.ends)
+        if rounds(result.value.dtype) and rule.floor_ulps and (noisy or name not in REMAINDERS):
+            own = rounding.forward_error(operation, slot, rule, context.arithmetic(result.value))
+            if name in REMAINDERS:
+                # Just short of the edge that lies past a jump, the remainder is further off still.
+                own = own + sum(each.radius for each in noisy.values() if each.radius is not None) * 2
+            result.radius, result.ends = own + (0 if result.radius is None else result.radius), None
+    spread_unknown(noisy, results)
+    return _jumped(context, operation, noisy, results, uses)
+
+
+def ranked(context: Propagation, operation: Operation, inputs: Estimates, uses: Uses) -> Estimates:
+    return _jumped(context, operation, inputs, rank(operation, _at_a_jump(context, inputs[0])), uses)
+
+
+def _at_a_jump(context: Propagation, estimate: Estimate) -> Estimate:
+    value = estimate.value
+    exact = Estimate(value) if estimate.representable else estimate
+    if not rounds(value.dtype) or exact.ends is not None:
+        return exact
+    return context.widened(context.stored(exact), rounding.subnormal_part(value, context.arithmetic(value)))
+
+
+def _jumped(
+    context: Propagation, operation: Operation, inputs: Estimates, results: Estimates, uses: Uses
+) -> Estimates:
+    """Adds samples in which every element that may jump does, at least once."""
+    noisy = noisy_only(inputs)
+    if not (
+        uses.mixed
+        and noisy
+        and any(each.radius is not None and each.radius.any() for each in results.values())
+    ):
+        return results
+    for result in with_samples(results, context.samples(operation, noisy)).values():
+        if result.samples is not None:
+            still = furthest(result.value, result.samples) == 0
+            for number, edge in enumerate(result.edges()[:2]):
+                result.samples[number] = np.where(still, edge, result.samples[number])
+    return results
+
+
+def _made_equal(operation: Operation, noisy: Estimates) -> Values:
+    """The result if the operands meet wherever their bounds overlap, which no corner would show."""
+    first, second = np.broadcast_arrays(operation.inputs[0], operation.inputs[1])
+    reach = sum(each.radius for each in noisy.values() if each.radius is not None)
+    meet = gap(first, second) <= reach
+    return {0: np.where(meet, plain_name(operation.node.op) == "equal", operation.outputs[0])}
