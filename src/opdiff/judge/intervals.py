@@ -2,14 +2,21 @@
 
 import numpy as np
 
-from opdiff.core.tensors import Array
 from opdiff.judge import rounding
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, magnitude
 from opdiff.judge.operators import Rule, plain_name
 from opdiff.judge.precision import DEVIATIONS, arithmetic_of, rounds
 from opdiff.judge.probing import Estimates, Operation, at_corners, furthest, together
-from opdiff.judge.propagation import Propagation, Uses, ends_of, noisy_only, spread_unknown, with_samples
+from opdiff.judge.propagation import (
+    Propagation,
+    Uses,
+    ends_of,
+    larger,
+    noisy_only,
+    spread_unknown,
+    with_samples,
+)
 
 PERIODIC = ("sin", "cos", "tan")
 
@@ -23,7 +30,7 @@ def move(context: Propagation, operation: Operation, inputs: Estimates, uses: Us
         return results
     probes = [operation.probe(moved, invents_nan=True) for moved in together(noisy)]
     for slot, result in results.items():
-        result.radius = _larger(result.radius, furthest(result.value, (probe[slot] for probe in probes)))
+        result.radius = larger(result.radius, furthest(result.value, (probe[slot] for probe in probes)))
         result.representable = all(each.representable for each in noisy.values())
         if any(each.ends is not None for each in noisy.values()):
             result.ends = ends_of(result.value, [probe[slot] for probe in probes])
@@ -89,7 +96,7 @@ def cast(context: Propagation, operation: Operation, source: Estimate, uses: Use
         between = np.real(value).astype(np.float64) != source.value.astype(np.float64)
         if between.any():
             ulp = magnitude(value) * 2 * arithmetic_of(value.dtype).unit
-            result.radius, result.ends = _larger(result.radius, np.where(between, ulp, 0)), None
+            result.radius, result.ends = larger(result.radius, np.where(between, ulp, 0)), None
     elif value.dtype.itemsize > source.value.dtype.itemsize or value.dtype == source.value.dtype:
         result.radius, result.amplitude = source.radius, source.amplitude
     else:
@@ -120,10 +127,6 @@ def _narrow(
 
 def _size(estimates: Estimates) -> int:
     return sum(each.value.size for each in estimates.values())
-
-
-def _larger(first: Array | None, second: Array) -> Array:
-    return second if first is None else np.asarray(np.maximum(first, second))
 
 
 def _whole_period(operation: Operation, source: Estimate, result: Estimate) -> None:

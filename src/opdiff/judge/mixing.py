@@ -1,4 +1,4 @@
-"""Operators that mix elements. Intervals would explode here, so the spread of noisy samples gives the bound."""
+"""Operators that mix elements. Intervals would explode here, so noisy samples give the bound."""
 
 from dataclasses import replace
 

@@ -84,7 +84,7 @@ class Propagation:
         for result in results.values():
             if rounds(result.value.dtype):
                 flushed = rounding.subnormal_part(result.value, self.arithmetic(result.value))
-                result.radius = _larger(result.radius, flushed)
+                result.radius = larger(result.radius, flushed)
 
     def add(self, result: Estimate, bound: Array, deviation: Array, uses: Uses) -> None:
         result.radius = np.asarray(bound if result.radius is None else result.radius + bound)
@@ -102,6 +102,10 @@ class Propagation:
 
 def noisy_only(estimates: Estimates) -> Estimates:
     return {slot: each for slot, each in estimates.items() if each.noisy}
+
+
+def larger(first: Array | None, second: Array) -> Array:
+    return second if first is None else np.asarray(np.maximum(first, second))
 
 
 def is_unknown(estimate: Estimate) -> bool:

@@ -8,6 +8,7 @@ import math
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
@@ -141,9 +142,8 @@ def _run(rounding: _Rounding, inputs: Tensors) -> dict[str, Estimate]:
         for spec in twin.signature.inputs
     }
     walk = Walk(twin.graph, Propagation(MANY_SAMPLES), rounding)
-    found = walk.run(
-        twin.graph.nodes, ChainMap(given, twin.weights), {spec.tensor for spec in twin.signature.outputs}
-    )  # type: ignore[arg-type]
+    known = ChainMap(given, cast(dict[str, Array], twin.weights))  # Only ever read.
+    found = walk.run(twin.graph.nodes, known, {spec.tensor for spec in twin.signature.outputs})
     return {spec.name: found[spec.tensor] for spec in twin.signature.outputs}
 
 
