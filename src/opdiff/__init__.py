@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from opdiff.core.plugins import Option, Runtime, Session
     from opdiff.core.result import Result, Verdict
     from opdiff.core.target import Target
+    from opdiff.diagnose.check import check
     from opdiff.suites.grid import grid, pairwise
     from opdiff.suites.onnx_builder import OnnxCase
     from opdiff.suites.suite import module_suite, onnx_suite, tensorflow_suite
@@ -26,6 +27,7 @@ _MODULES = {
     "core.plugins": ("Option", "Runtime", "Session"),
     "core.result": ("Result", "Verdict"),
     "core.target": ("Target",),
+    "diagnose.check": ("check",),
     "suites.grid": ("grid", "pairwise"),
     "suites.onnx_builder": ("OnnxCase",),
     "suites.suite": ("module_suite", "onnx_suite", "tensorflow_suite"),
@@ -48,6 +50,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "ascending",
+    "check",
     "grid",
     "module_suite",
     "onnx_suite",

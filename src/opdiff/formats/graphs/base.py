@@ -2,14 +2,36 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from opdiff.core.graph import Node
 from opdiff.core.model import Model, Signature
-from opdiff.core.tensors import Array, Tensors
+from opdiff.core.tensors import Array, DType, Tensors
 
 # Smaller constants, such as shapes and axes, are read so often that they are worth keeping.
 SMALL = 1024
+
+Evaluate = Callable[[Node, Sequence[Array | None]], Sequence[Array | None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Quantization:
+    """real = scale * (stored - zero_point). Both arrays broadcast against the tensor."""
+
+    scale: Array
+    zero_point: Array
+
+    def real(self, stored: Array) -> Array:
+        return np.asarray(self.scale * (stored.astype(np.float64) - self.zero_point))
+
+    def stored(self, real: Array, dtype: DType) -> Array:
+        limits = np.iinfo(dtype)
+        return np.asarray(
+            np.clip(np.rint(real / self.scale) + self.zero_point, limits.min, limits.max), dtype
+        )
 
 
 class Constants(Mapping[str, Array]):
@@ -61,22 +83,33 @@ class NativeGraph(ABC):
     ) -> Model:
         """The tensors in `frozen` become constants. With `dynamic`, dynamic dimensions stay so."""
 
-    def walk(self, inputs: Tensors) -> Iterator[tuple[Node, dict[str, Array]]]:
-        """Runs the nodes in order on inputs given by name, and yields each with its inputs and outputs."""
+    def quantization(self, name: str) -> Quantization | None:
+        """How a tensor's integers stand for real numbers, in formats whose tensors say so."""
+        return None
+
+    def walk(
+        self, inputs: Tensors, evaluate: Evaluate | None = None
+    ) -> Iterator[tuple[Node, dict[str, Array]]]:
+        """Runs the nodes in order on inputs given by name, and yields each with its inputs and outputs.
+
+        An output that the caller replaces there is what later nodes read.
+        """
         live = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}
         last_reader = {name: node for node in self.nodes for name in node.inputs}
         for node in self.nodes:
             values = {
                 name: live[name] if name in live else self.constants[name] for name in node.inputs if name
             }
-            results = self.evaluate(node, [values.get(name) for name in node.inputs])
-            for name, result in zip(node.outputs, results, strict=False):
-                if name and result is not None:
-                    values[name] = live[name] = result
+            results = (evaluate or self.evaluate)(node, [values.get(name) for name in node.inputs])
+            made = {
+                name: value for name, value in zip(node.outputs, results, strict=False) if value is not None
+            }
+            values.update(made)
+            yield node, values
+            live.update({name: values[name] for name in made})
             for name in values:
                 if last_reader.get(name, node) is node:
                     live.pop(name, None)
-            yield node, values
 
     def run(self, inputs: Tensors) -> dict[str, Array]:
         """The outputs by name."""

@@ -1,5 +1,6 @@
 """An ONNX model as operators. A node without a name goes by its first output."""
 
+import graphlib
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
@@ -46,7 +47,25 @@ class OnnxGraph(NativeGraph):
         for spec in self.signature.inputs:
             stored.pop(spec.tensor, None)
         self.constants = Constants(stored, _decode)
-        self.nodes = needed_for((spec.tensor for spec in self.signature.outputs), list(self._protos))
+        self.nodes = needed_for((spec.tensor for spec in self.signature.outputs), self._in_order())
+
+    def _in_order(self) -> list[Node]:
+        """The standard asks for sorted nodes, but runtimes take any order, and so tools write any."""
+        producers = {name: node for node in self._protos for name in node.outputs if name}
+        known = {"", *self.constants, *(spec.tensor for spec in self.signature.inputs)}
+        read = [name for node in self._protos for name in node.inputs]
+        for name in (*read, *(spec.tensor for spec in self.signature.outputs)):
+            if name not in known and name not in producers:
+                raise ValueError(f"nothing in the model makes the tensor {name!r}")
+        for node in self._protos:
+            if not known.issuperset(node.inputs):
+                before = {
+                    each: [producers[name] for name in each.inputs if name in producers]
+                    for each in self._protos
+                }
+                return list(graphlib.TopologicalSorter(before).static_order())
+            known.update(node.outputs)
+        return list(self._protos)
 
     @property
     def opset(self) -> int:
@@ -78,8 +97,7 @@ class OnnxGraph(NativeGraph):
         frozen: Collection[str] = (),
         dynamic: bool = False,
     ) -> Model:
-        part = self._empty_model()
-        part.graph.node.extend(self._protos[node] for node in nodes)
+        part = self._model_of(nodes)
         for name in read_from_outside(nodes):
             if name in self.constants or name in frozen:
                 value = values[name] if name in values else self.constants[name]
@@ -91,13 +109,21 @@ class OnnxGraph(NativeGraph):
             part = onnx.shape_inference.infer_shapes(part)
         return onnx_model.from_proto(part)
 
-    def _empty_model(self) -> onnx.ModelProto:
-        return onnx.ModelProto(
+    def _model_of(self, nodes: Sequence[Node]) -> onnx.ModelProto:
+        """These nodes with the functions that they call, and as yet no tensors."""
+        part = onnx.ModelProto(
             ir_version=max(self._model.ir_version, FREE_INITIALIZERS_IR_VERSION),
             opset_import=self._model.opset_import,
-            functions=self._model.functions,
-            graph=onnx.GraphProto(name="part"),
+            graph=onnx.GraphProto(name="part", node=[self._protos[node] for node in nodes]),
         )
+        while self._model.functions:
+            called = {(node.domain, node.op_type) for node in onnx_model.all_nodes(part)}
+            functions = [each for each in self._model.functions if (each.domain, each.name) in called]
+            if len(functions) == len(part.functions):
+                break
+            del part.functions[:]
+            part.functions.extend(functions)
+        return part
 
     def _describe(self, name: str, values: Tensors, dynamic: bool) -> onnx.ValueInfoProto:
         native = to_native(values.get(name), name in self._sequences)
@@ -107,16 +133,22 @@ class OnnxGraph(NativeGraph):
         declared = self._types[name].tensor_type.shape.dim if dynamic and name in self._types else ()
         if len(declared) == len(shape):
             for axis, size in enumerate(declared):
-                if not size.HasField("dim_value") or size.dim_value < 0:
+                # A 1 that inference merely failed to find may be one that the model counts on to broadcast.
+                unsure = shape[axis] == 1 and size.dim_param not in self._input_dimensions
+                if (not size.HasField("dim_value") or size.dim_value < 0) and not unsure:
                     shape[axis] = size.dim_param or None
         return value_info(name, native, shape)
 
     @cached_property
+    def _input_dimensions(self) -> set[str]:
+        inputs = (self._types[spec.tensor] for spec in self.signature.inputs)
+        return {size.dim_param for each in inputs for size in each.tensor_type.shape.dim}
+
+    @cached_property
     def _types(self) -> dict[str, onnx.TypeProto]:
         """Inferred on a copy without the weights."""
-        outline = self._empty_model()
+        outline = self._model_of(self.nodes)
         graph = outline.graph
-        graph.node.extend(self._protos[node] for node in self.nodes)
         graph.input.extend(each for each in self._model.graph.input if each.name not in self.constants)
         for name in read_from_outside(self.nodes):
             if name not in self.constants:

@@ -16,6 +16,8 @@ ort = lazy("onnxruntime")
 
 # Before opset 13 these flatten their input around `axis`, which onnx.reference does not implement.
 FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
+# The opsets in which it gives these the meaning of another version, and says nothing.
+MISREAD = {"BatchNormalization": range(7, 14), "Resize": range(10, 11), "RoiAlign": range(10, 16)}
 # onnx.reference runs these in a Python loop over elements, which takes minutes on a real model's tensors.
 LOOPING = (
     "AveragePool",
@@ -103,7 +105,8 @@ class Kernel:
         if op in FLATTENING and self._opsets[""] < 13:
             axis = next((each.i for each in self._node.attribute if each.name == "axis"), 1)
             return axis not in (-1, inputs[0].ndim - 1)
-        return self.fell_back or (op in LOOPING and inputs[0].size > LOOP_LIMIT)
+        slow = op in LOOPING and inputs[0].size > LOOP_LIMIT
+        return self.fell_back or slow or self._opsets[""] in MISREAD.get(op, ())
 
     def _on_reference(self, feed: dict[str, Any]) -> list[Any]:
         if self._evaluator is None:

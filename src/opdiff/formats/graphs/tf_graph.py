@@ -3,6 +3,7 @@
 import graphlib
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -155,12 +156,10 @@ class TensorFlowGraph(NativeGraph):
 
 
 def _frozen(model: Model, signature: Signature) -> Model:
-    with saved_model.folder(model) as folder:
-        loaded = saved_model.load(folder)
-        try:
-            return graphdef.from_function(loaded.signatures[signature.symbol])
-        except (ValueError, tf.errors.OpError) as error:
-            raise Unsupported("the model holds resources that cannot be frozen") from error
+    try:
+        return saved_model.frozen(replace(model, signatures=(signature,)))
+    except (ValueError, tf.errors.OpError) as error:
+        raise Unsupported("the model holds resources that cannot be frozen") from error
 
 
 def _grouped(operations: Sequence[Any]) -> list[list[Any]]:

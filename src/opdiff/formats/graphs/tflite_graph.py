@@ -7,7 +7,7 @@ A node's attributes are its builtin options in snake case, and "input_quantizati
 import copy
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from opdiff.core.graph import Node
 from opdiff.core.model import MAIN, Format, Model
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype, dtype_name
 from opdiff.formats import tflite_model
-from opdiff.formats.graphs.base import Constants, NativeGraph, needed_for, read_from_outside
+from opdiff.formats.graphs.base import Constants, NativeGraph, Quantization, needed_for, read_from_outside
 
 litert = lazy("ai_edge_litert.interpreter")
 schema = lazy("ai_edge_litert.schema_py_generated")
@@ -27,20 +27,10 @@ schema = lazy("ai_edge_litert.schema_py_generated")
 KEPT_INTERPRETERS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Quantization:
-    """real = scale * (stored - zero_point). Both arrays broadcast against the tensor."""
-
-    scale: Array
-    zero_point: Array
-
-    def real(self, stored: Array) -> Array:
-        real: Array = self.scale * (stored.astype(np.float64) - self.zero_point)
-        return real
-
-
 class TFLiteGraph(NativeGraph):
-    def __init__(self, model: Model, entry: str | None) -> None:
+    def __init__(self, model: Model, entry: str | None, *, reference: bool = True) -> None:
+        """Without `reference`, nodes run on the optimized kernels, which are many times faster."""
+        self._reference = reference
         self.format = Format.TFLITE
         self.signature = model.signature(entry)
         content = model.read()
@@ -64,6 +54,7 @@ class TFLiteGraph(NativeGraph):
         for name in (name for node in self.nodes for name in node.outputs if name):
             if self._tensors[name].type in (schema.TensorType.RESOURCE, schema.TensorType.VARIANT):
                 raise Unsupported(f"the graph holds a variable, a table or a tensor list ({name})")
+        self._read_as: dict[str, Any] = {}
         self._interpreters: dict[Node, tuple[Any, Tensors]] = {}
 
     def quantization(self, name: str) -> Quantization | None:
@@ -80,6 +71,10 @@ class TFLiteGraph(NativeGraph):
                 scale.size if rank == 1 or axis == stored.quantizedDimension else 1 for axis in range(rank)
             ]
         return Quantization(scale.reshape(shape), np.resize(zero_point, scale.size).reshape(shape))
+
+    def read_as(self, name: str, other: "TFLiteGraph", other_name: str) -> None:
+        """Where a part takes this tensor as an input, gives it the scales of another graph's tensor."""
+        self._read_as[name] = other._tensors[other_name].quantization
 
     def _node(self, operator: Any) -> Node:
         op = self._ops[operator.opcodeIndex]
@@ -119,10 +114,8 @@ class TFLiteGraph(NativeGraph):
         }
         interpreter, built_for = self._interpreters.pop(node, (None, {}))
         if interpreter is None or not all(self._fits(name, values[name], built_for[name]) for name in values):
-            interpreter, built_for = (
-                _interpreter(self._serialize([node], values, [*filter(None, node.outputs)])),
-                values,
-            )
+            content = self._serialize([node], values, [*filter(None, node.outputs)])
+            interpreter, built_for = _interpreter(content, self._reference), values
         self._interpreters[node] = interpreter, built_for
         if len(self._interpreters) > KEPT_INTERPRETERS:
             del self._interpreters[next(iter(self._interpreters))]
@@ -165,6 +158,8 @@ class TFLiteGraph(NativeGraph):
                 indices[name] = len(subgraph.tensors)
                 tensor = part.tensor(self._tensors[name], replaced.get(name))
                 tensor.name = name.encode()
+                if name in fed:
+                    tensor.quantization = self._read_as.get(name, tensor.quantization)
                 if (
                     name in values
                     and tensor.sparsity is None
@@ -239,17 +234,17 @@ class _Part:
         return len(self.model.subgraphs) - 1
 
 
-def _interpreter(content: bytes) -> Any:
+def _interpreter(content: bytes, reference: bool) -> Any:
     def on(kernels: Any) -> Any:
         return litert.Interpreter(
             model_content=content, experimental_op_resolver_type=kernels, num_threads=threads()
         )
 
-    try:
-        interpreter = on(litert.OpResolverType.BUILTIN_REF)
-    except ValueError:
-        # Some operators have one kernel only, which is not registered among the reference ones.
-        interpreter = on(litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+    interpreter = None
+    # Some operators have one kernel only, which is not registered among the reference ones.
+    with suppress(ValueError):
+        interpreter = on(litert.OpResolverType.BUILTIN_REF) if reference else None
+    interpreter = interpreter or on(litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     interpreter.allocate_tensors()
     return interpreter
 

@@ -1,0 +1,220 @@
+"""`opdiff check`."""
+
+import argparse
+import math
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from opdiff.cli import terminal
+from opdiff.cli.main import INTERRUPTED
+from opdiff.cli.options import add_engine_options, decisive_flags, settings_from, targets_text
+from opdiff.cli.outputs import add_output_options, check_outputs, finish
+from opdiff.core.errors import UsageError
+from opdiff.core.result import Layer, Result, Verdict
+from opdiff.diagnose.check import plan_check, run_check
+from opdiff.diagnose.request import Request
+from opdiff.engine import registry
+from opdiff.report.messages import count
+from opdiff.report.results_file import Results
+
+T = TypeVar("T")
+
+SHOWN_LAYERS = 5
+LONGEST_NAME = 60
+
+
+def _numbers(text: str, form: str) -> tuple[str, list[float]]:
+    name, _, listed = text.rpartition("=")
+    try:
+        # Whole numbers stay whole, since a float cannot hold every 64-bit integer.
+        numbers = [
+            int(each) if each.strip().lstrip("+-").isdecimal() else float(each) for each in listed.split(",")
+        ]
+    except ValueError:
+        numbers = []
+    if not name.strip() or not numbers:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
+    return name.strip(), numbers
+
+
+def _dim(text: str) -> tuple[str, list[int]]:
+    form = "NAME=SIZE[,SIZE...]"
+    name, sizes = _numbers(text, form)
+    if not all(isinstance(size, int) for size in sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
+    return name, [int(size) for size in dict.fromkeys(sizes)]
+
+
+def _range(text: str) -> tuple[str, tuple[float, float]]:
+    name, bounds = _numbers(text, "NAME=LOW,HIGH")
+    if len(bounds) != 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=LOW,HIGH")
+    return name, (bounds[0], bounds[1])
+
+
+def _decibels(text: str) -> float:
+    try:
+        value = float(text.lower().removesuffix("db"))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of decibels")
+    return value
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="an .onnx, .tflite or .keras file, or a SavedModel"
+    )
+    add = parser.add_argument_group("inputs").add_argument
+    for flag, summary in {
+        "--inputs": ".npz, .npy, .json or ONNX .pb, or NAME=FILE; repeatable (default: generated)",
+        "--expected": "the right outputs for --inputs, in place of the reference's",
+        "--calibration": "samples to quantize with, and to measure the cost on",
+    }.items():
+        add(flag, action="append", default=[], metavar="FILE", help=summary)
+    add(
+        "--dim",
+        type=_dim,
+        action="append",
+        default=[],
+        metavar="NAME=SIZES",
+        help="sizes of a dynamic dimension",
+    )
+    add(
+        "--range", type=_range, action="append", default=[], metavar="NAME=LOW,HIGH", help="an input's values"
+    )
+    add("--entry", metavar="NAME", help="the signature to check (default: all, or the first with --inputs)")
+    add = parser.add_argument_group("diagnosis").add_argument
+    add(
+        "--against",
+        type=Path,
+        metavar="CONVERTED",
+        help="run this model on the target in place of converting",
+    )
+    add("--per-op", action="store_true", help="run each operator alone even if the outputs are right")
+    add(
+        "--min-sqnr",
+        type=_decibels,
+        metavar="DB",
+        help="fail if an output's SQNR against the float model is lower",
+    )
+    add(
+        "--reproducer", type=Path, metavar="DIR", help="write a small model, script and report for each fault"
+    )
+    add_engine_options(parser)
+    add_output_options(parser)
+
+
+def _once_each(flag: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
+    if len(dict(pairs)) < len(pairs):
+        raise UsageError(f"{flag} is given twice for one name")
+    return dict(pairs)
+
+
+def run(args: argparse.Namespace) -> int:
+    request = Request(
+        args.model,
+        args.against,
+        args.entry,
+        args.inputs,
+        args.expected,
+        args.calibration,
+        _once_each("--dim", args.dim),
+        _once_each("--range", args.range),
+        args.per_op,
+        args.min_sqnr,
+        args.reproducer,
+    )
+    settings = settings_from(args)
+    plan = plan_check(request, registry.parse_targets(targets_text(args)), settings, args.targets is not None)
+    _protect_inputs(args)
+    check_outputs(args)
+    flags = [*_flags(request), *decisive_flags(settings)]
+    results: list[Result] = []
+    notes = [f"Left out {why}" for why in plan.left_out]
+    try:
+        with (
+            terminal.progress(len(plan.targets)) as advance,
+            closing(run_check(str(args.model), request, plan, settings)) as arriving,
+        ):
+            for result in arriving:
+                command = shlex.join(["opdiff", "check", str(args.model), "-t", result.target, *flags])
+                results.append(replace(result, source=str(args.model), command="" if result.ok else command))
+                advance(result)
+    except KeyboardInterrupt:
+        notes.append(f"Interrupted after {len(results)} of {count(len(plan.targets), 'target')}")
+    complete = len(results) == len(plan.targets)
+    for result in results:
+        _print_details(result)
+    notes += [f"{result.target}: {note}" for result in results for note in result.notes]
+    status = finish(
+        args, Results(results, registry.versions(plan.routes), complete), whole=False, notes=notes
+    )
+    return status if complete else INTERRUPTED
+
+
+def _protect_inputs(args: argparse.Namespace) -> None:
+    named = [
+        each
+        for text in (*args.inputs, *args.expected, *args.calibration)
+        for each in (text, text.partition("=")[2])
+    ]
+    read = {Path(each).resolve() for each in (args.model, args.against, *named) if each}
+    for flag in ("json", "html", "junit"):
+        if (path := getattr(args, flag, None)) and Path(path).resolve() in read:
+            raise UsageError(f"--{flag} {path} would overwrite one of the files to check")
+
+
+def _flags(request: Request) -> Iterator[str]:
+    pairs = [
+        ("--against", request.against),
+        ("--entry", request.entry),
+        *(("--inputs", each) for each in request.inputs),
+        *(("--expected", each) for each in request.expected),
+        *(("--calibration", each) for each in request.calibration),
+        *(("--dim", f"{name}={','.join(map(str, sizes))}") for name, sizes in request.dims.items()),
+        *(("--range", f"{name}={low},{high}") for name, (low, high) in request.ranges.items()),
+        ("--min-sqnr", request.min_sqnr),
+    ]
+    yield from (word for flag, value in pairs if value is not None for word in (flag, str(value)))
+    yield from ["--per-op"] if request.per_op else []
+
+
+def _print_details(result: Result) -> None:
+    lines = []
+    for cost in result.quantization:
+        top1 = "" if cost.top1 is None else f", top-1 agreement {cost.top1:.0%}"
+        lines.append(f"{cost.output} against float: SQNR {cost.sqnr:.1f} dB, cosine {cost.cosine:.4f}{top1}")
+    if result.layers:
+        right = [layer for layer in result.layers if layer.verdict is Verdict.PASS]
+        steps = [layer.steps for layer in right if layer.steps is not None]
+        within = (
+            f", the quantized ones within {count(int(max(steps)), 'step')} of the reference kernels"
+            if steps
+            else ""
+        )
+        lines.append(f"{len(right)} of {count(len(result.layers), 'operator')} right alone{within}")
+    screen = terminal.console()
+    for line in lines:
+        screen.print(terminal.plain(f"{result.target}: {line}"), soft_wrap=True)
+    if costly := _costliest(result.layers):
+        terminal.print_table(["layer that loses most", "operator", "SQNR dB", "change", "cosine"], costly)
+    if lines:
+        screen.print()
+
+
+def _costliest(layers: Sequence[Layer]) -> list[list[str]]:
+    """The layers after which SQNR is furthest below that of the layer before, in the model's order."""
+    measured = [(layer, layer.sqnr) for layer in layers if layer.sqnr is not None]
+    changes = {at: measured[at][1] - measured[at - 1][1] for at in range(1, len(measured))}
+    rows = []
+    for at in sorted(sorted(changes, key=changes.__getitem__)[:SHOWN_LAYERS]):
+        layer, sqnr = measured[at]
+        name = layer.node.partition(";")[0][-LONGEST_NAME:]
+        rows.append([name, layer.op, f"{sqnr:.1f}", f"{changes[at]:+.1f}", f"{layer.cosine:.4f}"])
+    return rows

@@ -1,0 +1,254 @@
+"""Checks one model on several targets, from its file to its culprits."""
+
+import os
+import tempfile
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from opdiff.core.case import Call, CaseInfo
+from opdiff.core.errors import UsageError
+from opdiff.core.expectation import Tolerance
+from opdiff.core.model import Model
+from opdiff.core.result import Result, Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.diagnose import models, quantization
+from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault, with_findings
+from opdiff.diagnose.reproducer import require_folder, with_reproducers
+from opdiff.diagnose.request import Request, build, custom_operator
+from opdiff.engine import registry
+from opdiff.engine.failure import Failure
+from opdiff.engine.lab import Lab, preload
+from opdiff.engine.registry import Route
+from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings
+from opdiff.engine.trial import Trial, failed, prepare
+from opdiff.engine.verdict import run_trial
+
+SUITE = "check"
+MOST_RUNS = 2000
+
+
+def check(
+    model: Any,
+    *,
+    targets: str | Sequence[str] | None = None,
+    against: Any = None,
+    inputs: Any = None,
+    expected: Any = None,
+    entry: str | None = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    reference: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    per_op: bool = False,
+    calibration: Any = None,
+    min_sqnr: float | None = None,
+    reproducer: str | os.PathLike[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> list[Result]:
+    """`opdiff check`: one result for each target. Raises UsageError for bad input.
+
+    `model` and `against` are each a path, a Keras model, a `tf.function` or an ONNX `ModelProto`.
+    `inputs`, `expected` and `calibration` are a path, arrays by name or by position, or a list of paths or of
+    dictionaries for several calls.
+    """
+    if any(each is not None and not each >= 0 for each in (rtol, atol)) or not timeout > 0:
+        raise UsageError("rtol and atol must be 0 or more, and timeout above 0")
+    chosen = registry.parse_targets(
+        targets if targets is None or isinstance(targets, str) else ",".join(targets)
+    )
+    settings = Settings(
+        timeout=timeout,
+        tolerance=None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0),
+        reference=registry.parse_targets(reference)[0] if reference else None,
+    )
+    sets = _as_sets(inputs)
+    example = sets[0] if sets and not isinstance(sets[0], str) else None
+    with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
+        request = Request(
+            _as_model(model, example, Path(scratch, "model")),
+            None if against is None else _as_model(against, example, Path(scratch, "against")),
+            entry,
+            sets,
+            _as_sets(expected),
+            _as_sets(calibration),
+            {
+                name: [sizes] if isinstance(sizes, int) else list(sizes)
+                for name, sizes in (dims or {}).items()
+            },
+            dict(ranges or {}),
+            per_op,
+            min_sqnr,
+            None if reproducer is None else Path(reproducer),
+        )
+        name = os.fspath(model) if isinstance(model, str | os.PathLike) else "model"
+        return list(
+            run_check(name, request, plan_check(request, chosen, settings, targets is not None), settings)
+        )
+
+
+def _as_model(given: Any, example: Any, scratch: Path) -> Path | Model:
+    return (
+        Path(given) if isinstance(given, str | os.PathLike) else models.from_object(given, example, scratch)
+    )
+
+
+def _as_sets(given: Any) -> list[Any]:
+    whole = (str, os.PathLike, Mapping)
+    several = isinstance(given, list | tuple) and all(isinstance(each, whole) for each in given)
+    sets = [] if given is None else list(given) if several else [given]
+    return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in sets]
+
+
+@dataclass(frozen=True)
+class CheckPlan:
+    """`left_out` says why each default target that is not in `targets` cannot take the model."""
+
+    targets: list[Target]
+    routes: list[Route]
+    left_out: list[str]
+
+
+def plan_check(request: Request, targets: Sequence[Target], settings: Settings, asked_for: bool) -> CheckPlan:
+    """Raises UsageError for all that can be told without reading the model."""
+    own, *other = (
+        each.format if isinstance(each, Model) else models.format_of(each)
+        for each in (request.model, request.against)
+        if each is not None
+    )
+    reference = settings.reference or registry.REFERENCES[own]
+    if problem := _obstacle(own, reference):
+        raise UsageError(f"the reference, {problem}")
+    start = other[0] if other else own
+    problems = {target: _obstacle(start, target) for target in targets}
+    kept = [target for target in targets if not problems[target]]
+    left_out = [problem for problem in problems.values() if problem]
+    if not kept or (asked_for and left_out):
+        raise UsageError("; ".join(left_out))
+    if request.reproducer:
+        require_folder(request.reproducer)
+    pairs = [(own, reference), *((each, registry.REFERENCES[each]) for each in (own, start))]
+    routes = (registry.route(*pair) for pair in (*pairs, *((start, target) for target in kept)))
+    return CheckPlan(kept, [route for route in routes if route], left_out)
+
+
+def _obstacle(model_format: str, target: Target) -> str:
+    route = registry.route(model_format, target)
+    if route is None:
+        return f"{target}: no route takes a {model_format} model there"
+    return f"{target}: for {model_format} models, run {' and '.join(route.missing)}" if route.missing else ""
+
+
+def run_check(
+    name: str, request: Request, plan: CheckPlan, settings: Settings
+) -> Generator[Result, None, None]:
+    """One worker with all the cores does everything, so that memory holds the model only once."""
+    preload(plan.routes)
+    settings = replace(settings, jobs=1)
+    with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, Lab(settings) as lab:
+        info = CaseInfo(name, SUITE, ())
+        try:
+            program, doubt = lab.call(build, request, settings.reference, Path(scratch), stage=Stage.BUILD)
+            info = replace(info, formats=(program.model.format,), ops=program.model.ops)
+            trial = prepare(lab, info, program)
+        except Failure as failure:
+            if operator := custom_operator(failure.message):
+                problem = f"{name} uses the custom operator {operator}, which the reference cannot run"
+                raise UsageError(f"{problem}; give its outputs with --inputs and --expected") from None
+            yield from (failed(info, target, failure) for target in plan.targets)
+            return
+        checker = _Checker(lab, request, trial, doubt, Diagnosis(lab, trial, Path(scratch), MOST_RUNS))
+        for target in plan.targets:
+            lab.sandbox.replace_if_grown()
+            yield checker.result(target)
+
+
+@dataclass(frozen=True)
+class _Checker:
+    lab: Lab
+    request: Request
+    trial: Trial
+    doubt: str
+    diagnosis: Diagnosis
+
+    def result(self, target: Target) -> Result:
+        result = run_trial(self.lab, self.trial, target)
+        found = Findings()
+        try:
+            result, found = self._diagnosed(target, result)
+        except Failure as failure:
+            result = replace(result, notes=(*result.notes, f"diagnosis stopped: {failure.message}"))
+        result = self._gated(result)
+        if self.doubt and result.verdict is Verdict.PASS:
+            result = replace(result, verdict=Verdict.INCONCLUSIVE, message=self.doubt)
+        if self.request.reproducer and (is_fault(result) or found.faults):
+            result = with_reproducers(
+                self.lab, self.trial, target, result, found.faults, self.request.reproducer
+            )
+        return result
+
+    def _diagnosed(self, target: Target, result: Result) -> tuple[Result, Findings]:
+        answered = result.stage is Stage.COMPARE
+        program, found = self.trial.program, Findings()
+        quantized = self._quantized_copy(target) if answered or is_fault(result) else None
+        if answered and (quantized or self.request.min_sqnr is not None):
+            result = replace(result, quantization=self.diagnosis.cost(target))
+        if quantized:
+            found = self.diagnosis.quantized(quantized, target, result, self._calls_by_operator())
+        elif self.request.per_op or (answered and self._is_quantized(program.model)):
+            found = self.diagnosis.locate(target, result, self._calls_by_operator())
+        elif is_fault(result):
+            found = self.diagnosis.locate(target, result)
+        return _settled(with_findings(result, found), bool(quantized)), found
+
+    def _is_quantized(self, model: Model) -> bool:
+        return self.lab.call(quantization.is_quantized, model)
+
+    def _quantized_copy(self, target: Target) -> Model | None:
+        """What the target runs, if that is quantized and the model is not."""
+        start = self.trial.start_for(target)
+        if not (target.quantized_mode or self.trial.program.against) or self._is_quantized(
+            self.trial.program.model
+        ):
+            return None
+        if target.quantized_mode and not self._is_quantized(start):
+            try:
+                start = self.lab.convert(self.lab.pieces(start, target)[0], target, self.trial.calibration)
+            except Failure:
+                return None
+        return start if self._is_quantized(start) else None
+
+    def _calls_by_operator(self) -> list[Call]:
+        """Every call that the user chose, or else the first for each entry point."""
+        calls = self.trial.program.calls
+        if self.request.inputs or self.request.dims:
+            return list(calls)
+        return list({call.entry: call for call in reversed(calls)}.values())[::-1]
+
+    def _gated(self, result: Result) -> Result:
+        least = self.request.min_sqnr
+        worst = min(result.quantization, key=lambda cost: cost.sqnr, default=None)
+        if least is None or result.verdict not in (Verdict.PASS, Verdict.INCONCLUSIVE):
+            return result
+        if worst is None:
+            message = "--min-sqnr cannot be applied: no float output has any signal"
+            return replace(result, verdict=Verdict.INCONCLUSIVE, message=message)
+        if worst.sqnr >= least:
+            return result
+        message = f"{worst.output}: SQNR is {worst.sqnr:.1f} dB, below --min-sqnr {least:g}"
+        return replace(result, verdict=Verdict.MISMATCH, message=message, rule="--min-sqnr", budget_used=None)
+
+
+def _settled(result: Result, quantized: bool) -> Result:
+    """Rounding may add up to more than a deep model's outputs, and then its operators decide."""
+    verdicts = {layer.verdict for layer in result.layers}
+    if result.verdict is not Verdict.INCONCLUSIVE or Verdict.PASS not in verdicts:
+        return result
+    if not verdicts <= {Verdict.PASS, Verdict.INCONCLUSIVE}:
+        return result
+    if not quantized and all(layer.steps is None for layer in result.layers):
+        return result
+    note = f"judged operator by operator, since end to end {result.message}"
+    return replace(result, verdict=Verdict.PASS, message="", rule="by operator", notes=(*result.notes, note))

@@ -1,0 +1,104 @@
+"""Sizes for a model's dynamic dimensions."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+
+from opdiff.core.errors import UsageError, unknown
+from opdiff.core.model import Signature, TensorSpec
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+# (first axis, other axes, step between differently named ones), tried in turn until the reference accepts
+# two. Odd and unequal sizes expose tails and swapped axes; networks that halve an image need the later ones.
+LADDER = (
+    (2, 13, 2),
+    (3, 32, 0),
+    (2, 13, 0),
+    (3, 3, 0),
+    (2, 64, 0),
+    (2, 224, 0),
+    (1, 13, 0),
+    (1, 32, 0),
+    (1, 1, 0),
+)
+MOST_COMBINATIONS = 64
+
+
+def dimension_names(spec: TensorSpec) -> dict[int, str]:
+    """By axis, the names of an input's dynamic dimensions. One without a name goes by "INPUT:AXIS"."""
+    sizes = enumerate(spec.shape or ())
+    return {axis: size or f"{spec.name}:{axis}" for axis, size in sizes if not isinstance(size, int)}
+
+
+def resolve(
+    asked: Mapping[str, Sequence[int]], signatures: Sequence[Signature]
+) -> dict[tuple[str, ...], Sequence[int]]:
+    """The sizes by their dimensions. A name may be cut short, and "batch" is any first axis."""
+    places = [
+        (spec, *each) for one in signatures for spec in one.inputs for each in dimension_names(spec).items()
+    ]
+    known = list(dict.fromkeys(name for _, _, name in places))
+    resolved = {}
+    for wanted, sizes in asked.items():
+        found = [name for spec, axis, name in places if wanted in (name, f"{spec.name}:{axis}")]
+        if not found and wanted.casefold() == "batch":
+            found = [name for _, axis, name in places if axis == 0]
+        elif not found:
+            found = [name for name in known if name.casefold().startswith(wanted.casefold())]
+            if len(found) > 1:
+                raise UsageError(f"--dim {wanted} could be {' or '.join(found)}")
+        if not found:
+            raise (
+                unknown("dimension", wanted, known)
+                if known
+                else UsageError("--dim: the model has no dynamic dimension")
+            )
+        resolved[tuple(dict.fromkeys(found))] = sizes
+    return resolved
+
+
+def combinations(resolved: Mapping[tuple[str, ...], Sequence[int]]) -> list[dict[str, int]]:
+    chosen = list(itertools.islice(itertools.product(*resolved.values()), MOST_COMBINATIONS + 1))
+    if len(chosen) > MOST_COMBINATIONS:
+        raise UsageError(f"--dim asks for more than {MOST_COMBINATIONS} combinations of sizes")
+    return [
+        {name: size for names, size in zip(resolved, sizes, strict=True) for name in names}
+        for sizes in chosen
+    ]
+
+
+def candidates(signature: Signature, fixed: Mapping[str, int]) -> list[Shapes]:
+    """The inputs' shapes for each rung of the ladder, without repeats."""
+    found: list[Shapes] = []
+    for rung in LADDER:
+        sizes = _sizes(signature, fixed, *rung)
+        shapes = {
+            spec.name: tuple(
+                size if isinstance(size, int) else sizes[dimension_names(spec)[axis]]
+                for axis, size in enumerate(spec.shape or ())
+            )
+            for spec in signature.inputs
+        }
+        if shapes not in found:
+            found.append(shapes)
+    return found
+
+
+def _sizes(
+    signature: Signature, fixed: Mapping[str, int], first: int, other: int, step: int
+) -> dict[str, int]:
+    sizes = dict(fixed)
+    inner = 0
+    for spec in signature.inputs:
+        for axis, name in dimension_names(spec).items():
+            if name not in sizes:
+                is_batch = axis == 0 and len(spec.shape or ()) > 1
+                sizes[name] = first if is_batch else other + step * inner
+                inner += not is_batch
+    for name in sizes.keys() - fixed.keys():
+        # Exporters write the length of a cache plus a step as the name "past_length + 1".
+        terms = re.split(r"\s*\+\s*", name)
+        if len(terms) > 1 and all(term in sizes or term.isdecimal() for term in terms):
+            sizes[name] = sum(sizes.get(term) or int(term) for term in terms)
+    return sizes

@@ -1,0 +1,47 @@
+"""Culprits and reproducers for the cases of a suite."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from opdiff.core.result import Culprit, Result
+from opdiff.core.target import Target
+from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault
+from opdiff.diagnose.reproducer import require_folder, with_reproducers
+from opdiff.diagnose.study import computing_nodes
+from opdiff.engine import registry
+from opdiff.engine.failure import Failure
+from opdiff.engine.lab import Lab
+from opdiff.engine.trial import Trial
+
+# A run may have thousands of failures, and `opdiff check` is there for a model that needs more.
+MOST_RUNS = 40
+
+
+@dataclass
+class Diagnose:
+    """The engine's `after` hook. It writes one reproducer for each target, verdict and set of operators."""
+
+    reproducer: Path | None = None
+    _written: dict[object, str] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if self.reproducer:
+            require_folder(self.reproducer)
+
+    def __call__(self, lab: Lab, trial: Trial, target: Target, result: Result) -> Result:
+        if not is_fault(result):
+            return result
+        effective = registry.with_case_options(target, trial.info.options)
+        entry = trial.program.calls[result.difference.call if result.difference else 0].entry
+        with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, suppress(Failure):
+            nodes = lab.call(computing_nodes, trial.program.model, entry)
+            found = Findings(culprits=[Culprit((name,), (op,)) for name, op in nodes])
+            if len(nodes) > 1:
+                found = Diagnosis(lab, trial, Path(scratch), MOST_RUNS).locate(effective, result)
+            result = replace(result, culprits=tuple(found.culprits))
+            kind = (target, result.verdict, tuple(culprit.ops for culprit in result.culprits) or result.suite)
+            if self.reproducer and self._written.setdefault(kind, result.case) == result.case:
+                result = with_reproducers(lab, trial, effective, result, found.faults, self.reproducer)
+        return result

@@ -1,0 +1,121 @@
+"""Runs parts of a study on a target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdiff.core.case import CaseInfo, Program
+from opdiff.core.result import Difference, Judgement, Result, Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.diagnose.study import Part, Study, cut
+from opdiff.engine.failure import Failure
+from opdiff.engine.lab import Lab
+from opdiff.engine.trial import expected_for, prepare
+from opdiff.judge.compare import judge
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    verdict: Verdict
+    stage: Stage = Stage.COMPARE
+    message: str = ""
+    budget_used: float | None = None
+    difference: Difference | None = None
+    steps: float | None = None
+
+    @property
+    def is_fault(self) -> bool:
+        return self.verdict in (Verdict.MISMATCH, Verdict.CRASH)
+
+    def is_like(self, other: "Outcome | Result") -> bool:
+        """Whether it fails in the same way. A crash on loading and one on running may be one and the same."""
+        converting = (self.stage is Stage.CONVERT) == (other.stage is Stage.CONVERT)
+        return self.verdict is other.verdict and converting
+
+
+def _outcome(judgement: Judgement, steps: float | None = None) -> Outcome:
+    return Outcome(
+        judgement.verdict,
+        Stage.COMPARE,
+        judgement.message,
+        judgement.budget_used,
+        judgement.difference,
+        steps,
+    )
+
+
+def try_program(
+    lab: Lab, info: CaseInfo, program: Program, target: Target, apart: Sequence[Sequence[str]] = ()
+) -> list[Outcome]:
+    """The outcome of the whole, and then, if it ran, of each list of outputs in `apart`."""
+    try:
+        trial = prepare(lab, info, program)
+        run = lab.run(trial.start_for(target), target, program.calls, trial.calibration)
+        expected = expected_for(lab, trial, target, run.loaded)
+    except Failure as failure:
+        # What goes wrong on the reference's side says nothing of the target.
+        ours = failure.stage in (Stage.REFERENCE, Stage.BUDGET) and failure.verdict is not Verdict.INTERNAL
+        return [Outcome(Verdict.INVALID if ours else failure.verdict, failure.stage, failure.message)]
+    if not apart:
+        return [_outcome(judge(program.calls, expected, run.outputs))]
+    outcomes = []
+    for names in apart:
+        wanted = {name: expected[0][name] for name in names}
+        got = {name: run.outputs[0][name] for name in names if name in run.outputs[0]}
+        gaps = [
+            float(np.abs(value.astype(np.float64) - wanted[name].value).max(initial=0))
+            for name, value in got.items()
+            if value.dtype.kind in "iu" and value.shape == wanted[name].value.shape
+        ]
+        outcomes.append(_outcome(judge(program.calls, [wanted], [got]), max(gaps, default=None)))
+    return [next((each for each in outcomes if each.is_fault), Outcome(Verdict.PASS)), *outcomes]
+
+
+class Probe:
+    """`runs` counts the models that it has run."""
+
+    def __init__(self, lab: Lab, info: CaseInfo, study: Study, parts: Sequence[Part], target: Target) -> None:
+        self.lab = lab
+        self.info = info
+        self.study = study
+        self.parts = parts
+        self.target = target
+        self.runs = 0
+        self._seen: dict[frozenset[Part], Outcome] = {}
+
+    def program(self, group: Sequence[Part]) -> Program:
+        """Its outputs are the tensors that leave the group, so that a runtime may fuse all within."""
+        members = set(group)
+        leaving = self.study.outputs.union(*(part.reads for part in self.parts if part not in members))
+        outputs = [name for part in group for name in part.writes if name in leaving]
+        return self.lab.call(cut, self.study, frozenset().union(*(part.nodes for part in group)), outputs)
+
+    def together(self, group: Sequence[Part]) -> Outcome:
+        key = frozenset(group)
+        if key not in self._seen:
+            self._seen[key] = self._try(group, apart=False)[0]
+        return self._seen[key]
+
+    def each(self, pack: Sequence[Part]) -> list[Outcome]:
+        """The outcome of each of these independent parts, which run as one model while all goes well."""
+        whole, *outcomes = self._try(pack, apart=True)
+        if len(pack) == 1:
+            return outcomes or [whole]
+        if not outcomes:
+            return [*self.each(pack[: len(pack) // 2]), *self.each(pack[len(pack) // 2 :])]
+        return [
+            self.each([part])[0] if each.is_fault else each for part, each in zip(pack, outcomes, strict=True)
+        ]
+
+    def _try(self, group: Sequence[Part], *, apart: bool) -> list[Outcome]:
+        self.runs += 1
+        self.lab.sandbox.replace_if_grown()
+        try:
+            program = self.program(group)
+        except Failure as failure:
+            return [Outcome(Verdict.INVALID, Stage.BUILD, failure.message)]
+        present = {spec.name for spec in program.model.signature().outputs}
+        names = [[self.study.shared[name] for name in part.writes] for part in group] if apart else []
+        lists = [[name for name in each if name in present] for each in names]
+        return try_program(self.lab, self.info, program, self.target, lists)

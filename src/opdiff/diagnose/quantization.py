@@ -1,0 +1,152 @@
+"""What quantization costs against the float model, and which operator has a wrong scale."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from opdiff.core.case import Call
+from opdiff.core.errors import Unsupported
+from opdiff.core.model import Format, Model, TensorSpec
+from opdiff.core.result import Culprit, QuantizationCost, Stage
+from opdiff.core.tensors import Array, is_float
+from opdiff.diagnose.matching import Match, edge_of, matches, real, stored_inputs
+from opdiff.diagnose.study import graph_of, trace
+from opdiff.diagnose.values import Values
+from opdiff.engine.worker import announce
+from opdiff.formats import tflite_model
+from opdiff.formats.graphs.base import NativeGraph
+
+QUANTIZED_ONNX_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
+# JSON holds no infinity. Rounding to float32 alone costs more than this.
+MOST_DB = 200.0
+
+# Rounding scatters an operator's outputs around the float ones, and a wrong scale or zero point moves them
+# all one way. It is named if a straight line explains most of the error and that is this share of the signal.
+LEAST_BIAS = 0.025
+MOST_LEFT_OVER = 0.6
+FEWEST_ELEMENTS = 32
+FEWEST_STEPS = 8
+
+
+def is_quantized(model: Model) -> bool:
+    """Whether it stores weights or activations in fewer bits than float32."""
+    if model.format == Format.ONNX:
+        return any(op.startswith(QUANTIZED_ONNX_OPS) for op in model.ops)
+    if model.format != Format.TFLITE:
+        return False
+    try:
+        graph = graph_of(model, model.signature().name)
+    except Unsupported:
+        return "QUANTIZE" in model.ops or "DEQUANTIZE" in model.ops
+    return any(node.op == "DEQUANTIZE" or any(map(graph.quantization, node.inputs)) for node in graph.nodes)
+
+
+def as_stored(model: Model) -> Model:
+    """The model with its file's dtypes, where its signature shows floats for quantized integers."""
+    if model.format != Format.TFLITE:
+        return model
+    whole = tflite_model.from_bytes(model.read())
+    dtypes = {spec.tensor: spec.dtype for each in whole.signatures for spec in (*each.inputs, *each.outputs)}
+
+    def stored(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+        return tuple(replace(spec, dtype=dtypes.get(spec.tensor, spec.dtype)) for spec in specs)
+
+    signatures = (
+        replace(each, inputs=stored(each.inputs), outputs=stored(each.outputs)) for each in model.signatures
+    )
+    return replace(model, signatures=tuple(signatures))
+
+
+@dataclass
+class Tally:
+    """Sums over samples, from which the cost follows."""
+
+    signal: float = 0.0
+    noise: float = 0.0
+    energy: float = 0.0
+    product: float = 0.0
+    rows: int = 0
+    agreeing: int = 0
+
+    def add(self, exact: Array, quantized: Array) -> None:
+        if exact.shape != quantized.shape or not is_float(exact.dtype) or not is_float(quantized.dtype):
+            return
+        counted = np.isfinite(exact)
+        want = np.where(counted, exact, 0).astype(np.float64)
+        got = np.where(counted, np.nan_to_num(quantized.astype(np.float32)), 0).astype(np.float64)
+        self.signal += float(np.vdot(want, want))
+        self.noise += float(np.square(got - want).sum())
+        self.energy += float(np.vdot(got, got))
+        self.product += float(np.vdot(want, got))
+        if want.size and want.ndim and want.shape[-1] > 1:
+            agree = want.argmax(-1) == got.argmax(-1)
+            self.rows, self.agreeing = self.rows + agree.size, self.agreeing + int(agree.sum())
+
+    def cost(self, name: str) -> QuantizationCost | None:
+        if not self.signal:
+            return None
+        sqnr = 10 * np.log10(self.signal / self.noise) if self.noise else MOST_DB
+        cosine = self.product / np.sqrt(self.signal) / np.sqrt(self.energy) if self.energy else 0.0
+        top1 = self.agreeing / self.rows if self.rows else None
+        return QuantizationCost(name, float(np.clip(sqnr, -MOST_DB, MOST_DB)), float(cosine), top1)
+
+
+@dataclass(frozen=True, slots=True)
+class ByLayer:
+    """`costs` are by the quantized model's node, and `biased` are its operators with a wrong scale."""
+
+    costs: dict[str, QuantizationCost]
+    biased: list[Culprit]
+
+
+def by_layer(model: Model, quantized: Model, calls: Sequence[Call], scratch: Path) -> ByLayer:
+    """Runs in a worker. The calls are of one entry point, and the first finds the tensors that correspond."""
+    announce(Stage.REFERENCE, "the reference", slow=True)
+    exact, graph = (graph_of(each, calls[0].entry) for each in (model, quantized))
+    tallies: dict[str, Tally] = defaultdict(Tally)
+    counterparts: dict[str, str] = {}
+    biased = []
+    for number, call in enumerate(calls):
+        scratch.unlink(missing_ok=True)
+        values = trace(exact, call.inputs, scratch)
+        inputs = stored_inputs(graph, call.inputs)
+        for match in matches(exact, values, graph, inputs, lossy=True) if number == 0 else ():
+            counterparts[match.tensor] = match.counterpart
+            if problem := _bias(graph, match, values):
+                biased.append(Culprit((match.node.name,), (match.node.op,), problem))
+        counterparts |= edge_of(exact, graph, "outputs")
+        for node, held in graph.walk(inputs):
+            announce(Stage.REFERENCE, "the reference")
+            for name in node.outputs:
+                if counterparts.get(name) in values:
+                    tallies[node.name].add(values[counterparts[name]], real(graph, name, held[name]))
+    scratch.unlink(missing_ok=True)
+    return ByLayer({name: cost for name, tally in tallies.items() if (cost := tally.cost(name))}, biased)
+
+
+def _bias(graph: NativeGraph, match: Match, values: Values) -> str:
+    """Says how the operator's output, from the float model's inputs, leans away from the float model's."""
+    exact, got = values[match.counterpart], real(graph, match.tensor, match.value)
+    if exact.shape != got.shape or not is_float(exact.dtype) or not is_float(got.dtype):
+        return ""
+    kept, step = np.isfinite(exact) & np.isfinite(got), 0.0
+    if (quantization := graph.quantization(match.tensor)) and not is_float(match.value.dtype):
+        # Calibration may have clipped what lies near either end of the range.
+        limits = np.iinfo(match.value.dtype)
+        place = (exact / quantization.scale + quantization.zero_point - limits.min) / (
+            limits.max - limits.min
+        )
+        kept, step = kept & (abs(place - 0.5) < 0.45), float(quantization.scale.max())
+    want, got = exact[kept].astype(np.float64), got[kept].astype(np.float64)
+    if want.size < FEWEST_ELEMENTS or want.std() <= FEWEST_STEPS * step:
+        return ""
+    gain = float(np.cov(want, got, bias=True)[0, 1] / want.var())
+    offset = float(got.mean() - gain * want.mean())
+    line = gain * want + offset
+    bias, left_over, error, signal = map(np.linalg.norm, (line - want, got - line, got - want, want))
+    if bias < LEAST_BIAS * signal or left_over > MOST_LEFT_OVER * error:
+        return ""
+    return f"on the float model's inputs, its output is {gain:.3f} times the float model's {offset:+.3g}"

@@ -1,0 +1,224 @@
+"""A folder with the smallest model that shows a fault, a script that runs it, and a bug report."""
+
+import itertools
+import os
+import platform
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opdiff.core.case import Call, CaseInfo, Program
+from opdiff.core.errors import UsageError
+from opdiff.core.expectation import Expectations
+from opdiff.core.model import Model
+from opdiff.core.result import Result, Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.core.tensors import is_sequence
+from opdiff.diagnose import exhibit, shrink
+from opdiff.diagnose.culprits import reference_beside
+from opdiff.diagnose.probe import Outcome, try_program
+from opdiff.diagnose.script import REPRODUCED, script_for
+from opdiff.diagnose.search import Fault
+from opdiff.diagnose.shrink import Change, Shrunk
+from opdiff.engine import registry
+from opdiff.engine.failure import Failure
+from opdiff.engine.lab import Lab
+from opdiff.engine.trial import Trial, expected_for, prepare
+from opdiff.engine.worker import announce
+from opdiff.formats.tensor_files import describe
+
+SCRIPT = "reproduce.py"
+MOST_REPRODUCERS = 10
+WHOLE = "This is the whole ORIGINAL MODEL with its weights and inputs: it could not be cut down."
+
+
+def require_folder(path: Path) -> None:
+    """Raises UsageError now if the folder could not be written to later."""
+    nearest = next(each for each in (path, *path.resolve().parents) if each.exists())
+    if not nearest.is_dir():
+        raise UsageError(f"cannot write reproducers to {path}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise UsageError(f"cannot write reproducers to {path}: Permission denied")
+
+
+@dataclass(frozen=True)
+class _Case:
+    """A program of one call that fails on a target. `reference` replaces the format's own."""
+
+    lab: Lab
+    info: CaseInfo
+    program: Program
+    target: Target
+    outcome: Outcome
+    reference: Target | None
+
+
+def with_reproducers(
+    lab: Lab, trial: Trial, target: Target, result: Result, faults: Sequence[Fault], folder: Path
+) -> Result:
+    """Writes one for each kind of fault or, if none was located, one of the whole model."""
+    reference = reference_beside(lab, trial, target)
+    kinds = {(fault.culprit.ops, fault.outcome.verdict): fault for fault in reversed(faults)}
+    notes, written = [], []
+    chosen: list[Fault | None] = [*reversed(kinds.values())] or [None]
+    for fault in chosen[:MOST_REPRODUCERS]:
+        try:
+            if fault:
+                program, on, outcome = fault.probe.program(fault.group), fault.probe.target, fault.outcome
+            else:
+                program, on = _failing_call(trial, target, result), target
+                outcome = Outcome(result.verdict, result.stage, result.message, difference=result.difference)
+            path, said = _write(_Case(lab, trial.info, program, on, outcome, reference), result, folder)
+        except Failure as failure:
+            notes.append(f"no reproducer could be written: {failure.message}")
+        else:
+            written.append(str(path))
+            notes.append(f"{path}: {said}")
+    return replace(result, reproducer=next(iter(written), None), notes=(*result.notes, *notes))
+
+
+def _failing_call(trial: Trial, target: Target, result: Result) -> Program:
+    at = result.difference.call if result.difference else 0
+    call, program = trial.program.calls[at], trial.program
+    model, *against = (
+        replace(each, signatures=(each.signature(call.entry),))
+        for each in (program.model, *([trial.start_for(target)] if program.against else ()))
+    )
+    return Program(model, (Call(call.inputs, call.entry, trial.outputs[at]),), tuple(against))
+
+
+def _shrunk(case: _Case) -> Shrunk:
+    def attempt(change: Change) -> tuple[Program, Outcome] | None:
+        try:
+            program = case.lab.call(shrink.changed, case.program, change, case.reference)
+        except Failure:
+            return None
+        (outcome,) = try_program(case.lab, case.info, program, case.target)
+        symptoms = {each.difference and each.difference.symptom for each in (outcome, case.outcome)}
+        return (program, outcome) if outcome.is_like(case.outcome) and len(symptoms) == 1 else None
+
+    try:
+        contents = case.lab.call(shrink.contents_of, case.program)
+    except Failure:
+        return Shrunk(case.program, case.outcome, [WHOLE])
+    return shrink.shrink(case.program, case.outcome, contents, attempt)
+
+
+def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
+    """The folder, and what its reader must know. It appears whole, and never in place of another."""
+    small = _shrunk(case)
+    lab, target, program = case.lab, case.target, small.program
+    trial = prepare(lab, case.info, program)
+    start, lowered = trial.start_for(target), ""
+    loaded: Sequence[Model] = ()
+    with suppress(Failure):
+        run = lab.run(start, target, program.calls, trial.calibration)
+        lowered, loaded = run.facts.get("lowered", ""), run.loaded
+    (expected,) = expected_for(lab, trial, target, loaded)
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent.resolve(), prefix=".partial-") as partial:
+        folder = Path(partial, "reproducer")
+        folder.mkdir()
+        written, file = lab.call(_write_files, program, start, expected, folder, target, lowered)
+        if script := script_for(written, file, target):
+            (folder / SCRIPT).write_text(script, encoding="utf-8")
+            shown, printed = lab.call(_run_script, folder, small.outcome.verdict)
+            status = f"{SCRIPT} was run, and {'reproduces' if shown else 'did NOT reproduce'} the fault."
+        else:
+            status, printed = f"There is no script for {target}, whose tools opdiff cannot spell out.", ""
+        report = _report(case, small, result, written, file, status, printed)
+        (folder / "report.md").write_text(report, encoding="utf-8")
+        stem = re.sub(r"[^\w.=]+", "-", "-".join([*program.model.ops[:4], str(target)]), flags=re.ASCII)[:80]
+        names = (parent / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+        path = next(each for each in names if not each.exists())
+        shutil.move(folder, path)
+    return path, " ".join([status, *small.statements])
+
+
+def _write_files(
+    program: Program, start: Model, expected: Expectations, folder: Path, target: Target, lowered: str
+) -> tuple[Model, str]:
+    inputs = program.calls[0].inputs
+    if any(map(is_sequence, (*inputs.values(), *(each.value for each in expected.values())))):
+        raise Failure(Verdict.UNSUPPORTED, Stage.BUILD, "an .npz file cannot hold a sequence")
+    written, file = exhibit.write_model(start, folder, "model", target, lowered)
+    if program.against:
+        exhibit.write_model(program.model, folder, "original", Target(""))
+    before, after = start.signature(), written.signature()
+    fed = {new.name: inputs[old.name] for old, new in zip(before.inputs, after.inputs, strict=True)}
+    right = {new.name: expected[old.name] for old, new in zip(before.outputs, after.outputs, strict=True)}
+    exhibit.write_tensors(folder / "inputs.npz", fed)
+    exhibit.write_tensors(folder / "expected.npz", {name: each.value for name, each in right.items()})
+    allowed = {name: each.allowed for name, each in right.items() if each.allowed is not None}
+    exhibit.write_tensors(folder / "allowed.npz", allowed)
+    return written, file
+
+
+def _run_script(folder: Path, verdict: Verdict) -> tuple[bool, str]:
+    """Whether it failed in the way that it should, and its last words."""
+    announce(Stage.RUN, SCRIPT, slow=True)
+    done = subprocess.run(
+        [sys.executable, SCRIPT], cwd=folder, capture_output=True, errors="replace", check=False
+    )
+    if done.returncode < 0:
+        return verdict is Verdict.CRASH, f"Killed by {signal.Signals(-done.returncode).name}"
+    lines = (done.stderr if done.returncode else done.stdout).strip().splitlines() or [""]
+    last = next((line for line in lines if line.startswith(REPRODUCED)), lines[-1])
+    died = bool(re.search(r"^REPRODUCED: \S+ died of signal|^subprocess\.\w+: .* died with", last))
+    return died if verdict is Verdict.CRASH else last.startswith(REPRODUCED) and not died, last
+
+
+def _report(
+    case: _Case, small: Shrunk, result: Result, written: Model, file: str, status: str, printed: str
+) -> str:
+    target, program, outcome = case.target, small.program, small.outcome
+    route = registry.route((program.against or [program.model])[0].format, target)
+    reference = case.reference or registry.REFERENCES[program.model.format]
+    versions = registry.versions(filter(None, [route, registry.route(program.model.format, reference)]))
+    signature = written.signature()
+    ops = re.sub(r"[^\w +]", "", " + ".join(program.model.ops[:8]))
+    what = "crashes" if outcome.verdict is Verdict.CRASH else "gives wrong results"
+    again = [
+        "opdiff",
+        "check",
+        file,
+        "--inputs",
+        "inputs.npz",
+        "--expected",
+        "expected.npz",
+        "-t",
+        str(target),
+    ]
+    sections = {
+        "What happens": [
+            outcome.message,
+            *([f"suspect: {result.suspect}"] if result.suspect else []),
+            result.evidence,
+        ],
+        "The model": [
+            f"file: {file}",
+            f"operators: {', '.join(program.model.ops)}",
+            f"inputs: {describe(signature.inputs)}",
+            f"outputs: {describe(signature.outputs)}",
+            f"right values: from {reference}" + (", on the model named original" if program.against else ""),
+        ],
+        "To reproduce": [f"$ python {SCRIPT}", printed] if printed else [f"$ {shlex.join(again)}"],
+        "Versions": [
+            *(f"{name} {version}" for name, version in versions.items()),
+            f"Python {platform.python_version()} on {platform.system()} {platform.machine()}",
+        ],
+    }
+    parts = [f"# {ops} {what} on {target.runtime}", " ".join([status, *small.statements])]
+    for title, lines in sections.items():
+        # Indented, no name or message can close the block and turn into markup.
+        block = "\n".join(f"    {piece}" for line in lines for piece in line.splitlines())
+        parts.append(f"## {title}\n\n{block}")
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,185 @@
+"""What a user asked to check, and the program that follows from it."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+
+from opdiff.core.case import Call, Program
+from opdiff.core.errors import Unsupported, UsageError, unknown
+from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.result import Stage
+from opdiff.core.target import Target
+from opdiff.core.tensors import Tensors, as_dtype, is_inexact, is_integer
+from opdiff.diagnose import dimensions, models
+from opdiff.diagnose.inputs import Range, generate
+from opdiff.diagnose.study import graph_of
+from opdiff.engine import registry, steps
+from opdiff.engine.worker import announce
+from opdiff.formats import tensor_files
+from opdiff.formats.graphs.base import NativeGraph
+
+_CUSTOM_OPERATOR = re.compile(
+    r"Node type '([^']+)' from domain '[^']*' is unknown|No registered schema for operator '([^']+)'"
+    r"|unresolved custom op: (\S+?)\.?(?:\s|$)|\(node type: '([^']+)'\) is not specified"
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """`inputs`, `expected` and `calibration` name files, or are sets of tensors from Python."""
+
+    model: Path | Model
+    against: Path | Model | None = None
+    entry: str | None = None
+    inputs: Sequence[Any] = ()
+    expected: Sequence[Any] = ()
+    calibration: Sequence[Any] = ()
+    dims: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    per_op: bool = False
+    min_sqnr: float | None = None
+    reproducer: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.inputs and self.dims:
+            raise UsageError("--dim is for generated inputs, so it does not go with --inputs")
+        for name, sizes in self.dims.items():
+            if not sizes or any(size < 0 for size in sizes):
+                raise UsageError(f"--dim {name}: sizes must be whole numbers of 0 or more")
+        for name, (low, high) in self.ranges.items():
+            if not -math.inf < low <= high < math.inf:
+                raise UsageError(f"--range {name}: LOW and HIGH must be finite, and LOW at most HIGH")
+
+
+def custom_operator(message: str) -> str | None:
+    """The operator, if this is a reference's complaint that it has never heard of one."""
+    found = _CUSTOM_OPERATOR.search(message)
+    return found and next(filter(None, found.groups()))
+
+
+def build(request: Request, reference: Target | None, scratch: Path) -> tuple[Program, str]:
+    """Runs in a worker. The text says why generated inputs show nothing, if they do not."""
+    model = _read(request.model, scratch / "keras-model")
+    signatures = _chosen(model, request)
+    against = None
+    if request.against is not None:
+        against = models.aligned(
+            _read(request.against, scratch / "keras-against"), replace(model, signatures=signatures)
+        )
+        signatures = tuple(
+            each for each in signatures if any(each.name == own.name for own in against.signatures)
+        )
+    model = replace(model, signatures=signatures)
+    _check_ranges(request.ranges, [spec for each in signatures for spec in each.inputs])
+    first = signatures[0]
+    program = Program(model, (), (against,) if against else (), dict(request.ranges))
+    if request.calibration:
+        program = replace(
+            program, calibration=tuple(_sets(request.calibration, first.inputs, "input", stacked=True))
+        )
+    if request.expected and first.inputs and not request.inputs:
+        raise UsageError("--expected needs the --inputs that those outputs belong to")
+    if request.inputs or request.expected:
+        return replace(program, calls=_given_calls(request, first)), ""
+    if program.calibration and not request.dims:
+        return replace(program, calls=(Call(program.calibration[0], first.name),)), ""
+    return _with_generated_calls(program, request, reference or registry.REFERENCES[model.format])
+
+
+def _read(given: Path | Model, scratch: Path) -> Model:
+    return given if isinstance(given, Model) else models.read(given, scratch)
+
+
+def _chosen(model: Model, request: Request) -> tuple[Signature, ...]:
+    if request.entry is None:
+        return model.signatures[:1] if request.inputs or request.calibration else model.signatures
+    named = {name: each for each in model.signatures for name in (each.name, each.symbol) if name}
+    if request.entry not in named:
+        raise unknown("entry point", request.entry, named)
+    return (named[request.entry],)
+
+
+def _sets(
+    given: Sequence[Any], specs: Sequence[TensorSpec], role: str, *, stacked: bool = False
+) -> list[Tensors]:
+    if all(isinstance(each, str) for each in given):
+        return tensor_files.read_sets(given, specs, role, stacked=stacked)
+    return [one for each in given for one in tensor_files.fitted(each, specs, role, stacked=stacked)]
+
+
+def _given_calls(request: Request, signature: Signature) -> tuple[Call, ...]:
+    inputs = _sets(request.inputs, signature.inputs, "input") if request.inputs else [{}]
+    if not request.expected:
+        return tuple(Call(each, signature.name) for each in inputs)
+    expected = _sets(request.expected, signature.outputs, "output")
+    if len(expected) != len(inputs):
+        raise UsageError(f"--inputs has {len(inputs)} sets of tensors, but --expected has {len(expected)}")
+    return tuple(Call(each, signature.name, outputs) for each, outputs in zip(inputs, expected, strict=True))
+
+
+def _check_ranges(ranges: Mapping[str, Range], specs: Sequence[TensorSpec]) -> None:
+    by_name = {spec.name: spec for spec in specs}
+    for name, (low, high) in ranges.items():
+        if name not in by_name:
+            raise unknown("input", name, by_name)
+        dtype = as_dtype(by_name[name].dtype)
+        if is_inexact(dtype):
+            fits = max(-low, high) <= float(ml_dtypes.finfo(dtype).max)
+        else:
+            least, most = (
+                (ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max) if is_integer(dtype) else (0, 1)
+            )
+            fits = dtype.kind != "O" and least <= math.ceil(low) <= math.floor(high) <= most
+        if not fits:
+            raise UsageError(
+                f"--range {name}={low:g},{high:g} does not fit the input's dtype, {by_name[name].dtype}"
+            )
+
+
+def _with_generated_calls(program: Program, request: Request, reference: Target) -> tuple[Program, str]:
+    model = program.model
+    asked = dimensions.resolve(request.dims, model.signatures)
+    made = []
+    for signature in model.signatures:
+        alone = replace(model, signatures=(signature,))
+        graph = _graph(model, signature)
+
+        def run(inputs: Tensors, alone: Model = alone, graph: NativeGraph | None = graph) -> Tensors:
+            announce(Stage.REFERENCE, "the reference")
+            if graph and reference == registry.REFERENCES[model.format]:
+                return graph.run(inputs)
+            return steps.run_here(alone, reference, [Call(inputs, alone.signature().name)])[0]
+
+        narrowed = _narrowed(signature, program.against)
+        made.append(generate(narrowed, graph, run, dimensions.combinations(asked), request.ranges))
+    ranges = {name: bounds for each in made for name, bounds in each.ranges.items()}
+    calls = tuple(call for each in made for call in each.calls)
+    return replace(program, calls=calls, ranges=ranges), made[0].doubt if all(
+        each.doubt for each in made
+    ) else ""
+
+
+def _graph(model: Model, signature: Signature) -> NativeGraph | None:
+    """None also for a model that is broken, which the reference will then say."""
+    announce(Stage.REFERENCE, "the reference", slow=True)
+    try:
+        return graph_of(model, signature.name)
+    except (Unsupported, ValueError):
+        return None
+
+
+def _narrowed(signature: Signature, against: Sequence[Model]) -> Signature:
+    """A converter may have fixed sizes that the model leaves open."""
+    theirs = {spec.name: spec.shape for each in against for spec in each.signature(signature.name).inputs}
+    inputs = []
+    for spec in signature.inputs:
+        other = theirs.get(spec.name)
+        if spec.shape is not None and other is not None:
+            other = tuple(b if isinstance(b, int) else a for a, b in zip(spec.shape, other, strict=True))
+        inputs.append(replace(spec, shape=spec.shape if other is None else other))
+    return replace(signature, inputs=tuple(inputs))

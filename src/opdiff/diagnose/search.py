@@ -1,0 +1,142 @@
+"""Finding the parts of a model that are wrong alone, and the smallest groups that are wrong together."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from opdiff.core.result import Culprit, Result, Verdict
+from opdiff.diagnose.probe import Outcome, Probe
+from opdiff.diagnose.study import Part
+
+T = TypeVar("T")
+
+PACK_PARTS = 96
+PACK_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    probe: Probe
+    group: tuple[Part, ...]
+    outcome: Outcome
+
+    @property
+    def culprit(self) -> Culprit:
+        nodes = dict(node for part in self.group for node in zip(part.names, part.ops, strict=True))
+        message, steps = self.outcome.message, self.outcome.steps
+        if steps and self.group[0].quantized:
+            message = f"{steps:g} steps from the reference kernel; {message}"
+        elif len(self.group) > 1:
+            message = f"each is right alone; together, {message}"
+        return Culprit(tuple(nodes), tuple(nodes.values()), message)
+
+
+def packs(parts: Sequence[Part]) -> list[list[Part]]:
+    """Sets of parts of which none reads another's outputs, so that one model can run each alone."""
+    found: list[list[Part]] = []
+    for part in parts:
+        home = next((pack for pack in found[-4:] if _has_room(pack, part)), None)
+        if home is None:
+            found.append([part])
+        else:
+            home.append(part)
+    return found
+
+
+def _has_room(pack: Sequence[Part], part: Part) -> bool:
+    if len(pack) >= PACK_PARTS or part.size + sum(each.size for each in pack) > PACK_BYTES:
+        return False
+    return not any(part.reads.intersection(each.writes) or part.nodes & each.nodes for each in pack)
+
+
+def each_alone(probe: Probe, most_runs: int) -> dict[Part, Outcome]:
+    parts = [part for part in probe.parts if part.names]
+    outcomes: dict[Part, Outcome] = {}
+    for pack in packs(parts):
+        if probe.runs < most_runs:
+            outcomes.update(zip(pack, probe.each(pack), strict=True))
+    outcomes = {part: outcomes[part] for part in parts if part in outcomes}
+    if probe.study.against:
+        for group, outcome in _namesakes(probe, outcomes):
+            outcomes.update({part: outcome for part in group if part in outcomes})
+            _fuse(probe, group)
+    return outcomes
+
+
+def _namesakes(probe: Probe, outcomes: dict[Part, Outcome]) -> Iterator[tuple[list[Part], Outcome]]:
+    """Neighbours that are wrong apart but right together: the graphs mean different things by a tensor."""
+    wrong = [part for part, outcome in outcomes.items() if outcome.verdict is Verdict.MISMATCH]
+    groups = [{part} for part in wrong]
+    for part in wrong:
+        for reader in (each for each in probe.parts if each.reads.intersection(part.writes)):
+            if (
+                part.guess
+                or not reader.names
+                or outcomes.get(reader, outcomes[part]).verdict is not Verdict.PASS
+            ):
+                joined = [group for group in groups if {part, reader} & group]
+                groups = [*(group for group in groups if group not in joined), {reader}.union(*joined)]
+    for members in (each for each in groups if len(each) > 1):
+        group = [part for part in probe.parts if part in members]
+        if (outcome := probe.together(group)).verdict is Verdict.PASS:
+            yield group, outcome
+
+
+def _fuse(probe: Probe, group: Sequence[Part]) -> None:
+    """Makes one part of the group, so that no later cut goes through it."""
+    writes = tuple(name for part in group for name in part.writes)
+    whole = replace(
+        group[-1],
+        names=tuple(name for part in group for name in part.names),
+        ops=tuple(op for part in group for op in part.ops),
+        nodes=frozenset().union(*(part.nodes for part in group)),
+        reads=frozenset().union(*(part.reads for part in group)).difference(writes),
+        writes=writes,
+    )
+    probe.parts = [whole if part is group[-1] else part for part in probe.parts if part not in group[:-1]]
+
+
+def groups_at_fault(probe: Probe, known: Sequence[Fault], failed: Result, most_runs: int) -> Iterator[Fault]:
+    """The faults that remain when the known ones are cut out, each as small as it can be made."""
+    accused = {part for fault in known for part in fault.group}
+    rest = [part for part in probe.parts if part not in accused]
+    while any(part.names for part in rest) and probe.runs < most_runs:
+        first = probe.together(rest)
+        if first.verdict is not Verdict.MISMATCH and not first.is_like(failed):
+            return
+
+        def fails(group: Sequence[Part], first: Outcome = first) -> bool:
+            return probe.runs < most_runs and probe.together(group).is_like(first)
+
+        group = smallest_failing(rest, fails)
+        yield Fault(probe, tuple(group), probe.together(group))
+        rest = [part for part in rest if part not in group]
+
+
+def smallest_failing(items: Sequence[T], fails: Callable[[Sequence[T]], bool]) -> list[T]:
+    """A sublist that fails, and no longer does without any one item. The whole must fail.
+
+    Trimming both ends by bisection comes first, since a fused pattern's nodes lie close together.
+    """
+    kept = _shortest_start(list(items), fails)
+    kept = _shortest_start(kept[::-1], lambda some: fails(some[::-1]))[::-1]
+    width = max(len(kept) // 2, 1)
+    while True:
+        before, at = len(kept), 0
+        while at < len(kept):
+            candidate = kept[:at] + kept[at + width :]
+            if candidate and fails(candidate):
+                kept = candidate
+            else:
+                at += width
+        if width == 1 and len(kept) == before:
+            return kept
+        width = max(width // 2, 1)
+
+
+def _shortest_start(items: list[T], fails: Callable[[Sequence[T]], bool]) -> list[T]:
+    passing, failing = 0, len(items)
+    while failing - passing > 1:
+        middle = (passing + failing) // 2
+        passing, failing = (passing, middle) if fails(items[:middle]) else (middle, failing)
+    return items[:failing]

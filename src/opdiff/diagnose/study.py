@@ -1,0 +1,255 @@
+"""One call of a model, traced on the reference, from which any part can be cut with its right answers.
+
+The functions here run in a worker. A study outlives that worker's death.
+"""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opdiff.core.case import Call, Program
+from opdiff.core.errors import Unsupported
+from opdiff.core.graph import Node
+from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.result import Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.core.tensors import Array, Tensors
+from opdiff.diagnose.matching import edge_of, matches, stored_inputs
+from opdiff.diagnose.roles import SHAPE_READERS
+from opdiff.diagnose.values import Values
+from opdiff.engine import steps
+from opdiff.engine.failure import Failure, raised
+from opdiff.engine.worker import announce
+from opdiff.formats.graphs import open_graph
+from opdiff.formats.graphs.base import Evaluate, NativeGraph, read_from_outside
+from opdiff.formats.graphs.tflite_graph import TFLiteGraph
+
+COPIES = ("Identity", "IdentityN")
+QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """The least that can run alone: one node, or the nodes of a second graph between shared tensors.
+
+    `names` and `ops` are those of the reference's nodes. `nodes` are positions in the graph that the target
+    runs, and `reads` and `writes` its tensors. `size` counts the bytes of those and of its weights.
+    """
+
+    names: tuple[str, ...]
+    ops: tuple[str, ...]
+    nodes: frozenset[int]
+    reads: frozenset[str]
+    writes: tuple[str, ...]
+    size: int
+    guess: bool = False
+    quantized: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Study:
+    """The target runs `against` if there is one. `shared` gives the model's name for each tensor of that.
+
+    `fixed` are the model's tensors that depend on no input's values, which a runtime would fold.
+    """
+
+    model: Model
+    against: Model | None
+    entry: str
+    values: Values
+    shared: Mapping[str, str]
+    fixed: frozenset[str]
+    outputs: frozenset[str]
+
+
+@functools.lru_cache(maxsize=2)
+def graph_of(model: Model, entry: str) -> NativeGraph:
+    return open_graph(model, entry)
+
+
+def computing_nodes(model: Model, entry: str) -> list[tuple[str, str]]:
+    """The name and operator of each node that is more than a copy; none if the model cannot be opened."""
+    try:
+        return [(node.name, node.op) for node in graph_of(model, entry).nodes if node.op not in COPIES]
+    except Unsupported:
+        return []
+
+
+def on_target(graph: NativeGraph, reference: Target | None) -> Evaluate | None:
+    """Evaluates nodes on another reference than the format's own."""
+    if reference is None:
+        return None
+
+    def evaluate(node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
+        values = {name: value for name, value in zip(node.inputs, inputs, strict=True) if value is not None}
+        part = graph.extract([node], values, [name for name in node.outputs if name])
+        call = Call({spec.name: values[spec.name] for spec in part.signature().inputs})
+        (outputs,) = steps.run_here(part, reference, [call])
+        return [outputs.get(name) for name in node.outputs]
+
+    return evaluate
+
+
+def trace(graph: NativeGraph, inputs: Tensors, path: Path, reference: Target | None = None) -> Values:
+    values = Values(path)
+    for spec in graph.signature.inputs:
+        values.add(spec.tensor, inputs[spec.name])
+    for node, held in graph.walk(inputs, on_target(graph, reference)):
+        announce(Stage.REFERENCE, "the reference")
+        for name in filter(held.__contains__, filter(None, node.outputs)):
+            values.add(name, held[name])
+    return values
+
+
+def open_study(
+    model: Model, against: Model | None, call: Call, path: Path, reference: Target | None
+) -> tuple[Study, list[Part]]:
+    """Raises Failure if the model cannot be taken apart."""
+    announce(Stage.REFERENCE, "the reference", slow=True)
+    graph_of.cache_clear()
+    try:
+        graph = graph_of(model, call.entry)
+        values = trace(graph, stored_inputs(graph, call.inputs), path, reference)
+        running = graph_of(against, call.entry) if against else graph
+        shared, guesses = (
+            _shared(graph, values, running, call.inputs) if against else ({n: n for n in values}, set())
+        )
+    except Failure:
+        raise
+    except Exception as error:
+        raise raised(Verdict.UNSUPPORTED, Stage.REFERENCE, error) from error
+    outputs = frozenset(spec.tensor for spec in running.signature.outputs)
+    study = Study(model, against, call.entry, values, shared, _fixed(graph), outputs)
+    cutter = Cutter(study)
+    parts = [cutter.part(node, guesses) for node in running.nodes if shared.keys() & node.outputs]
+    return study, parts
+
+
+def _shared(
+    graph: NativeGraph, values: Values, running: NativeGraph, inputs: Tensors
+) -> tuple[dict[str, str], set[str]]:
+    """Each of the model's tensors has one counterpart at most: one of its name, or else the last."""
+    chosen: dict[str, tuple[str, bool]] = {}
+    for match in matches(graph, values, running, inputs, lossy=False):
+        announce(Stage.REFERENCE, "the reference")
+        if not match.guess or chosen.get(match.counterpart, ("", True))[1]:
+            chosen[match.counterpart] = match.tensor, match.guess
+    shared = edge_of(graph, running, "inputs") | {tensor: name for name, (tensor, _) in chosen.items()}
+    return shared, {tensor for tensor, guess in chosen.values() if guess}
+
+
+def _fixed(graph: NativeGraph) -> frozenset[str]:
+    variable = {spec.tensor for spec in graph.signature.inputs}
+    for node in graph.nodes:
+        if node.op not in SHAPE_READERS and variable.intersection(node.inputs):
+            variable.update(filter(None, node.outputs))
+    return frozenset(name for node in graph.nodes for name in node.outputs if name not in variable)
+
+
+def cut(study: Study, nodes: Collection[int], outputs: Sequence[str]) -> Program:
+    """These nodes of the graph that the target runs, as a program whose one call holds the right answers."""
+    return Cutter(study).cut(nodes, outputs)
+
+
+class Cutter:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._graph = graph_of(study.model, study.entry)
+        self._running = graph_of(study.against, study.entry) if study.against else self._graph
+        self._counterparts = set(study.shared.values())
+        self._producers = {
+            graph: {name: at for at, node in enumerate(graph.nodes) for name in node.outputs if name}
+            for graph in (self._graph, self._running)
+        }
+
+    def _cone(self, graph: NativeGraph, tensors: Sequence[str], stops: Collection[str]) -> set[int]:
+        producers = self._producers[graph]
+        found: set[int] = set()
+        waiting = [producers[name] for name in tensors if name in producers]
+        while waiting:
+            if (at := waiting.pop()) not in found:
+                found.add(at)
+                inputs = graph.nodes[at].inputs
+                waiting += [producers[name] for name in inputs if name in producers and name not in stops]
+        return found
+
+    def part(self, node: Node, guesses: Collection[str]) -> Part:
+        shared, values = self._study.shared, self._study.values
+        writes = tuple(name for name in node.outputs if name in shared)
+        nodes = self._cone(self._running, writes, shared)
+        outside = read_from_outside([self._running.nodes[at] for at in nodes])
+        reads = frozenset(name for name in outside if name in shared)
+        cone = self._cone(self._graph, [shared[name] for name in writes], self._counterparts)
+        named = [each for each in (self._graph.nodes[at] for at in sorted(cone)) if each.op not in COPIES]
+        size = sum(values.bytes_of(shared[name]) for name in (*reads, *writes))
+        size += sum(self._running.constants[name].nbytes for name in outside if name not in shared)
+        return Part(
+            tuple(each.name for each in named),
+            tuple(each.op for each in named),
+            frozenset(nodes),
+            reads,
+            writes,
+            size,
+            guess=any(name in guesses for name in writes),
+            quantized=node.op.startswith(QUANTIZING) or any(map(self._running.quantization, writes)),
+        )
+
+    def cut(self, positions: Collection[int], outputs: Sequence[str]) -> Program:
+        study, shared = self._study, self._study.shared
+        nodes = [self._running.nodes[at] for at in sorted(positions)]
+        read = [name for name in read_from_outside(nodes) if name in shared]
+        wanted = [shared[name] for name in outputs]
+        sources = self._sources(wanted, {shared[name] for name in read}) if study.against else nodes
+        needed = (*read_from_outside(sources), *(shared[name] for name in read), *wanted)
+        values = {name: study.values[name] for name in needed if name in study.values}
+        dynamic = not all(spec.is_static for spec in self._graph.signature.inputs)
+        models = [self._graph.extract(sources, values, wanted, frozen=study.fixed, dynamic=dynamic)]
+        if study.against:
+            own = {name: values[shared[name]] for name in (*read, *outputs)}
+            models.append(self._cut_against(nodes, own, read, outputs, dynamic))
+        inputs = {spec.name: values[spec.name] for each in models for spec in each.signature().inputs}
+        call = Call(inputs, expected={name: values[name] for name in wanted})
+        return Program(models[0], (call,), against=tuple(models[1:]))
+
+    def _sources(self, wanted: Sequence[str], read: set[str]) -> list[Node]:
+        """The model's nodes for these tensors. They start where the other graph's do, for a fair budget."""
+        downstream = set(read)
+        for node in self._graph.nodes:
+            if downstream.intersection(node.inputs):
+                downstream.update(filter(None, node.outputs))
+        stops = read | (self._counterparts - downstream)
+        return [self._graph.nodes[at] for at in sorted(self._cone(self._graph, wanted, stops))]
+
+    def _cut_against(
+        self,
+        nodes: Sequence[Node],
+        values: Tensors,
+        read: Sequence[str],
+        outputs: Sequence[str],
+        dynamic: bool,
+    ) -> Model:
+        shared = self._study.shared
+        if isinstance(self._running, TFLiteGraph) and isinstance(self._graph, TFLiteGraph):
+            # A wrong scale is the fault of the operator that writes the tensor, and not of its readers too.
+            for name in read:
+                self._running.read_as(name, self._graph, shared[name])
+        frozen = [name for name in read if shared[name] in self._study.fixed]
+        part = self._running.extract(nodes, values, outputs, frozen=frozen, dynamic=dynamic)
+
+        def renamed(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+            return tuple(replace(spec, name=shared[spec.name]) for spec in specs)
+
+        own = part.signature()
+        return replace(
+            part, signatures=(Signature(own.name, renamed(own.inputs), renamed(own.outputs), own.symbol),)
+        )
+
+
+def spilled(model: Model, path: Path) -> Model:
+    """The model with its content in a file, so that sending it to a worker costs nothing."""
+    if isinstance(model.content, Path) or model.format == Format.SAVED_MODEL:
+        return model
+    path = path.with_suffix(model.suffix)
+    path.write_bytes(model.content)
+    return replace(model, content=path)
