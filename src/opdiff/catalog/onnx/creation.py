@@ -20,6 +20,7 @@ from opdiff.suites.suite import onnx_suite
     * grid(dtype=["float32", "float64"], constant=[True]),
     table("dtype start", ("int16", 30_000), ("int32", 2**24 + 1), ("int64", 2**32 + 1), ("int64", 2**53 + 1))
     * grid(limit=[None], delta=[3], constant=[False, True]),
+    grid(start=[1], limit=[9], delta=[3], dtype=["float16"], constant=[False], opset=[27]),
     ops=["Range"],
 )
 def range_(
