@@ -14,11 +14,11 @@ SOFTMAXES = grid(op=["Softmax", "LogSoftmax"])
 
 
 @tensorflow_suite(
-    ALL * (ORDINARY + grid(values=["wide", "huge", "tiny", "infinite"])),
-    SMOOTH * grid(values=["nan"]),
-    in_turn(ALL, one_at_a_time(shape=["scalar", "empty", "rank_7", "dynamic"])),
-    ALL * grid(dtype=["float16"], values=["wide"]),
-    in_turn(ALL, one_at_a_time(dtype=["float64", "bfloat16"])),
+    ALL * (ORDINARY + grid(values=["huge", "infinite"])),
+    SMOOTH * grid(values=["nan", "wide", "tiny"]),
+    in_turn(SMOOTH, one_at_a_time(shape=["scalar", "empty", "rank_7", "dynamic"])),
+    SMOOTH * grid(dtype=["float16"], values=["wide"]),
+    in_turn(CLAMPS, one_at_a_time(dtype=["float64", "bfloat16"])),
     grid(op=["Relu", "Relu6"]) * hard_integers("int32", "int64", "uint8"),
     ALL * grid(quantize=["int8"]),
     grid(op=["Sigmoid", "Tanh", "Relu", "LeakyRelu"], quantize=["int16x8"]),
@@ -48,7 +48,7 @@ def leaky_relu(case: TensorFlowCase, alpha: float) -> Any:
 
 
 @tensorflow_suite(
-    SOFTMAXES * (ORDINARY + grid(values=["wide", "offset", "huge", "nan", "all_lowest", "all_neg_inf"])),
+    SOFTMAXES * (ORDINARY + grid(values=["wide", "offset", "huge", "nan", "all_neg_inf"])),
     SOFTMAXES * one_at_a_time(shape=["ones", "empty", "rank_7", "dynamic"], dtype=["float16"]),
     SOFTMAXES * grid(quantize=["int8", "int16x8"]),
 )

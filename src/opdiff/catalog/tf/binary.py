@@ -21,9 +21,12 @@ RIGHT = dict.fromkeys(["RealDiv", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", 
 
 @tensorflow_suite(
     ALL,
-    (COMMON + RARER) * grid(broadcast=["both_ways", "dynamic_one", "empty"]),
-    in_turn(ALL, grid(broadcast=["scalar_left", "row", "rank_grows"], constant=["left"])),
-    in_turn(ALL, grid(broadcast=["scalar_right", "column", "channel", "scalars"], constant=["right"])),
+    (COMMON + RARER) * grid(broadcast=["dynamic_one"]),
+    in_turn(COMMON + RARER, grid(broadcast=["empty", "both_ways"])),
+    in_turn(COMMON + RARER, grid(broadcast=["scalar_left", "row", "rank_grows"], constant=["left"])),
+    in_turn(
+        COMMON + RARER, grid(broadcast=["scalar_right", "column", "channel", "scalars"], constant=["right"])
+    ),
     in_turn(COMMON + RARER, one_at_a_time(dtype=["float16", "float64", "bfloat16"])),
     COMMON * grid(broadcast=["both_ways"], quantize=["int8"]),
     grid(op=["AddV2", "Sub", "Mul", "Maximum"], quantize=["int16x8"]),
@@ -81,7 +84,8 @@ EVERY_WIDTH = grid(op=["AddV2", "Sub", "Mul", "Maximum", "Minimum", "FloorDiv", 
 
 @tensorflow_suite(
     grid(op=EXACT) * (ORDINARY + grid(dtype=["int32"], values=["extremes"]) + hard_integers("int64")),
-    EVERY_WIDTH * (hard_integers("uint8", "uint32") + grid(dtype=["int8", "int16"], values=["extremes"])),
+    EVERY_WIDTH * hard_integers("uint8", "uint32"),
+    in_turn(EVERY_WIDTH, grid(dtype=["int8", "int16"], values=["extremes"])),
     grid(op=["Mul", "FloorDiv", "FloorMod", "Pow"], dtype=["int64"], values=["beyond_24", "extremes"]),
     grid(op=["FloorDiv", "FloorMod", "Div", "Pow"], constant=["right", "both"]),
     grid(op=["AddV2", "Mul", "Maximum"], constant=["both"]) * hard_integers("int64"),

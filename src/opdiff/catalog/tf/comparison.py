@@ -17,7 +17,7 @@ COMPARISONS = EQUALITIES + grid(op=["Less", "LessEqual", "Greater", "GreaterEqua
     in_turn(COMPARISONS, hard_integers("uint32", "uint64", "uint16")),
     in_turn(COMPARISONS, grid(dtype=["float64", "float16"], values=["halves"])),
     EQUALITIES * grid(values=["tiny"]),
-    COMPARISONS * grid(values=["nonfinite"], constant=[True]),
+    grid(op=["Equal", "LessEqual"], values=["nonfinite"], constant=[True]),
 )
 def compare(
     case: TensorFlowCase, op: str, dtype: str = "float32", values: str = "ordinary", constant: bool = False

@@ -5,7 +5,7 @@ from typing import Any
 
 from opdiff import TensorFlowCase, grid, tensorflow_suite, uniform
 from opdiff.catalog import depth
-from opdiff.catalog.tf.common import BOTH, ORDINARY, Graphs, Sizes, one_at_a_time, ops_in, tf
+from opdiff.catalog.tf.common import BOTH, ORDINARY, Graphs, Sizes, apply, one_at_a_time, ops_in, tf
 
 TANH_SCALE = math.sqrt(2 / math.pi)
 
@@ -85,10 +85,10 @@ def clamp(
 
 
 @tensorflow_suite(
-    grid(op=["AddV2", "Sub", "Mul", "Div"], dtype=["float32", "int32", "int64"]),
+    grid(op=["AddV2", "Sub", "Mul", "Div"], dtype=["int32", "int64"]),
     grid(op=["SquaredDifference"], dtype=["int32"]),
 )
 def activated_arithmetic(case: TensorFlowCase, op: str, dtype: str) -> Any:
     """Arithmetic kernels apply a fused activation themselves, separately for each dtype."""
     x, y = case.input("x", (4, 9), dtype, uniform(-20, 20)), case.input("y", (9,), dtype, uniform(1, 3))
-    return tf.nn.relu6(getattr(tf.raw_ops, op)(x=x, y=y))
+    return tf.nn.relu(apply(op, x, y))

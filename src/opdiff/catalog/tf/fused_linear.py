@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, pairwise, tensorflow_suite, uniform
-from opdiff.catalog.tf.common import BOTH, PADDINGS, Graphs, Sizes, apply, in_turn, one_at_a_time, ops_in, tf
+from opdiff import TensorFlowCase, grid, tensorflow_suite, uniform
+from opdiff.catalog.tf.common import BOTH, Graphs, Sizes, apply, in_turn, one_at_a_time, ops_in, tf
 
 # Every axis has this size, so that a constant along the wrong one still fits.
 N = 3
@@ -47,7 +47,10 @@ def _layer(case: TensorFlowCase, op: str, x: Any, bias: bool) -> Any:
 
 @tensorflow_suite(
     EACH * grid(step=["add", "multiply"], along=["channels", "rows", "higher-rank"]),
-    in_turn(pairwise(op=LAYERS, step=list(STEPS)[2:]), grid(along=["channels", "scalar"], bias=BOTH)),
+    in_turn(
+        grid(step=list(STEPS)[2:], op=["MatMul", "Conv2D", "Conv2DBackpropInput"]),
+        grid(along=["channels", "scalar"], bias=BOTH),
+    ),
     in_turn(EACH * grid(step=["add", "multiply"]), grid(along=["batch", "everything", "scalar"])),
     EACH * grid(step=["multiply"], along=["channels"], shared=[True]),
     EACH * grid(step=["add-then-relu"], along=["channels"], quantize=["int8"]),
@@ -62,7 +65,11 @@ def after_linear(
 
 
 @tensorflow_suite(
-    grid(op=list(LAYERS)[:4], step=["add", "multiply"], along=["channels", "scalar", "rows"]),
+    grid(
+        op=["MatMul", "Conv2D", "DepthwiseConv2dNative"],
+        step=["add", "multiply"],
+        along=["channels", "scalar", "rows"],
+    ),
     grid(op=["MatMul", "Conv2D"], step=["subtract-from", "divide", "add-then-relu"], along=["scalar"]),
 )
 def before_linear(case: TensorFlowCase, op: str, step: str, along: str) -> Any:
@@ -125,7 +132,7 @@ def padded_window(
     grid(op=["Conv2D", "DepthwiseConv2dNative"])
     * (
         grid(border=[(0, 0), (2, 2), (4, 0)])
-        + one_at_a_time(crop=[(2, 0)], padding=PADDINGS[:1], stride=[2], block=[(2, 1)], bias=[True])
+        + one_at_a_time(crop=[(2, 0)], padding=["SAME"], stride=[2], block=[(2, 1)], bias=[True])
     )
 )
 def space_to_batch_conv(

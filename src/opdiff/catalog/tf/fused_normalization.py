@@ -5,7 +5,7 @@ from typing import Any
 
 from opdiff import TensorFlowCase, grid, tensorflow_suite
 from opdiff.catalog import depth
-from opdiff.catalog.tf.common import ORDINARY, Sizes, one_at_a_time, tf
+from opdiff.catalog.tf.common import ORDINARY, Sizes, apply, one_at_a_time, tf
 
 # Equal sizes, so that a reduction over any axis broadcasts back, with keepdims or without.
 CUBE = (4, 4, 4)
@@ -107,7 +107,7 @@ def shifted_softmax(case: TensorFlowCase, axis: int, keepdims: bool) -> Any:
 @tensorflow_suite(grid(op=["Softmax", "LogSoftmax"], axis=[-1, 0]))
 def argmax_of_softmax(case: TensorFlowCase, op: str, axis: int) -> Any:
     """Softmax keeps the order only along its own axis."""
-    y = getattr(tf.raw_ops, op)(logits=case.input("x", (9, 9), values=depth.draw("ordinary")))
+    y = apply(op, case.input("x", (9, 9)))
     return tf.argmax(y, axis), tf.argmin(y, axis)
 
 

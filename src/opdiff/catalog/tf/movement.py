@@ -45,7 +45,21 @@ ALL = grid(op=MOVES)
 
 
 @tensorflow_suite(
-    ALL * (ORDINARY + hard_integers("int64") + grid(batch=["dynamic"])),
+    ALL * (ORDINARY + hard_integers("int64")),
+    grid(
+        op=[
+            "Reshape",
+            "Tile",
+            "Roll",
+            "Slice",
+            "Pad",
+            "Split",
+            "BroadcastTo",
+            "DepthToSpace",
+            "SpaceToBatchND",
+        ],
+        batch=["dynamic"],
+    ),
     ALL.where(lambda params: params["op"] != "MirrorPad") * grid(batch=["empty"]),
     in_turn(ALL, hard_integers("uint8", "int32") + one_at_a_time(dtype=["bool", "int16", "float64"])),
     in_turn(

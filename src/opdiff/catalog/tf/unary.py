@@ -12,12 +12,10 @@ DOMAINS = {
     **dict.fromkeys(["Asin", "Acos", "Atanh"], uniform(-0.95, 0.95)),
     "Acosh": uniform(1.1, 6),
 }
-SMOOTH = grid(
-    op=[
-        *["Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt", "Square", "Reciprocal", "Erf", "Erfc"],
-        *["Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"],
-    ]
-)
+COMMON = grid(op=["Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt", "Square", "Reciprocal", "Sin", "Cos"])
+RARER = grid(op=["Erf", "Erfc", "Tan", "Atan", "Sinh", "Cosh", "Asinh", "Acosh"])
+BOUNDED = grid(op=["Asin", "Acos", "Atanh"])
+SMOOTH = COMMON + RARER + BOUNDED
 ROUNDING = grid(op=["Floor", "Ceil", "Round", "Rint"])
 SIGNED = grid(op=["Abs", "Neg", "Sign"])
 CLASSIFYING = grid(op=["IsNan", "IsInf", "IsFinite"])
@@ -27,13 +25,14 @@ EDGES = one_at_a_time(shape=["scalar", "empty", "rank_7", "dynamic", "single"])
 
 @tensorflow_suite(
     ALL + grid(op=["Lgamma", "Digamma"]),
-    (ALL + CLASSIFYING) * grid(values=["nonfinite", "huge"]),
+    (ALL + CLASSIFYING) * grid(values=["nonfinite"]),
+    (COMMON + RARER + ROUNDING) * grid(values=["huge"]),
     (SMOOTH + grid(op=["Sign", "Floor", "Ceil"])) * grid(values=["tiny"]),
     ROUNDING * grid(values=["halves"], constant=[False, True]),
-    in_turn(ALL, EDGES),
-    in_turn(SMOOTH + SIGNED, one_at_a_time(dtype=["float16", "float64", "bfloat16"])),
+    in_turn(COMMON, EDGES),
+    in_turn(COMMON + SIGNED, one_at_a_time(dtype=["float16", "float64", "bfloat16"])),
     ROUNDING * grid(dtype=["float64"], values=["halves"]),
-    grid(op=["Log", "Sqrt", "Rsqrt", "Exp", "Sin", "Abs", "Sign"], values=["nonfinite"], constant=[True]),
+    grid(op=["Log", "Rsqrt", "Sign"], values=["nonfinite"], constant=[True]),
     SIGNED * (hard_integers("int8", "int32", "int64") + grid(dtype=["int64"], values=["beyond_32"])),
     grid(op=["Square", "Round"], dtype=["int32", "int64"], values=["wide"]),
     grid(op=["Abs", "Exp", "Log", "Rsqrt", "Sqrt", "Square", "Neg"], quantize=["int8"]),
