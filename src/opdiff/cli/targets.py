@@ -41,4 +41,4 @@ def _describe(target: Target) -> Iterator[str]:
             yield f"  {f'from {origin}':18}{way}" + (f" (run {' and '.join(needs)})" if needs else "")
     for option in runtime.options:
         spelled = f":{option.name}={option.value}" if option.value else f":{option.name}"
-        yield f"  {spelled:17} {option.help}"
+        yield f"  {spelled:17} {option.help}" if len(spelled) <= 17 else f"  {spelled}\n{'':20}{option.help}"

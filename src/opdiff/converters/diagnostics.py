@@ -10,6 +10,9 @@ def mlir_diagnostic(log: str) -> str:
     """The first error of an MLIR tool, with the name of its node if it gives one."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     errors = [line for line in lines if ERROR_LINE.search(line)]
+    # A summary may come first, with what it sums up as a note.
+    if errors and "one or more illegal operations" in errors[0]:
+        errors = [line.replace("note: ", "error: ", 1) for line in lines if "note: failed" in line] or errors
     line = next(iter(errors or lines), "it printed nothing")
     place, marker, text = line.partition("error: ")
     if not marker:

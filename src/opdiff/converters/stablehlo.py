@@ -8,7 +8,7 @@ from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format, Model, Shape, Signature
-from opdiff.core.plugins import Converter
+from opdiff.core.plugins import IN_PACK, Converter
 from opdiff.core.tensors import Tensors
 from opdiff.formats import graphdef, saved_model
 
@@ -44,7 +44,8 @@ class StableHlo(Converter):
             return _by_pipeline(model)
         except (ToolError, Unsupported) as error:
             inputs = model.signature().inputs
-            if model.stateful or len(model.signatures) > 1 or not all(spec.is_static for spec in inputs):
+            static = all(spec.is_static for spec in inputs)
+            if IN_PACK in settings or model.stateful or len(model.signatures) > 1 or not static:
                 raise
             try:
                 return _by_xla(model)

@@ -49,7 +49,7 @@ class TFLiteConverter(Converter):
         if target.quantized_mode:
             chosen["mode"] = target.quantized_mode
         if target.quantized_mode in CALIBRATED_MODES and "io" in target.options:
-            chosen["io"] = target.options["io"].lower()
+            chosen["io"] = target.options["io"]
         return chosen
 
     def calibrates(self, settings: Mapping[str, str]) -> bool:
@@ -58,9 +58,8 @@ class TFLiteConverter(Converter):
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         from tensorflow.lite.python.convert_phase import ConverterError
 
-        if model.format == Format.GRAPHDEF and any(
-            spec.dtype == "bfloat16" for spec in model.signature().inputs
-        ):
+        dtypes = {spec.dtype for spec in model.signature().inputs}
+        if model.format == Format.GRAPHDEF and "bfloat16" in dtypes:
             # Only the way in for graphs lacks this type.
             model = saved_model.from_graphdef(model)
         convert = _convert_graph if model.format == Format.GRAPHDEF else _convert_saved_model
@@ -69,7 +68,8 @@ class TFLiteConverter(Converter):
         except ConverterError as error:
             raise ToolError(mlir_diagnostic(str(error)), str(error)) from error
         signatures = tuple(_carried_over(signature, converted) for signature in model.signatures)
-        return replace(converted, signatures=signatures, notes=model.notes)
+        # A fused LSTM keeps its state in the flatbuffer, though the source starts afresh on each call.
+        return replace(converted, signatures=signatures, stateful=model.stateful, notes=model.notes)
 
 
 def _convert_graph(model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Any:

@@ -48,7 +48,7 @@ class Route:
 
     @property
     def packs(self) -> bool:
-        """Whether cases are best sent together. onnx2tf guesses layouts from the whole graph, so never there."""
+        """Whether cases are best sent together. Not to onnx2tf, which guesses layouts from the whole."""
         return any(tool.packs for tool in self.tools) and "onnx2tf" not in self.converters
 
 
@@ -155,7 +155,7 @@ def best_route(formats: Iterable[str], target: Target) -> tuple[str, Route] | No
 
 
 def parse_target(text: str, named: config.Config | None = None) -> Target:
-    """A name from the configuration file stands for its target, and options typed after it take precedence."""
+    """A name from the configuration file stands for its target. Options typed after it win."""
     named = named or config.find()
     name = text.partition(":")[0].strip().lower()
     inherited: Mapping[str, str] = {}

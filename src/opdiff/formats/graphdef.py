@@ -142,6 +142,10 @@ def rename_functions(graph_def: Any, names: Mapping[str, str]) -> None:
     functions = graph_def.library.function
     for function in functions:
         function.signature.name = names.get(function.signature.name, function.signature.name)
+        for position, argument in enumerate(function.signature.input_arg):
+            # A loop's condition names the arguments that it never reads after itself.
+            if "___redundant_placeholder" in argument.name:
+                argument.name = f"redundant_placeholder_{position}"
     for nodes in (graph_def.node, *(function.node_def for function in functions)):
         for node in nodes:
             node.op = names.get(node.op, node.op)

@@ -18,7 +18,7 @@ from opdiff.core.errors import ToolCrash, ToolError, Unsupported
 from opdiff.core.model import Format, Model, Signature, TensorSpec
 from opdiff.core.plugins import Option, Runtime, Session
 from opdiff.core.target import Target
-from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
+from opdiff.core.tensors import Array, DType, Tensors, as_array, as_dtype
 from opdiff.formats import onnx_model, saved_model
 from opdiff.runtimes import iree, litert, onnxruntime
 
@@ -119,7 +119,7 @@ def _write_inputs(folder: Path, signature: Signature, inputs: Tensors) -> None:
             np.save(folder / f"{position}.npy", array.astype(bytes))
             continue
         # NumPy's format has no name for bfloat16 and its kin, so they go as raw bytes.
-        plain = array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}")
+        plain = array if _is_numpys(array.dtype) else array.view(f"V{array.itemsize}")
         np.save(folder / f"{position}.npy", np.array(plain, order="C"))
         (folder / f"{position}.bin").write_bytes(array.tobytes())
     call = {
@@ -128,6 +128,10 @@ def _write_inputs(folder: Path, signature: Signature, inputs: Tensors) -> None:
         "outputs": [_described(spec, spec.shape) for spec in signature.outputs],
     }
     (folder / "call.json").write_text(json.dumps(call, indent=1), encoding="utf-8")
+
+
+def _is_numpys(dtype: DType) -> bool:
+    return bool(dtype.type.__module__ == "numpy")
 
 
 def _described(spec: TensorSpec, shape: Any) -> dict[str, Any]:
@@ -144,7 +148,7 @@ def _read_output(folder: Path, position: int, spec: TensorSpec) -> Array | None:
             raise ToolError(
                 f"{path.name}, the output {spec.name}, is no plain NumPy array: {error}"
             ) from error
-        is_raw = array.dtype.kind == "V" and dtype.isbuiltin != 1 and array.itemsize == dtype.itemsize
+        is_raw = array.dtype.kind == "V" and not _is_numpys(dtype) and array.itemsize == dtype.itemsize
         return as_array(array.view(dtype) if is_raw else array.astype(array.dtype.newbyteorder("=")))
     if (path := folder / f"{position}.bin").is_file():
         return _from_raw(path, spec)

@@ -66,16 +66,19 @@ class _Session(Session):
         self.model = model
         self.target = target
         self.usage = Usage(model)
-        resolver = next((RESOLVERS[name] for name in RESOLVERS if name in target.options), "BUILTIN")
-        self.interpreter = interpreters.Interpreter(
-            model_content=model.read(),
-            num_threads=threads(),
-            experimental_op_resolver_type=interpreters.OpResolverType[resolver],
-        )
+        self.interpreter = self._started()
         self.delegated: set[int] | None = None
         # A dynamic dimension starts as 1, a size for which the model need not be valid.
         if all(spec.is_static for signature in model.signatures for spec in signature.inputs):
             self.interpreter.allocate_tensors()
+
+    def _started(self) -> Any:
+        resolver = next((RESOLVERS[name] for name in RESOLVERS if name in self.target.options), "BUILTIN")
+        return interpreters.Interpreter(
+            model_content=self.model.read(),
+            num_threads=threads(),
+            experimental_op_resolver_type=interpreters.OpResolverType[resolver],
+        )
 
     @property
     def native(self) -> Any:
@@ -85,12 +88,18 @@ class _Session(Session):
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         signature = self.model.signature(entry)
         subgraph = self.usage.subgraph(signature)
+        if not self.model.stateful and subgraph != 0 and any("SEQUENCE" in op for op in self.model.ops):
+            # Only the first subgraph's variable tensors can be reset.
+            self.interpreter = self._started()
         indices = self.usage.tensor_indices(subgraph)
         fed = {indices[spec.tensor]: inputs[spec.name] for spec in signature.inputs}
         for index, array in fed.items():
             if tuple(self.native.TensorSize(index, subgraph)) != array.shape:
                 self.native.ResizeInputTensor(index, np.array(array.shape, np.int32), False, subgraph)
         self.native.AllocateTensors(subgraph)
+        if not self.model.stateful and subgraph == 0:
+            # As LiteRT's guide tells the users of a fused RNN to.
+            self.interpreter.reset_all_variables()
         for index, array in fed.items():
             self.native.SetTensor(index, np.array(array, order="C"), subgraph)
         self.native.Invoke(subgraph)
