@@ -10,6 +10,7 @@ inexact operator gets. Their absolute bounds of 2^-10 to 2^-11.5 would hide real
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
@@ -29,9 +30,16 @@ class Kind(Enum):
     RANDOM = auto()
 
 
-# What an absolute error is a multiple of: 1; the first input's element; 1, but at most a thousandth of the
-# result; |log result|; the output's root mean square; the largest element of the first input or the output.
-Floor = Literal["one", "input", "capped", "log", "rms", "peak"]
+# What an absolute error is a multiple of.
+Floor = Literal[
+    "one",
+    "capped",  # 1, but the error is at most a thousandth of the element
+    "fading",  # 1, but less if the whole output is close to 0
+    "input",  # the first input's element
+    "log",  # the element times its logarithm
+    "rms",  # the output's root mean square
+    "peak",  # the largest element of the first input or the output
+]
 # How many terms are summed: as many as the longest axis has, as one channel has, or inputs for each output.
 Terms = Literal["axis", "channel", "reduced"]
 
@@ -110,8 +118,10 @@ _TABLE: dict[str, Rule] = {
     # TOSA: 5 ulps, but at least half an ulp of 1, for log; 12 + 8|x|, with the same floor, for tanh; 2 + 2|x|
     # for sigmoid. WebNN: 18 for elu and softplus. The floor here is 4 ulps of 1, since rational
     # approximations and exp(x) - 1 are accurate to a few ulps of 1, and not of a result near 0.
-    """Log Tanh Sigmoid Logistic Softplus Elu Celu Selu Cos Sinh Asin Acos Asinh Acosh
+    """Log Sigmoid Logistic Softplus Elu Celu Selu Cos Sinh Asin Acos Asinh Acosh
     Atanh""": Rule(Kind.ELEMENTWISE, 18, 4),
+    # Kernels for tanh keep their relative accuracy near 0, and the floor would blind a network of tiny values.
+    "Tanh": Rule(Kind.ELEMENTWISE, 18, 4, "fading"),
     # TOSA: 5 ulps for erf. The usual five-term polynomial is off by 1.5e-7 before any rounding.
     "Erf Erfc": Rule(Kind.ELEMENTWISE, 10, 8),
     # x times one of the functions above.
@@ -170,11 +180,21 @@ def rule_for_name(op: str) -> Rule:
     return _RULES.get(plain_name(op), GENERIC)
 
 
-def rule_for(node: Node) -> Rule:
-    """The table's rule, unless an attribute makes the operator another kind."""
+def _divides_by_exp_plus_one(node: Node, producers: Mapping[str, Node]) -> bool:
+    divisor = producers.get(node.inputs[-1])
+    if divisor is None or plain_name(divisor.op) != "add":
+        return False
+    return any(name in producers and plain_name(producers[name].op) == "exp" for name in divisor.inputs)
+
+
+def rule_for(node: Node, producers: Mapping[str, Node]) -> Rule:
+    """The table's rule, unless an attribute or the nodes before it make the operator another kind."""
     rule, name, attribute = rule_for_name(node.op), plain_name(node.op), node.attributes.get
     if name in ("resize", "upsample") and attribute("mode", "nearest") == "nearest":
         return replace(MOVE, pinned=rule.pinned)
+    if name in ("div", "realdiv", "reciprocal") and _divides_by_exp_plus_one(node, producers):
+        # A sigmoid that is spelled out, which optimizers replace with their own.
+        return replace(_RULES["sigmoid"], floor="one" if name == "reciprocal" else "input")
     if name in ("scatternd", "scatterelements"):
         # TensorFlow's ScatterNd, and so TFLite's, always adds.
         reduction = attribute("reduction", "none" if node.op in ("ScatterND", "ScatterElements") else "add")

@@ -15,6 +15,7 @@ from opdiff.judge.sums import ONE_SIGN
 
 # WebNN's absolute bound for the functions that it holds to no number of ulps.
 LOOSEST = 2**-10
+FADES_BELOW = 2**-8
 _BASIC: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -66,6 +67,8 @@ def _floor(operation: Operation, rule: Rule, size: Array, share: float, arithmet
             return share * _height(operation)
         case "capped":
             return np.minimum(share, size * LOOSEST)
+        case "fading":
+            return share * min(1.0, float(size.max(initial=0)) / FADES_BELOW)
         case "input":
             return share * magnitude(first)
         case "log":

@@ -152,6 +152,7 @@ def _allowing(estimate: Estimate, error: Array) -> Estimate:
 def _plan(nodes: Sequence[Node], wanted: Collection[str]) -> list[tuple[Node, Rule, Uses]]:
     """The nodes that the wanted tensors need, each with what becomes of its outputs."""
     needed = set(wanted)
+    producers = {name: node for node in nodes for name in node.outputs if name}
     mixed: set[str] = set()
     stepped: set[str] = set()
     computed: set[str] = set()
@@ -159,7 +160,7 @@ def _plan(nodes: Sequence[Node], wanted: Collection[str]) -> list[tuple[Node, Ru
     for node in reversed(nodes):
         if needed.isdisjoint(node.outputs):
             continue
-        rule = rule_for(node)
+        rule = rule_for(node, producers)
         uses = Uses(*(not reached.isdisjoint(node.outputs) for reached in (mixed, stepped, computed)))
         planned.append((node, rule, uses))
         inputs = [name for name in node.inputs if name]
