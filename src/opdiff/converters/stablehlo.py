@@ -15,6 +15,8 @@ from opdiff.formats import graphdef, saved_model
 tf = lazy("tensorflow")
 
 PIPELINE = "tf-lower-to-mlprogram-and-hlo"
+# The pipeline's run-time checks that dynamic shapes broadcast, which IREE cannot compile.
+DROP_CHECKS = "func.func(remove-shape-constraints),canonicalize,cse,canonicalize"
 LEFT_OVER = re.compile(r'= "?(tf(?:_executor)?\.\w+)|^\s*"(tf\.\w+)"', re.MULTILINE)
 
 
@@ -61,7 +63,11 @@ def _by_pipeline(model: Model) -> Model:
         raise ToolError(mlir_diagnostic(error.message), error.message) from error
     if left := sorted({first or second for first, second in LEFT_OVER.findall(text)}):
         raise Unsupported(f"TensorFlow cannot lower {', '.join(left)} to StableHLO")
-    return replace(model, format=Format.STABLEHLO, content=text.encode(), signatures=signatures)
+    notes = model.notes
+    if "shape.cstr_" in text:
+        text = tf.mlir.experimental.run_pass_pipeline(text, DROP_CHECKS)
+        notes += ("run-time checks of dynamic shapes were removed from the StableHLO",)
+    return replace(model, format=Format.STABLEHLO, content=text.encode(), signatures=signatures, notes=notes)
 
 
 def _import_graph(model: Model) -> tuple[str, tuple[Signature, ...]]:

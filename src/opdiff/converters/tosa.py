@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opdiff.converters.child import run_tool
+from opdiff.core.errors import Unsupported
 from opdiff.core.model import Format, Model
 from opdiff.core.plugins import Converter
 from opdiff.core.tensors import Tensors
@@ -34,6 +35,8 @@ class Tosa(Converter):
         parsed.signatureDefs = None
         if all(op not in model.ops for op in ("IF", "WHILE")):
             parsed.subgraphs = [graph]
+        elif graph is not parsed.subgraphs[0]:
+            raise Unsupported("in a model with control flow, only the first entry point can be converted")
         with tempfile.TemporaryDirectory() as folder:
             source, result = Path(folder, "model.tflite"), Path(folder, "model.mlirbc")
             source.write_bytes(tflite_model.serialize(parsed))
