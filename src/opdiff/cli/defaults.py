@@ -58,5 +58,5 @@ def _value(action: argparse.Action, flag: str, value: Any) -> Any:
     except argparse.ArgumentTypeError as error:
         raise UsageError(f"{flag}: {error}") from error
     if action.choices and converted not in action.choices:
-        raise unknown(flag, converted, action.choices)
+        raise unknown(flag, str(converted), action.choices)
     return converted

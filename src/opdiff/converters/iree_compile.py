@@ -10,8 +10,6 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 from opdiff.converters.child import run_tool
 from opdiff.core import foreign
 from opdiff.core.frameworks import threads
@@ -93,5 +91,6 @@ def _compiler() -> Path:
 @cache
 def _host() -> str:
     """Tells this processor from those that could not run its code."""
-    features = sorted(name for name, has in np._core._multiarray_umath.__cpu_features__.items() if has)
+    detected = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    features = sorted(name for name, has in detected.items() if has)
     return f"{platform.machine()}-{hashlib.sha256(' '.join(features).encode()).hexdigest()[:12]}"

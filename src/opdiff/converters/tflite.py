@@ -112,7 +112,7 @@ def _fitting(signature: Signature, calibration: Sequence[Tensors]) -> Iterator[d
 
 def _fits(array: Any, spec: TensorSpec) -> bool:
     same_type = array.dtype == tf.as_dtype(spec.dtype).as_numpy_dtype
-    return same_type and graphdef.tensor_shape(spec).is_compatible_with(array.shape)
+    return bool(same_type and graphdef.tensor_shape(spec).is_compatible_with(array.shape))
 
 
 def _configure(converter: Any, settings: Mapping[str, str], samples: Sequence[Any]) -> None:

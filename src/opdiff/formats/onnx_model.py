@@ -101,7 +101,7 @@ def _tensor_type(described: Any) -> Any:
 
 
 def _spec(value: Any) -> TensorSpec:
-    kinds: dict[str, Literal["sequence", "optional"]] = {
+    kinds: dict[str, Literal["tensor", "sequence", "optional"]] = {
         "sequence_type": "sequence",
         "optional_type": "optional",
     }

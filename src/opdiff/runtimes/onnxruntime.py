@@ -45,7 +45,7 @@ class OnnxRuntime(PortableRuntime):
     packages = ("onnxruntime", "onnx")
     variants = ("onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-qnn", "onnxruntime-migraphx")
     extra = "onnxruntime"
-    preload = ("onnx",)
+    preload = ("onnx", "onnxruntime")
     formats = (Format.ONNX,)
     options = (
         Option("no-opt", "turn graph optimization off"),
