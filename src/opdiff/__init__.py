@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opdiff.api import run_node
+    from opdiff.assertions import assert_same
     from opdiff.core.errors import ToolError, Unsupported, UsageError
     from opdiff.core.model import Model
     from opdiff.core.plugins import Option, Runtime, Session
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "api": ("run_node",),
+    "assertions": ("assert_same",),
     "core.errors": ("ToolError", "Unsupported", "UsageError"),
     "core.model": ("Model",),
     "core.plugins": ("Option", "Runtime", "Session"),
@@ -50,6 +52,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "ascending",
+    "assert_same",
     "check",
     "grid",
     "module_suite",

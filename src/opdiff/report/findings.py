@@ -1,7 +1,6 @@
 """Failing results grouped by likely cause, so that one fault is one line however many cases show it."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from opdiff.core.result import Result, Verdict
 from opdiff.report.conditions import Params, operand_trait, separating
-from opdiff.report.messages import count, normalized
+from opdiff.report.messages import count, gist, listed
 
 # From the verdict that most needs a reader's attention to the one that needs none.
 SEVERITY = (
@@ -56,7 +55,7 @@ class Finding:
 class _Cause(NamedTuple):
     target: str
     verdict: Verdict
-    symptom: str
+    signature: tuple[str, ...]
     known: str | None
     subject: str = ""
 
@@ -73,8 +72,8 @@ def group_findings(results: Sequence[Result], *, known: bool = False) -> list[Fi
 def _groups(failing: Iterable[Result]) -> list[list[Result]]:
     by_cause: dict[_Cause, list[Result]] = defaultdict(list)
     for result in failing:
-        symptom = _symptom(result)
-        by_cause[_Cause(result.target, result.verdict, symptom, result.known, _blamed(result))].append(result)
+        cause = _Cause(result.target, result.verdict, signature(result), result.known, _blamed(result))
+        by_cause[cause].append(result)
     spread = Counter(cause._replace(subject="") for cause in by_cause)
     merged: dict[_Cause, list[Result]] = defaultdict(list)
     for cause, group in by_cause.items():
@@ -84,17 +83,13 @@ def _groups(failing: Iterable[Result]) -> list[list[Result]]:
     return [sorted(group, key=lambda result: result.case) for group in merged.values()]
 
 
-def _symptom(result: Result) -> str:
+def signature(result: Result) -> tuple[str, ...]:
+    """Equal for two results of one verdict that fail in the same way: the symptom, or stage and gist."""
     if result.difference:
-        return result.difference.symptom
-    if result.verdict in (Verdict.MISMATCH, Verdict.INCONCLUSIVE, Verdict.TIMEOUT):
-        return result.stage
-    message = normalized(result.message)
-    if result.verdict is Verdict.UNSUPPORTED:
-        # Which operator and dtype were declined is told by the headline.
-        spoken = {*result.ops, *result.params.values()}
-        message = re.sub(r"\w+", lambda word: "#" if word[0] in spoken else word[0], message)
-    return f"{result.stage}: {message}"
+        return (result.difference.symptom,)
+    if result.verdict in (Verdict.INCONCLUSIVE, Verdict.TIMEOUT):
+        return (result.stage,)
+    return (result.stage, *gist(result))
 
 
 def blamed_ops(result: Result) -> tuple[str, ...]:
@@ -142,14 +137,16 @@ class _Peers:
 
 def _finding(group: Sequence[Result], peers: _Peers) -> Finding:
     example = min(group, key=_obscurity)
-    subject = _listed(sorted(set(map(_blamed, group))))
+    subject = listed(sorted(set(map(_blamed, group))))
     words = [f"{subject}:", _what_happened(example)]
-    if conditions := separating([result.params for result in group], peers.passing(group)):
+    ops = tuple(sorted({op for result in group for op in blamed_ops(result)}))
+    conditions = separating([result.params for result in group], peers.passing(group))
+    # A parameter that merely names the operator says nothing new.
+    if conditions := {name: values for name, values in conditions.items() if set(values) != set(ops)}:
         words.append(f"for {' and '.join(_condition(*each) for each in conditions.items())}")
     if trait := operand_trait(group):
         words.append(f"when an operand {trait}")
     headline = f"{' '.join(words)}; {len(group):,} of {count(peers.total(group), 'case')}"
-    ops = tuple(sorted({op for result in group for op in blamed_ops(result)}))
     return Finding(example.target, example.verdict, ops, tuple(group), example, subject, headline)
 
 
@@ -172,12 +169,6 @@ def _what_happened(result: Result) -> str:
     if result.verdict in (Verdict.UNSUPPORTED, Verdict.INVALID, Verdict.INCONCLUSIVE):
         return result.verdict
     return f"{'internal error' if result.verdict is Verdict.INTERNAL else result.verdict} at {result.stage}"
-
-
-def _listed(names: Sequence[str]) -> str:
-    if len(names) > _MOST_NAMED + 1:
-        return f"{', '.join(names[:_MOST_NAMED])} and {len(names) - _MOST_NAMED} more"
-    return ", ".join(names)
 
 
 def _condition(name: str, values: Sequence[str]) -> str:

@@ -1,30 +1,53 @@
-"""What two messages with one cause have in common."""
+"""Messages and logs: what two with one cause have in common, and how to cut them to size."""
 
 import re
+from collections.abc import Sequence
+
+from opdiff.core.result import Result, Verdict
 
 _LONGEST = 300
 # What differs between two runs or cases: paths, addresses, shapes, and numbers that are no part of a name.
 _VARYING = re.compile(
-    r"(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][\w.+-]+){2,}"
+    r"\n|(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][\w.+-]+){2,}"
     r"|\b0x[0-9a-fA-F]+"
     r"|<(?:[\d?]+x)+"
     r"|[\[({][-\d?, ]*[\])}]"
     r"|(?<![A-Za-z\d])-?\d+(?:\.\d+)*(?:e[-+]?\d+)?"
 )
+_WORD = re.compile(r"[A-Za-z][A-Za-z\d]*")
+_NAME_OR_DTYPE = re.compile(r"(?i)(?<=name )'[^']*'|\b(?:b?float|u?int|complex|bf|f|[us]?i)\d+\b")
 
 
 def first_line(message: str) -> str:
     return message.strip().partition("\n")[0].strip()
 
 
-def stable_parts(message: str) -> list[str]:
-    """The pieces of its first line that lie between paths, numbers and the like."""
-    return _VARYING.split(first_line(message)[:_LONGEST])
+def gist(result: Result) -> tuple[str, ...]:
+    """The pieces of the message's first line that lie between paths, numbers and the like."""
+    line = first_line(result.message)[:_LONGEST]
+    if result.verdict is Verdict.UNSUPPORTED:
+        # A refusal is the same one whichever operator or dtype it names.
+        own = {*result.ops, result.params.get("dtype")}
+        line = _WORD.sub(lambda word: "\n" if word[0] in own else word[0], _NAME_OR_DTYPE.sub("\n", line))
+    return tuple(_VARYING.split(line))
 
 
-def normalized(message: str) -> str:
-    return "#".join(stable_parts(message))
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def log_excerpt(log: str, most: int) -> str:
+    """Without colour codes. A log's cause is at its start or at its end, so the middle gives way."""
+    if len(log) > most:
+        log = f"{log[: most // 2]}\n[{len(log) - most:,} characters left out]\n{log[-most // 2 :]}"
+    return re.sub(r"\x1b\[[\d;]*m", "", log)
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    if len(names) > most + 1:
+        return f"{', '.join(names[:most])} and {len(names) - most} more"
+    return ", ".join(names)

@@ -1,0 +1,94 @@
+"""One test item for each case and target."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from opdiff.cli.options import decisive_flags
+from opdiff.core.errors import UsageError
+from opdiff.core.result import Result, Verdict
+from opdiff.core.target import Target
+from opdiff.engine.steps import CaseRef
+from opdiff.pytest_plugin.runner import runner
+from opdiff.report.describe import describe
+from opdiff.report.messages import log_excerpt
+
+_LONGEST_LOG = 8000
+_UNCOLLECTED = pytest.StashKey[defaultdict[str, list[CaseRef]]]()
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, case: CaseRef, target: Target, **node: Any) -> None:
+        super().__init__(**node)
+        self.case, self.target = case, target
+        self.extra_keyword_matches.update(case.info.ops)
+        self.add_marker("opdiff")
+
+    def runtest(self) -> None:
+        engine = runner(self.config)
+        if obstacle := engine.obstacle(self.case, self.target):
+            pytest.skip(f"left out: {obstacle}")
+        result = engine.run(self.case, self.target)
+        if engine.review:
+            result = engine.review.mark(result)
+            if result.known is not None:
+                pytest.xfail(result.known)
+            strict = [rule for rule in engine.review.selecting(result) if rule.strict]
+            if strict and result.verdict is Verdict.PASS:
+                where = f"{engine.review.known.path}, line {strict[0].line}"
+                pytest.fail(f"[XPASS(strict)] {strict[0].reason} ({where})", pytrace=False)
+        if result.declared:
+            pytest.skip(f"rejected, as its suite declares: {result.message}")
+        if not result.ok:
+            self.add_report_section("call", "log", log_excerpt(result.log, _LONGEST_LOG))
+            pytest.fail(describe(replace(result, command=self._command(result))), pytrace=False)
+
+    def _command(self, result: Result) -> str:
+        words = ["opdiff", "run", self.case.source.location, "-t", result.target, "--case", result.case]
+        return shlex.join([*words, *decisive_flags(runner(self.config).settings)])
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+class NamedSuites(pytest.Collector):
+    """The suites that --opdiff-suite names."""
+
+    def collect(self) -> list[CaseItem]:
+        return _items(self, _cases(self, self.config.getoption("opdiff_suite")))
+
+
+def items_in_module(module: pytest.Module, suites: Iterable[str]) -> list[CaseItem]:
+    """A suite that the module holds under two names is collected once."""
+    if _UNCOLLECTED not in module.stash:
+        module.stash[_UNCOLLECTED] = defaultdict(list)
+        for case in _cases(module, [str(module.path)]):
+            module.stash[_UNCOLLECTED][case.info.suite].append(case)
+    return _items(
+        module, [case for suite in sorted(suites) for case in module.stash[_UNCOLLECTED].pop(suite, ())]
+    )
+
+
+def _cases(collector: pytest.Collector, suites: Sequence[str]) -> list[CaseRef]:
+    try:
+        return runner(collector.config).cases(suites)
+    except (UsageError, pytest.UsageError) as error:
+        raise collector.CollectError(str(error)) from None
+
+
+def _items(parent: pytest.Collector, cases: Iterable[CaseRef]) -> list[CaseItem]:
+    return [
+        CaseItem.from_parent(parent, name=_name(case.info.id, target), case=case, target=target)
+        for case in cases
+        for target in runner(parent.config).targets
+    ]
+
+
+def _name(case: str, target: Target) -> str:
+    """As pytest names a parametrized test, so that `file.py::suite` selects the whole suite."""
+    return f"{case[:-1]}-{target}]" if case.endswith("]") else f"{case}[{target}]"

@@ -1,0 +1,82 @@
+"""The engine, for the length of one pytest session."""
+
+import argparse
+from collections.abc import Sequence
+
+import pytest
+
+from opdiff import sources
+from opdiff.cli import defaults
+from opdiff.cli.options import add_engine_options, settings_from, targets_text
+from opdiff.core.errors import UsageError
+from opdiff.core.result import Result
+from opdiff.core.target import Target
+from opdiff.diagnose.hook import Diagnose
+from opdiff.engine import registry
+from opdiff.engine.batch import Job, run_batch
+from opdiff.engine.lab import Lab
+from opdiff.engine.plan import Plan, list_cases, make_plan
+from opdiff.engine.run import preload
+from opdiff.engine.steps import CaseRef
+from opdiff.report.known.file import read_known
+from opdiff.report.known.review import Review
+
+_RUNNER = pytest.StashKey["Runner"]()
+
+
+class Runner:
+    """Its settings are those of `opdiff run` here, so the configuration file's defaults hold."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        parser = argparse.ArgumentParser()
+        add_engine_options(parser)
+        args = defaults.parse(
+            parser, [f"--targets={each}" for each in config.getoption("opdiff_target") or ()]
+        )
+        self.targets = registry.parse_targets(targets_text(args))
+        self.settings = settings_from(args)
+        path = config.getoption("opdiff_known")
+        self._known = read_known(config.invocation_params.dir / path) if path else None
+        self._config = config
+        self._plan = Plan()
+        self._lab: Lab | None = None
+        self._review: Review | None = None
+        self._diagnose = Diagnose(None)
+
+    def cases(self, suites: Sequence[str]) -> list[CaseRef]:
+        """Raises UsageError for a suite that does not load."""
+        resolved = sources.resolve(suites)
+        listing = list_cases(resolved.found, self.settings)
+        if problems := [*listing.problems, *(f"these suites need: {how}" for how in resolved.left_out)]:
+            raise UsageError("\n".join(problems))
+        plan = make_plan(listing.cases, self.targets, self.settings)
+        self._plan.jobs += plan.jobs
+        self._plan.routes |= plan.routes
+        return listing.cases
+
+    def obstacle(self, case: CaseRef, target: Target) -> str | None:
+        return next(iter(make_plan([case], [target], self.settings).left_out), None)
+
+    def run(self, case: CaseRef, target: Target) -> Result:
+        if self._lab is None:
+            preload(self._plan)
+            lab = self._lab = Lab(self.settings).__enter__()
+            self._config.add_cleanup(lambda: lab.__exit__())
+        (result,) = run_batch(self._lab, [Job(case, (target,))], self._diagnose)
+        return result
+
+    @property
+    def review(self) -> Review | None:
+        """Made on first use, when collection has found every route."""
+        if self._known and self._review is None:
+            self._review = Review(self._known, registry.versions(self._plan.routes))
+        return self._review
+
+
+def runner(config: pytest.Config) -> Runner:
+    if _RUNNER not in config.stash:
+        try:
+            config.stash[_RUNNER] = Runner(config)
+        except UsageError as error:
+            raise pytest.UsageError(f"opdiff: {error}") from None
+    return config.stash[_RUNNER]

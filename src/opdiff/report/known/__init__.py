@@ -1,0 +1,1 @@
+"""Known failures: rules that keep a run green until something changes."""

@@ -1,0 +1,22 @@
+"""Counting results the way every report shows them."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from opdiff.core.result import Result, Verdict
+from opdiff.report.findings import SEVERITY
+
+# A failure that was foreseen is counted apart from its verdict.
+STATES = (*(str(verdict) for verdict in SEVERITY if verdict is not Verdict.PASS), "known", "rejected", "pass")
+
+
+def state(result: Result) -> str:
+    if result.known is not None:
+        return "known"
+    return "rejected" if result.declared else str(result.verdict)
+
+
+def tally(results: Iterable[Result]) -> dict[str, int]:
+    """The states that occur, gravest first."""
+    counts = Counter(map(state, results))
+    return {name: counts[name] for name in STATES if counts[name]}
