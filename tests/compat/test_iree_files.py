@@ -195,6 +195,17 @@ def test_a_function_that_does_not_compile_costs_only_its_tests(cli, folder):
     assert passed == {("traces_test/TallyTest.test_state", target) for target in ("litert", "iree:vmvx")}
 
 
+def test_the_harness_flags_choose_the_reference_and_keep_artifacts(cli, folder, tmp_path):
+    flags = ("--target_backends=tf", "--reference_backend=tflite", f"--artifacts_dir={tmp_path}")
+    outcome = cli("run", folder / "traces_test.py", "-k", "test_text", "-k", "feed_back", "--", *flags)
+    # LiteRT has no operator that makes strings, which shows who the reference is.
+    assert {result["case"].rpartition("_")[2]: result["verdict"] for result in outcome.results} == {
+        "back": "pass",
+        "text": "invalid",
+    }
+    assert list(tmp_path.glob("*feed_back*/call1_inputs.npz"))
+
+
 def test_the_files_own_flags_shape_its_tests(cli, folder):
     outcome = cli("list", "--cases", folder / "table_test.py", "--", "--width", "5", "--dynamic")
     assert "table_test/TableTest.test_2x5__f32__ndarange__axis_0[dynamic=True,width=5]" in outcome.out

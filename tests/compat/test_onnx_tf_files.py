@@ -86,6 +86,7 @@ from onnx_tf.backend import prepare
 from onnx_tf.common.legacy import legacy_opset_pre_ver
 from onnx_tf.frontend import tensorflow_graph_to_onnx_model
 
+tf.disable_v2_behavior()
 X = np.random.rand(2, 4).astype(np.float32)
 
 class Graphs(unittest.TestCase):
@@ -182,6 +183,7 @@ def test_nothing_is_left_behind(folder):
         "__import__('onnx').defs.onnx_opset_version() < 15",
         "hasattr(__import__('tensorflow'), 'placeholder')",
         "not __import__('tensorflow').executing_eagerly()",
+        "not __import__('tensorflow').compat.v1.control_flow_v2_enabled()",
     ]
     source = Source("opdiff.compat.onnx_tf.loader:load", str(folder / "front.py"))
     with Lab(Settings()) as lab:

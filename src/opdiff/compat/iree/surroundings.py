@@ -16,7 +16,7 @@ from absl.testing import absltest
 from tensorflow.python.platform import googletest
 
 from opdiff.compat.importing import attribute_set, module_of, provided
-from opdiff.compat.iree import tf_test_utils, tf_utils
+from opdiff.compat.iree import tf_test_utils, tf_utils, tracing
 from opdiff.compat.unittests import run_main_block
 from opdiff.core.errors import UsageError, unknown
 from opdiff.suites.files import run_file
@@ -34,18 +34,17 @@ class LoadedFile:
         self._path = path
         self._flags = _harness_flags()
         harness = set(self._flags)
-        with self.active():
+        with self.active(), attribute_set(app, "run", self._call_main):
             self.module = self._run_defining_flags()
             self.selected = self._parse(arguments)
-            with attribute_set(app, "run", self._call_main):
-                run_main_block(self.module, googletest, absltest)
+            run_main_block(self.module, googletest, absltest)
         own = (self._flags[name] for name in sorted(set(self._flags) - harness))
         self.settings = {flag.name: flag.value for flag in own if flag.value != flag.default}
 
     @contextmanager
     def active(self) -> Iterator[None]:
         with ExitStack() as undo:
-            support = {"tf_test_utils": tf_test_utils, "tf_utils": tf_utils}
+            support = {"tf_test_utils": tf_test_utils, "tf_utils": tf_utils, "trace_utils": tracing}
             undo.enter_context(provided({f"iree.tf.support.{name}": each for name, each in support.items()}))
             _use_keras_2(undo)
             undo.callback(tf.random.set_seed, None)

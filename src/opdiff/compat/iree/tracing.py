@@ -38,7 +38,10 @@ class Modules:
             # Layers are numbered per process, and their names end up in the graph.
             keras.backend.reset_uids()
         set_random_seed()
-        return self.construct()
+        instance = self.construct()
+        # A layer draws its weights when it is first called.
+        set_random_seed()
+        return instance
 
 
 class TracedModule:

@@ -13,10 +13,12 @@ _LAST_OPSET_WITH_FRONTEND = 10
 _LAST_OPSET_WITH_FIXED_GUARDS = 8
 _FIXED_GUARDS = {"legacy_onnx_pre_1_2", "legacy_opset_pre_6"}
 
+GRAPH_MODE_SWITCHES = ("disable_eager_execution", "disable_v2_behavior")
+
 
 def opset_of(tree: ast.Module, newest: int) -> int:
     """The newest opset that the file can have known. Its guards may name a later one than its imports do."""
-    words = {getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "attr")}
+    words = _words(tree)
     asked = [opset for opset in _guarded_opsets(tree) if opset <= newest]
     if words & _FIXED_GUARDS and not asked:
         return _LAST_OPSET_WITH_FIXED_GUARDS
@@ -44,6 +46,14 @@ def is_for_tensorflow_1(tree: ast.Module) -> bool:
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in aliases
     }
     return any(not hasattr(tf, name) and hasattr(tf.compat.v1, name) for name in used)
+
+
+def switches_to_graph_mode(tree: ast.Module) -> bool:
+    return not _words(tree).isdisjoint(GRAPH_MODE_SWITCHES)
+
+
+def _words(tree: ast.Module) -> set[str]:
+    return {getattr(node, field, "") for node in ast.walk(tree) for field in ("id", "attr")}
 
 
 def _guarded_opsets(tree: ast.Module) -> Iterator[int]:

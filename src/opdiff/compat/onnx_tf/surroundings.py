@@ -51,6 +51,7 @@ class Surroundings:
         self._modules = self._adapters()
         _import_frameworks(tree)
         self._tensorflow_1 = era.is_for_tensorflow_1(tree)
+        self._graph_mode = self._tensorflow_1 or era.switches_to_graph_mode(tree)
 
     @contextmanager
     def active(self, target: RunModel | None = None) -> Iterator[None]:
@@ -63,8 +64,8 @@ class Surroundings:
             if self._tensorflow_1:
                 importer = partial(self._import_with_tensorflow_1, builtins.__import__)
                 undo.enter_context(attribute_set(builtins, "__import__", importer))
-                undo.enter_context(eager_context.graph_mode())
-                undo.callback(tf.compat.v1.reset_default_graph)
+            if self._graph_mode:
+                _use_graph_mode(undo)
             undo.callback(setattr, self._backend, "target", None)
             self._backend.target = target
             yield
@@ -73,7 +74,7 @@ class Surroundings:
     def _present_day(self) -> Iterator[None]:
         with ExitStack() as undo:
             undo.enter_context(attribute_set(onnx.defs, "onnx_opset_version", _INSTALLED_OPSET))
-            if self._tensorflow_1:
+            if self._graph_mode:
                 undo.enter_context(eager_context.eager_mode())
             yield
 
@@ -104,6 +105,15 @@ class Surroundings:
             "tensorflow_addons.seq2seq": {"hardmax": _hardmax},
         }
         return {name: module_of(name, **each) for name, each in members.items()}
+
+
+def _use_graph_mode(undo: ExitStack) -> None:
+    """TensorFlow's own switches would hold for the whole process, so they do nothing meanwhile."""
+    undo.enter_context(eager_context.graph_mode())
+    undo.callback(tf.compat.v1.reset_default_graph)
+    for module in (tf.compat.v1, importlib.import_module("tensorflow.compat.v1")):
+        for switch in era.GRAPH_MODE_SWITCHES:
+            undo.enter_context(attribute_set(module, switch, lambda: None))
 
 
 def _import_frameworks(tree: ast.Module) -> None:
