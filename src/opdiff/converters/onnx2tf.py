@@ -1,6 +1,7 @@
 """onnx2tf, which pins its own ONNX, NumPy and TensorFlow and so lives in an environment of its own."""
 
 import functools
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -56,6 +57,12 @@ def _child(interpreter: str) -> foreign.Foreign:
     return foreign.Foreign("onnx2tf", interpreter)
 
 
+@functools.cache
+def _glue_digest() -> str:
+    """The cache knows only this file, and half of the converter is in the other."""
+    return hashlib.sha256(Path(onnx2tf_child.__file__).read_bytes()).hexdigest()
+
+
 class Onnx2Tf(Converter):
     """Stops at a TensorFlow graph. From there, TFLite is one more step on the route, as it is for onnx2tf."""
 
@@ -73,7 +80,7 @@ class Onnx2Tf(Converter):
         self._conversions = 0
 
     def settings(self, target: Target) -> Mapping[str, str]:
-        return {"onnx2tf": version() or ""}
+        return {"onnx2tf": version() or "", "glue": _glue_digest()}
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         if not settings["onnx2tf"]:

@@ -87,9 +87,6 @@ def _keras_model(content: bytes, signature: Signature) -> Any:
     for spec in (*signature.inputs, *signature.outputs):
         if spec.dtype.startswith(("bfloat", "float8", "float4")) or spec.dtype.endswith(("int4", "int2")):
             raise Unsupported(f"it has no {spec.dtype} inputs or outputs, such as {spec.name}")
-    channels_first = [
-        _as_onnx2tf_names(spec.tensor) for spec in signature.inputs if len(spec.shape or ()) in CHANNEL_RANKS
-    ]
     with tempfile.TemporaryDirectory() as folder:
         # It writes over the file that it is given.
         path = Path(folder, "model.onnx")
@@ -97,7 +94,6 @@ def _keras_model(content: bytes, signature: Signature) -> Any:
         return converter.convert(
             input_onnx_file_path=str(path),
             output_folder_path=folder,
-            keep_ncw_or_nchw_or_ncdhw_input_names=channels_first or None,
             output_signaturedefs=True,
             not_use_onnxsim=True,
             onnxruntime_output_memmap=False,
@@ -106,12 +102,12 @@ def _keras_model(content: bytes, signature: Signature) -> Any:
         )
 
 
-def _as_onnx2tf_names(name: str) -> str:
-    return ("wa" if name.startswith("/") else "") + name.replace(":", "__")
-
-
 def _called(model: Any, inputs: Sequence[Any]) -> list[Any]:
-    fed = [tf.cast(given, wanted.dtype) for given, wanted in zip(inputs, model.inputs, strict=True)]
+    """Its option to keep the inputs' layout goes wrong where dimensions are equal, so we transpose them."""
+    fed = []
+    for given, wanted in zip(inputs, model.inputs, strict=True):
+        rank, tensor = wanted.shape.rank, tf.cast(given, wanted.dtype)
+        fed.append(tf.transpose(tensor, [0, *range(2, rank), 1]) if rank in CHANNEL_RANKS else tensor)
     return list(tf.nest.flatten(model(fed)))
 
 
