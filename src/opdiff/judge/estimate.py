@@ -105,12 +105,26 @@ def _float_edges(value: Array, radius: Array) -> tuple[Array, ...]:
     step = np.where(
         radius > 0, np.maximum(radius, 1.01 * arithmetic_of(value.dtype).unit * magnitude(value)), 0
     )
-    if np.isinf(step).any():
-        wide = np.where(np.isinf(step), 0, wide)
+    unknown = np.isinf(step)
+    if unknown.any():
+        wide = np.where(unknown, 0, wide)
     moved = [wide - step, wide + step]
     if value.dtype.kind == "c":
         moved += [wide - 1j * step, wide + 1j * step]
-    return tuple(np.asarray(each).astype(value.dtype, copy=False) for each in moved)
+    edges = (np.asarray(each).astype(value.dtype, copy=False) for each in moved)
+    return tuple(
+        each if np.isfinite(each).all() else np.where(unknown, each, short_of_overflow(each, value))
+        for each in edges
+    )
+
+
+def short_of_overflow(moved: Array, value: Array) -> Array:
+    """Holds the largest floats, which masks are made of, at the end of the range when a move tips them over."""
+    if value.dtype.kind == "c":
+        return moved
+    largest = ml_dtypes.finfo(value.dtype).max
+    tipped = np.isinf(moved) & (magnitude(value) > float(largest) / 2)
+    return np.where(tipped, np.copysign(largest, moved), moved)
 
 
 def _integer_edges(value: Array, radius: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from opdiff.judge import rounding
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, magnitude
 from opdiff.judge.operators import Rule, plain_name
-from opdiff.judge.precision import DEVIATIONS, arithmetic_of, rounds
+from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, rounds
 from opdiff.judge.probing import Estimates, Operation, at_corners, furthest, together
 from opdiff.judge.propagation import (
     Propagation,
@@ -52,6 +52,8 @@ def elementwise(
     context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses
 ) -> Estimates:
     carried = noisy_only(inputs)
+    if uses.computed and not carried and rounding.counts_exactly(operation):
+        return {0: Estimate(operation.outputs[0])}
     noisy = context.loosened(rule, inputs)
     groups = at_corners(operation, noisy) if noisy else []
     samples = context.samples(operation, noisy) if uses.mixed and carried else None
@@ -73,6 +75,7 @@ def elementwise(
             result.amplitude = result.radius * context.backward_scatter(value)
         if samples:
             result.samples = [each[slot] for each in samples]
+            _tighten_merge(operation, carried, result)
         if rule.inexact and rounds(value.dtype):
             own = rounding.forward_error(operation, slot, rule, context.arithmetic(value))
             context.add(result, own, own / DEVIATIONS, uses)
@@ -127,6 +130,14 @@ def _narrow(
 
 def _size(estimates: Estimates) -> int:
     return sum(each.value.size for each in estimates.values())
+
+
+def _tighten_merge(operation: Operation, carried: Estimates, result: Estimate) -> None:
+    """Intervals would pile up along a residual stream, so where two branches meet the samples set a limit."""
+    radii = [each.radius for each in carried.values() if each.samples is not None and each.radius is not None]
+    if len(radii) == 2 and result.radius is not None and plain_name(operation.node.op) in ("add", "sub"):
+        sampled = REACH * furthest(result.value, result.samples or ())
+        result.radius = np.minimum(result.radius, np.maximum(sampled, np.minimum(*radii)))
 
 
 def _whole_period(operation: Operation, source: Estimate, result: Estimate) -> None:

@@ -19,6 +19,9 @@ def step(context: Propagation, operation: Operation, rule: Rule, inputs: Estimat
         slot: _at_a_jump(context, each) if slot not in rule.exact else each for slot, each in inputs.items()
     }
     exact = not rule.inexact or rounding.divides_exactly(operation)
+    if not exact and (offset := rounding.quantizer_offset(operation)):
+        error = 4 * context.arithmetic(inputs[0].value).unit * offset
+        inputs[0] = context.widened(inputs[0], np.full(inputs[0].value.shape, error))
     noisy = noisy_only(inputs) if exact else context.loosened(rule, inputs)
     probes = [probe for group in at_corners(operation, noisy) for probe in group] if noisy else []
     name = plain_name(operation.node.op)

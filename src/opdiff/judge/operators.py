@@ -120,7 +120,7 @@ _TABLE: dict[str, Rule] = {
     # approximations and exp(x) - 1 are accurate to a few ulps of 1, and not of a result near 0.
     """Log Sigmoid Logistic Softplus Elu Celu Selu Cos Sinh Asin Acos Asinh Acosh
     Atanh""": Rule(Kind.ELEMENTWISE, 18, 4),
-    # Kernels for tanh keep their relative accuracy near 0, and the floor would blind a network of tiny values.
+    # Kernels for tanh keep their relative accuracy near 0, and a full floor would hide tiny values.
     "Tanh": Rule(Kind.ELEMENTWISE, 18, 4, "fading"),
     # TOSA: 5 ulps for erf. The usual five-term polynomial is off by 1.5e-7 before any rounding.
     "Erf Erfc": Rule(Kind.ELEMENTWISE, 10, 8),

@@ -11,7 +11,7 @@ import numpy as np
 from opdiff.core.graph import Graph, Node
 from opdiff.core.tensors import Array, as_sequence, is_sequence
 from opdiff.judge.distance import gap
-from opdiff.judge.estimate import Estimate, magnitude
+from opdiff.judge.estimate import Estimate, magnitude, short_of_overflow
 from opdiff.judge.precision import rounds
 
 # By position; omitted inputs and outputs have no entry.
@@ -56,8 +56,9 @@ class Operation:
             result = results[slot]
             if result.shape != right.shape or result.dtype != right.dtype:
                 results[slot] = right
-            elif not invents_nan and rounds(right.dtype) and (lost := np.isnan(result)).any():
-                results[slot] = np.where(lost, right, result)
+            elif rounds(right.dtype) and not np.isfinite(result).all():
+                result = short_of_overflow(result, right)
+                results[slot] = result if invents_nan else np.where(np.isnan(result), right, result)
         return results
 
 

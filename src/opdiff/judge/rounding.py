@@ -16,6 +16,8 @@ from opdiff.judge.sums import ONE_SIGN
 # WebNN's absolute bound for the functions that it holds to no number of ulps.
 LOOSEST = 2**-10
 FADES_BELOW = 2**-8
+# Even bfloat16 holds every whole number up to this.
+LARGEST_COUNT = 256
 _BASIC: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -118,6 +120,22 @@ def is_representable(operation: Operation) -> bool:
     return all(map(np.array_equal, short, operands)) and np.array_equal(_BASIC[name](*short), widen(result))
 
 
+def counts_exactly(operation: Operation) -> bool:
+    """Whether it is basic arithmetic on small whole numbers, such as 1 - mask, which no rewriting rounds."""
+    if plain_name(operation.node.op) not in _BASIC:
+        return False
+    values = (*operation.outputs.values(), *operation.inputs.values())
+    # A first look at a few elements settles it for nearly every tensor.
+    return all(_is_count(value.flat[:4]) for value in values) and all(map(_is_count, values))
+
+
+def _is_count(value: Array) -> bool:
+    if value.dtype.kind == "c":
+        return False
+    wide = widen(value)
+    return bool(((wide == np.rint(wide)) & (np.abs(wide) <= LARGEST_COUNT)).all())
+
+
 def is_power_of_two(value: Array) -> Array:
     return np.asarray(np.abs(np.frexp(value.astype(np.float64))[0]) == 0.5)
 
@@ -129,9 +147,27 @@ def divides_exactly(operation: Operation) -> bool:
         return True
     if name == "quantizelinear":
         return bool(is_power_of_two(operation.inputs[1]).all())
+    if name.startswith("fakequant"):
+        return _are_short(operation.inputs[0], operation.outputs[0])
     if name not in ("floordiv", "truncatediv", "mod", "floormod", "truncatemod"):
         return False
-    # The quotient of two short numbers is either whole or far from whole.
-    scaled = [magnitude(value) * 16 for value in operation.inputs.values()]
-    short = all(((each == np.rint(each)) & (each < 2**20)).all() for each in scaled)
-    return short or bool(is_power_of_two(operation.inputs[1]).all())
+    return _are_short(*operation.inputs.values()) or bool(is_power_of_two(operation.inputs[1]).all())
+
+
+def _are_short(*values: Array) -> bool:
+    """Whether they have so few bits that a quotient of two is either on a jump or far from one."""
+    scaled = [magnitude(value) * 16 for value in values]
+    return all(((each == np.rint(each)) & (each < 2**20)).all() for each in scaled)
+
+
+def quantizer_offset(operation: Operation) -> float:
+    """The size of what a quantizer may add to its input before it rounds, which costs the input its low bits."""
+    name, inputs = plain_name(operation.node.op), operation.inputs
+    if "quant" not in name or not rounds(inputs[0].dtype):
+        return 0.0
+    given = [
+        float(np.abs(inputs[slot].astype(np.float64)).max(initial=0)) for slot in (1, 2) if slot in inputs
+    ]
+    if name == "quantizelinear":
+        return math.prod(given)
+    return max([*given, *(abs(operation.node.attributes.get(key, 0.0)) for key in ("min", "max"))])
