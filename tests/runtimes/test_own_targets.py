@@ -1,5 +1,6 @@
 """Plug-ins, commands, other environments and onnx2tf."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -13,6 +14,8 @@ from pathlib import Path
 import pytest
 
 from opdiff.converters import onnx2tf
+from opdiff.core.errors import ToolCrash, ToolError
+from opdiff.core.foreign import Foreign
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RUN_ONNX = shlex.join([sys.executable, str(EXAMPLES / "command" / "run_onnx.py")])
@@ -117,6 +120,18 @@ def test_a_target_runs_in_an_environment_with_only_its_framework(cli, write_suit
     version = metadata.version("onnxruntime")
     assert outcome.results[-1]["ran"]["versions"] == f"onnxruntime {version}"
     assert json.loads((tmp_path / "r.json").read_text())["versions"][f"onnxruntime ({target})"] == version
+
+
+def test_every_built_in_runtime_imports_with_only_numpy(bare_python):
+    names = ["litert", "onnxruntime", "iree", "openvino", "tensorflow"]
+    imports = "".join(f"import opdiff.runtimes.{name}\n" for name in names)
+    with contextlib.closing(Foreign("bare", str(bare_python))) as child:
+        child.call(exec, imports, {})
+        with pytest.raises(ToolError, match="No module named 'onnx'"):
+            child.call(exec, "import onnx", {})
+        with pytest.raises(ToolCrash, match="bare died of SIGKILL"):
+            child.call(exec, "import os; os.kill(os.getpid(), 9)", {})
+        assert child.call(abs, -3) == 3
 
 
 def test_an_environment_without_the_framework_says_what_to_install(cli, sizes, bare_python):

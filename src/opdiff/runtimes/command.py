@@ -21,6 +21,7 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Array, DType, Tensors, as_array, as_dtype
 from opdiff.formats import onnx_model, saved_model
 from opdiff.runtimes import iree, litert, onnxruntime
+from opdiff.runtimes.float_interface import FloatInterface, with_integer_specs
 
 # A shell, adb or ssh passes on a death by signal N as the status 128 + N.
 DEATHS = {
@@ -51,7 +52,10 @@ class Command(Runtime):
                 raise Unsupported(
                     f"a command takes and returns only tensors, and {spec.name} is a {spec.kind}"
                 )
-        return _Session(model, shlex.split(target.options["run"]))
+        words = shlex.split(target.options["run"])
+        if model.format == Format.TFLITE and "io" in target.options:
+            return FloatInterface(_Session(with_integer_specs(model), words), model)
+        return _Session(model, words)
 
 
 @functools.cache

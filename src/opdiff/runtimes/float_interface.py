@@ -1,6 +1,7 @@
 """Floats in and out of a TFLite model whose inputs and outputs are quantized integers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,6 +34,17 @@ class FloatInterface(Session):
 
     def facts(self, signature: Signature) -> Mapping[str, str]:
         return self._session.facts(signature)
+
+
+def with_integer_specs(model: Model) -> Model:
+    """The model with the dtypes that its first entry point really takes and returns."""
+    signature = model.signature()
+    quantized = quantized_interface(model, signature)
+    inputs, outputs = (
+        tuple(replace(spec, dtype=quantized.get(spec.tensor, spec).dtype) for spec in specs)
+        for specs in (signature.inputs, signature.outputs)
+    )
+    return replace(model, signatures=(replace(signature, inputs=inputs, outputs=outputs),))
 
 
 def _quantize(array: Array, how: Quantization) -> Array:
