@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opdiff import catalog
+from opdiff.bundles import loader as bundles
 from opdiff.compat import detect, onnx_data
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, unknown
@@ -45,8 +46,8 @@ def resolve(names: Sequence[str], arguments: Sequence[str] = ()) -> Sources:
     return sources
 
 
-def _identity(source: Source) -> str | Path:
-    return source.location if source.plain else Path(source.location).resolve()
+def _identity(source: Source) -> object:
+    return source.location if source.plain else Path(source.location).resolve(), source.part
 
 
 def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
@@ -54,7 +55,7 @@ def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
     if folded == ONNX_BACKEND:
         return [Source("opdiff.compat.onnx_data:load_backend", ONNX_BACKEND, plain=True)]
     if name and path.is_file():
-        return [_file(path, arguments)]
+        return bundles.sources(path) if path.suffix.lower() == ".zip" else [_file(path, arguments)]
     # A folder that merely shares a catalog name, such as `onnx` in ONNX's checkout, is written ./onnx.
     if not name.startswith((".", "/")) and folded in catalog.names():
         return [catalog.source(suite) for suite in catalog.names()[folded]]
@@ -69,8 +70,6 @@ def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
 
 def _file(path: Path, arguments: tuple[str, ...]) -> Source:
     suffix = path.suffix.lower()
-    if suffix == ".zip":
-        return Source("opdiff.bundles.loader:load", str(path))
     if suffix != ".py":
         hint = "; a model is checked with `opdiff check`" if suffix in (".onnx", ".tflite", ".keras") else ""
         raise UsageError(f"{path} is neither a Python file nor a bundle (.zip){hint}")

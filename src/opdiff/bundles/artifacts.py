@@ -1,14 +1,13 @@
 """Keeps each case's models and values in a folder, for a person to look at."""
 
-import hashlib
 import io
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from opdiff.bundles.export import file_name
 from opdiff.core.files import write_atomically
 from opdiff.core.result import Result
 from opdiff.core.target import Target
@@ -28,8 +27,8 @@ class KeepArtifacts:
     then: Hook
 
     def __call__(self, lab: Lab, trial: Trial, target: Target, result: Result) -> Result:
-        program, home = trial.program, self.folder / _file_name(trial.info.id)
-        own = home / _file_name(str(target))
+        program, home = trial.program, self.folder / file_name(trial.info.id)
+        own = home / file_name(str(target))
         own.mkdir(parents=True, exist_ok=True)
         write_atomically(home / f"model{program.model.suffix}", program.model.read())
         for index, (call, expected) in enumerate(zip(program.calls, trial.outputs, strict=True)):
@@ -43,11 +42,6 @@ class KeepArtifacts:
             for index, outputs in enumerate(run.outputs):
                 _save(own / f"call{index}_outputs.npz", outputs)
         return self.then(lab, trial, target, result)
-
-
-def _file_name(text: str) -> str:
-    safe = re.sub(r"[^\w.-]|^\.", "_", text)[:100]
-    return safe if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def _save(path: Path, tensors: Tensors) -> None:

@@ -2,13 +2,15 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opdiff import sources
 from opdiff.cli.main import complain
 from opdiff.core.errors import UsageError
+from opdiff.core.target import Target
 from opdiff.engine import selection
-from opdiff.engine.plan import list_cases, with_ops
+from opdiff.engine.plan import Plan, list_cases, make_plan, with_ops
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 from opdiff.report.messages import count
@@ -85,3 +87,15 @@ def select(args: argparse.Namespace, settings: Settings) -> Selection:
     if args.shard and not (cases := selection.shard(cases, *args.shard)):
         raise UsageError("shard {}/{} has no case; use fewer shards".format(*args.shard))
     return Selection(cases, notes, len(cases) == len(listing.cases), bool(listing.problems))
+
+
+def plan_for(selection: Selection, targets: Sequence[Target], settings: Settings) -> tuple[Plan, list[str]]:
+    """The plan, and a line for each thing that was left out. Raises UsageError if nothing can run."""
+    plan = make_plan(selection.cases, targets, settings)
+    notes = [
+        *selection.notes,
+        *(f"Left out {count(number, 'result')}: {why}" for why, number in plan.left_out.items()),
+    ]
+    if not plan.jobs:
+        raise UsageError("; ".join(["no case of this selection can run", *notes]))
+    return plan, notes

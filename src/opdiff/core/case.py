@@ -51,9 +51,9 @@ class CaseInfo:
 
     `formats` are those that a target may start from. `ops` is empty if only building would tell.
     `options` are target options that the case asks for, such as "int8", where the target has them.
-    `targets`, if any, are the only ones that it runs on. `rejected` says that the reference must reject it.
-    `upstream` is the tolerance of the harness that it was written for. An `answered` case brings its own
-    models and answers, so it runs without its format's reference installed.
+    `rejected` says that the reference must reject it, and `upstream` is the tolerance of the harness that it
+    was written for. A case `made_for` a target brings a converted model and its answers, so it needs no
+    reference; its id may stand once for each such target.
     """
 
     id: str
@@ -62,11 +62,10 @@ class CaseInfo:
     ops: tuple[str, ...] = ()
     params: Mapping[str, str] = field(default_factory=dict)
     options: tuple[str, ...] = ()
-    targets: tuple[str, ...] = ()
     rejected: bool | RejectionCount = False
     tolerance: Tolerance | None = None
     upstream: Tolerance | None = None
-    answered: bool = False
+    made_for: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,3 +109,4 @@ class Source:
     location: str
     arguments: tuple[str, ...] = ()
     plain: bool = False
+    part: str = ""  # which of several sources at one location

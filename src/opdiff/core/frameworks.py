@@ -13,6 +13,8 @@ WORKER_ENVIRONMENT = {
     "TF_ENABLE_ONEDNN_OPTS": "0",
     # OpenBLAS starts its threads on import, and a process with threads cannot fork safely.
     "OPENBLAS_NUM_THREADS": "1",
+    # Converters walk sets, and the same model must convert to the same bytes.
+    "PYTHONHASHSEED": "0",
     "TF_CPP_MIN_LOG_LEVEL": "1",
 }
 

@@ -57,7 +57,7 @@ def run_batch(lab: Lab, jobs: Sequence[Job], after: Hook | None = None) -> Itera
         try:
             trial = build_trial(lab, job.case)
         except Failure as failure:
-            yield from (_unbuilt(job.case, target, failure) for target in job.targets)
+            yield from (unbuilt(job.case, target, failure) for target in job.targets)
             continue
         held.append((job, trial))
         held_bytes += _size(trial)
@@ -74,7 +74,7 @@ def _size(trial: Trial) -> int:
     return stored + sum(array.nbytes for each in tensors for array in each.values())
 
 
-def _unbuilt(case: CaseRef, target: Target, failure: Failure) -> Result:
+def unbuilt(case: CaseRef, target: Target, failure: Failure) -> Result:
     rejected = case.info.rejected
     foreseen = rejected.expected > 0 if isinstance(rejected, RejectionCount) else rejected
     result = failed(case.info, target, failure)

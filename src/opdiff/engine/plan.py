@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.engine import lab as labs
-from opdiff.engine import registry, steps
+from opdiff.engine import ready_made, registry, steps
 from opdiff.engine.batch import Job
 from opdiff.engine.failure import Failure
 from opdiff.engine.lab import Lab
@@ -50,18 +50,18 @@ def list_cases(sources: Sequence[Source], settings: Settings) -> Listing:
         labs.preload([], [each for source in others for each in _worth_preloading(source)])
         listed.update(in_labs(_list, others, settings))
     listing = Listing([], [])
-    homes: dict[str, Source] = {}
+    homes: dict[str, str] = {}
     for source in sources:
-        cases = listed[source]
+        cases, place = listed[source], source.location
         if isinstance(cases, str):
             listing.problems.append(cases)
-        elif twin := next((case.info for case in cases if case.info.id in homes), None):
-            first = homes[twin.id].location
+        elif twin := next((case.info for case in cases if homes.get(case.info.id, place) != place), None):
+            first = homes[twin.id]
             listing.problems.append(
                 f"{source.location}: {first} has a suite named {twin.suite!r} too; rename one"
             )
         else:
-            homes.update((case.info.id, source) for case in cases)
+            homes.update((case.info.id, place) for case in cases)
             listing.cases.extend(cases)
     return listing
 
@@ -100,31 +100,30 @@ def _find_ops(lab: Lab, case: CaseRef) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 def make_plan(cases: Sequence[CaseRef], targets: Sequence[Target], settings: Settings) -> Plan:
     plan = Plan()
+    assigned = ready_made.assign(cases, targets)
 
     @functools.cache
-    def reach(
-        formats: tuple[str, ...], only: tuple[str, ...], built: bool
-    ) -> tuple[tuple[Target, ...], Mapping[str, int]]:
-        reached, reasons = [], Counter[str]()
-        own = registry.REFERENCES.get(formats[0])
-        needed = [registry.route(formats[0], each) for each in (own, settings.reference) if each and built]
-        for target in targets:
-            best = registry.best_route(formats, target)
-            routes = [route for route in (*needed, best and best[1]) if route]
-            if only and not {target.spelling, target.runtime} & set(only):
-                reasons[f"not made for {target}"] += 1
-            elif best is None:
-                reasons[f"no route from {formats[0]} to {target}"] += 1
-            elif missing := dict.fromkeys(command for route in routes for command in route.missing):
-                reasons[f"to add them, run {' and '.join(missing)}"] += 1
-            else:
-                reached.append(target)
-                plan.routes.update(routes)
-        return tuple(reached), reasons
+    def obstacle(formats: tuple[str, ...], target: Target, needs_reference: bool) -> str | None:
+        if (best := registry.best_route(formats, target)) is None:
+            return f"no route from {formats[0]} to {target}"
+        references = (registry.REFERENCES.get(formats[0]), settings.reference) if needs_reference else ()
+        found = (registry.route(formats[0], each) for each in references if each)
+        routes = [*(route for route in found if route), best[1]]
+        if missing := dict.fromkeys(command for route in routes for command in route.missing):
+            return f"to add them, run {' and '.join(missing)}"
+        plan.routes.update(routes)
+        return None
 
     for case in cases:
-        reached, reasons = reach(case.info.formats, case.info.targets, not case.info.answered)
-        plan.left_out.update(reasons)
+        info, location, reached = case.info, case.source.location, []
+        for target in targets:
+            if not info.made_for or (location, info.made_for, target) in assigned:
+                if reason := obstacle(info.formats, target, not info.made_for):
+                    plan.left_out[reason] += 1
+                else:
+                    reached.append(target)
+            elif not any(each[::2] == (location, target) for each in assigned):
+                plan.left_out[f"{location} has no model for {target}"] += 1
         if reached:
-            plan.jobs.append(Job(case, reached))
+            plan.jobs.append(Job(case, tuple(reached)))
     return plan

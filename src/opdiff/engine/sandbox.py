@@ -43,6 +43,7 @@ class _Worker:
         self._folder = Path(tempfile.mkdtemp(dir=self._server.folder))
         self.log = self._folder / "log"
         self.log.touch()
+        self.in_children, self._measured = 0, 0.0
         ours, theirs = socket.socketpair()
         with theirs:
             self.process = psutil.Process(self._server.start(theirs.fileno()))
@@ -58,12 +59,19 @@ class _Worker:
         }
         self.connection.send(Surroundings(str(Path.cwd()), environment, sys.path, str(self.log)))
 
-    def resident(self, *, with_children: bool = False) -> int:
-        total = 0
+    def resident(self) -> int:
         with suppress(psutil.Error):
-            for process in [self.process, *(self.process.children(recursive=True) if with_children else ())]:
-                total += process.memory_info().rss
-        return total
+            return int(self.process.memory_info().rss)
+        return 0
+
+    def measure_children(self) -> int:
+        """Finding them means reading every process's status, so a figure stands for a second."""
+        if time.monotonic() > self._measured + 1:
+            self._measured = time.monotonic()
+            with suppress(psutil.Error):
+                children = self.process.children(recursive=True)
+                self.in_children = sum(child.memory_info().rss for child in children)
+        return self.in_children
 
     def read_log(self) -> str:
         with self.log.open("rb") as file:
@@ -116,7 +124,7 @@ class Sandbox:
 
     def _exchange(self, worker: _Worker, request: object, stage: Stage) -> tuple[Any, Exception | None]:
         os.truncate(worker.log, 0)
-        ceiling = worker.resident() + self._memory
+        ceiling = worker.resident() + worker.in_children + self._memory
         now = Announcement(stage, _OURSELVES, slow=True)
         since = time.monotonic()
         with suppress(EOFError, ConnectionError):
@@ -131,7 +139,7 @@ class Sandbox:
                 limit = max(self._timeout, _SLOW_STAGE_SECONDS) if now.slow else self._timeout
                 if time.monotonic() - since > limit:
                     raise self._lost(worker, now, Verdict.TIMEOUT, f"did not answer in {limit:g} s")
-                if worker.resident(with_children=True) > ceiling:
+                if worker.resident() + worker.measure_children() > ceiling:
                     took = f"took more than {self._memory >> 20:,} MiB of memory and was stopped"
                     raise self._lost(worker, now, Verdict.CRASH, took)
                 # A child of the worker may hold its socket open.

@@ -76,7 +76,7 @@ class _Inquiry:
     def converter_is_at_fault(self) -> bool:
         program = self.trial.program
         converted = self.trial.start_for(self.target) if program.against else self.run.loaded[0]
-        if converted == program.model or (len(self.run.loaded) > 1 and not program.against):
+        if not program.against and (converted == program.model or len(self.run.loaded) > 1):
             return False
         others = [each for each in _READERS.get(converted.format, ()) if each != self.target.without("opset")]
         for reader in _installed(others, converted):
@@ -88,6 +88,9 @@ class _Inquiry:
     def reference_is_outvoted(self) -> bool:
         """No other runtime sides with it, and most that answer side with the target."""
         model = self.trial.program.model
+        if self.trial.info.made_for and self.trial.program.against:
+            # Only the converted model was kept, and its answers say nothing of the reference.
+            return False
         own = registry.REFERENCES.get(model.format)
         judges = {self.target.runtime, self.trial.reference.runtime if self.trial.reference else ""}
         peers = [peer for peer in (*([own] if own else []), *_PEERS) if peer.runtime not in judges]

@@ -1,0 +1,70 @@
+"""Judges outputs that a device computed from a bundle."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from opdiff.bundles import bundle_reader, manifest, raw
+from opdiff.bundles.archive import opened
+from opdiff.bundles.manifest import StoredCase, Tensor
+from opdiff.core.errors import UsageError
+from opdiff.core.result import Result, Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
+from opdiff.engine.failure import Failure
+from opdiff.engine.lab import Lab, Run
+from opdiff.engine.settings import Settings
+from opdiff.engine.steps import CaseRef
+from opdiff.engine.trial import expected_for, failed, judged, prepare
+
+
+def judge_outputs(cases: Sequence[CaseRef], folder: Path, settings: Settings) -> Iterator[Result]:
+    """Each result has the target that its case was exported for. Nothing is run."""
+    if not folder.is_dir():
+        raise UsageError(f"--actual needs a folder of outputs, and {folder} is none")
+    if stray := next((case for case in cases if not case.source.part), None):
+        raise UsageError(f"--actual needs a bundle of --format opdiff, and {stray.source.location} is none")
+    wanted = {(case.source.location, case.info.id, case.info.made_for) for case in cases}
+    with Lab(settings) as lab:
+        for location in dict.fromkeys(case.source.location for case in cases):
+            archive = opened(Path(location))
+            for case in bundle_reader.read_manifest(archive).cases:
+                if (location, case.id, case.target) in wanted:
+                    info = replace(bundle_reader.info_of(case), options=())
+                    trial = prepare(lab, info, bundle_reader.program_of(archive, case))
+                    target = Target("command", label=case.target)
+                    try:
+                        run = Run(_outputs(case, folder), {"outputs": f"read from {folder}"}, ())
+                        result = judged(trial, target, run, expected_for(lab, trial, target))
+                    except Failure as failure:
+                        result = failed(info, target, failure)
+                    yield replace(result, source=location)
+
+
+def _outputs(case: StoredCase, folder: Path) -> list[Tensors]:
+    return [
+        {
+            tensor.name: _read(folder / case.folder / manifest.output_file(at, index), tensor)
+            for index, tensor in enumerate(call.outputs)
+        }
+        for at, call in enumerate(case.calls)
+    ]
+
+
+def _read(stem: Path, tensor: Tensor) -> Array:
+    present = [path for path in (stem.with_suffix(".bin"), stem.with_suffix(".npy")) if path.is_file()]
+    if len(present) != 1:
+        problem = "is there both as .bin and as .npy" if present else "is missing"
+        raise Failure(Verdict.MISMATCH, Stage.COMPARE, f"output {tensor.name!r} {problem}: {stem}.bin")
+    try:
+        if present[0].suffix == ".bin":
+            return raw.from_bytes(present[0].read_bytes(), tensor.dtype, tensor.shape)
+        array = as_array(np.load(present[0], allow_pickle=False))
+        # NumPy stores bfloat16 and its like as plain bytes.
+        return array.view(as_dtype(tensor.dtype)) if array.dtype.name.startswith("void") else array
+    except (ValueError, EOFError, OSError) as error:
+        raise Failure(
+            Verdict.MISMATCH, Stage.COMPARE, f"output {tensor.name!r} in {present[0]}: {error}"
+        ) from error

@@ -1,0 +1,103 @@
+"""Zip files that are the same bytes each time, and opening other people's with care."""
+
+import functools
+import os
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import TypeAlias
+
+from opdiff.core.errors import UsageError
+from opdiff.core.files import replacing
+
+AddFile: TypeAlias = Callable[[str, bytes], None]
+
+_ALWAYS_ALLOWED = 256 << 20
+_LARGEST_EXPANSION = 100
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    ValueError,
+    OSError,
+)
+
+
+@contextmanager
+def writing_zip(path: Path) -> Iterator[AddFile]:
+    """Members are stored as they are, so that a reader on a device needs no inflater."""
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+
+        def add(name: str, content: bytes) -> None:
+            member = zipfile.ZipInfo(name)
+            member.create_system, member.external_attr = 3, 0o100644 << 16
+            archive.writestr(member, content)
+
+        yield add
+
+
+@contextmanager
+def writing_folder(path: Path) -> Iterator[AddFile]:
+    """`path` must be absent or empty."""
+    with replacing(path) as partial:
+
+        def add(name: str, content: bytes) -> None:
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).write_bytes(content)
+
+        try:
+            yield add
+        except BaseException:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise
+
+
+class Archive:
+    """Raises UsageError, with the cause, for anything wrong with the file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._zip = zipfile.ZipFile(path)
+        except _UNREADABLE as error:
+            raise UsageError(f"{path} is cut short or is not a zip file") from error
+        self.names = set(self._zip.namelist())
+
+    def require_safe(self) -> None:
+        for name in self.names:
+            if any(
+                each.anchor or ".." in each.parts for each in (PurePosixPath(name), PureWindowsPath(name))
+            ):
+                raise UsageError(f"{self.path} has a path that leaves it: {name!r}")
+        expanded = sum(member.file_size for member in self._zip.infolist())
+        limit = max(_ALWAYS_ALLOWED, _LARGEST_EXPANSION * self.path.stat().st_size)
+        if expanded > limit:
+            raise UsageError(
+                f"{self.path} expands to {expanded >> 20:,} MiB, past its limit of {limit >> 20:,} MiB"
+            )
+
+    def read(self, name: str) -> bytes:
+        if name not in self.names:
+            raise UsageError(f"{self.path} lacks the file {name!r}")
+        try:
+            with self._zip.open(name) as member:
+                # A plain read() would inflate up to a gigabyte, whatever size the member claims.
+                return member.read(self._zip.getinfo(name).file_size + 1)
+        except _UNREADABLE as error:
+            raise UsageError(f"{self.path} is damaged: {name!r} cannot be read ({error})") from error
+
+
+def opened(path: Path) -> Archive:
+    """The same object for as long as the file stays the same."""
+    status = path.stat()
+    return _opened(path, os.getpid(), status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+@functools.lru_cache(maxsize=8)
+def _opened(path: Path, *identity: int) -> Archive:
+    return Archive(path)

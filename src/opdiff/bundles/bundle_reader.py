@@ -1,0 +1,70 @@
+"""Reads opdiff's own bundle format."""
+
+import hashlib
+
+import msgspec
+
+from opdiff.bundles import manifest, raw
+from opdiff.bundles.archive import Archive
+from opdiff.bundles.manifest import Header, Manifest, StoredCase, Tensor
+from opdiff.core.case import Call, CaseInfo, Program
+from opdiff.core.errors import UsageError
+from opdiff.core.expectation import Expectation
+from opdiff.core.model import Model
+from opdiff.core.tensors import Array
+
+
+def read_manifest(archive: Archive) -> Manifest:
+    text = archive.read(manifest.NAME)
+    try:
+        version = msgspec.json.decode(text, type=Header).format
+        if version > manifest.FORMAT:
+            raise UsageError(
+                f"{archive.path} has bundle format {version}, and needs a newer opdiff than this"
+            )
+        return msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{archive.path} has a damaged {manifest.NAME}: {error}") from error
+
+
+def verify(archive: Archive, case: StoredCase) -> None:
+    tensors = [tensor for call in case.calls for tensor in call.inputs + call.outputs]
+    used = {case.model.file, *(name for tensor in tensors for name in (tensor.file, tensor.budget) if name)}
+    entries = {signature.name for signature in case.model.signatures}
+    if not case.calls or not entries.issuperset(call.entry for call in case.calls):
+        raise UsageError(
+            f"{archive.path} has a damaged {manifest.NAME}: the calls of {case.id} fit no entry point"
+        )
+    for name in sorted(used | case.sha256.keys()):
+        if hashlib.sha256(archive.read(f"{case.folder}/{name}")).hexdigest() != case.sha256.get(name):
+            raise UsageError(f"{archive.path} is damaged: {case.folder}/{name} fails its SHA-256 hash")
+
+
+def info_of(case: StoredCase) -> CaseInfo:
+    formats = (case.model.format,)
+    return CaseInfo(case.id, case.suite, formats, case.ops, case.params, case.options, made_for=case.target)
+
+
+def program_of(archive: Archive, case: StoredCase) -> Program:
+    def array(tensor: Tensor, file: str, dtype: str) -> Array:
+        try:
+            return raw.from_bytes(archive.read(f"{case.folder}/{file}"), dtype, tensor.shape)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{archive.path} is damaged: {case.folder}/{file}: {error}") from error
+
+    def expectation(tensor: Tensor) -> Expectation:
+        allowed = array(tensor, tensor.budget, "float64") if tensor.budget else None
+        return Expectation(array(tensor, tensor.file, tensor.dtype), allowed, tensor.rule)
+
+    calls = tuple(
+        Call(
+            {each.name: array(each, each.file, each.dtype) for each in call.inputs},
+            call.entry,
+            expectations={each.name: expectation(each) for each in call.outputs},
+        )
+        for call in case.calls
+    )
+    stored = case.model
+    content = archive.read(f"{case.folder}/{stored.file}")
+    model = Model(stored.format, content, stored.signatures, case.ops, stored.stateful, stored.notes)
+    return Program(model, calls, against=(model,) if stored.origin != stored.format else ())

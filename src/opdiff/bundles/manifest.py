@@ -1,0 +1,73 @@
+"""`manifest.json` of a bundle, as docs/bundles.md describes it. Fields are only ever added."""
+
+import msgspec
+
+from opdiff.core.model import Signature
+
+NAME = "manifest.json"
+FORMAT = 1
+
+
+class Header(msgspec.Struct):
+    format: int
+
+
+class Tensor(msgspec.Struct, omit_defaults=True):
+    """An output also has the `rule` that judges it and, unless it is exact, the file of its `budget`."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    file: str
+    rule: str = ""
+    budget: str = ""
+
+
+class StoredCall(msgspec.Struct):
+    entry: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+
+class StoredModel(msgspec.Struct):
+    """`origin` is the format that the case was written in."""
+
+    format: str
+    origin: str
+    file: str
+    signatures: tuple[Signature, ...]
+    stateful: bool
+    notes: tuple[str, ...]
+
+
+class StoredCase(msgspec.Struct):
+    """Its files are in `folder`, and `sha256` has each one's hash by its name there."""
+
+    id: str
+    suite: str
+    target: str
+    ops: tuple[str, ...]
+    params: dict[str, str]
+    options: tuple[str, ...]
+    folder: str
+    model: StoredModel
+    calls: list[StoredCall]
+    sha256: dict[str, str]
+
+
+class Omitted(msgspec.Struct):
+    id: str
+    target: str
+    verdict: str
+
+
+class Manifest(msgspec.Struct):
+    format: int
+    versions: dict[str, str]
+    cases: list[StoredCase]
+    omitted: list[Omitted]
+
+
+def output_file(call: int, index: int) -> str:
+    """Without its suffix, what a device names an output for `--actual`."""
+    return f"call{call}_output{index}"

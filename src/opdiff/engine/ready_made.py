@@ -1,0 +1,61 @@
+"""Matches targets with cases whose models were converted beforehand, as those of a bundle are."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from opdiff.core.model import Format
+from opdiff.core.target import Target
+from opdiff.engine import registry
+from opdiff.engine.steps import CaseRef
+
+
+def _target(spelling: str) -> Target | None:
+    """None unless it is known here. The text comes from a file, so it may name no program to run."""
+    name, *parts = spelling.split(":")
+    if name not in registry.runtime_names():
+        return None
+    options = dict(part.partition("=")[::2] for part in parts)
+    return Target(name, options).without("python", "command")
+
+
+def _effect(target: Target) -> object:
+    """What the target's options do to a converted model and its budget."""
+    route = registry.route(Format.GRAPHDEF, target)
+    settings = [registry.converters()[name].settings(target) for name in route.converters] if route else []
+    return registry.runtime(target).precision(target), settings
+
+
+def own_targets(cases: Sequence[CaseRef]) -> list[Target]:
+    """The targets that the cases were made for, if all of them were made for one."""
+    spellings = dict.fromkeys(case.info.made_for for case in cases)
+    found = [] if "" in spellings else map(_target, spellings)
+    return [target for target in found if target and target.runtime != "command"]
+
+
+def assign(cases: Sequence[CaseRef], targets: Sequence[Target]) -> set[tuple[str, str, Target]]:
+    """For each file and target, the part that suits it best, as (location, `made_for`, target)."""
+    parts: dict[str, dict[str, str]] = defaultdict(dict)
+    for case in cases:
+        if case.info.made_for:
+            parts[case.source.location].setdefault(case.info.made_for, case.info.formats[0])
+    chosen = set()
+    for location, formats in parts.items():
+        for target in targets:
+            fits = {
+                part: fit
+                for part, model_format in formats.items()
+                if (fit := _fit(part, model_format, target))
+            }
+            if fits:
+                chosen.add((location, max(fits, key=fits.__getitem__), target))
+    return chosen
+
+
+def _fit(part: str, model_format: str, target: Target) -> tuple[int, ...] | None:
+    made_for, route = _target(part), registry.route(model_format, target)
+    same_runtime = made_for is not None and made_for.runtime == target.runtime
+    same_effect = made_for is not None and _effect(made_for) == _effect(target)
+    # A result must not carry the name of an option, such as int8, that its model never had.
+    if route is None or not (same_effect or _effect(target) == _effect(Target(target.runtime))):
+        return None
+    return made_for == target, same_runtime and same_effect, same_runtime, -len(route.converters)

@@ -1,0 +1,120 @@
+import io
+import unittest
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from opdiff.bundles import driver_text
+
+SUITE = """
+import tensorflow as tf
+
+@opdiff.tensorflow_suite(grid(op=["Sub", "Zeta"], quantize=[None, "int8"]))
+def pair(case, op):
+    x, y = (case.input(name, (2, 3), values=opdiff.uniform(2, 3)) for name in "xy")
+    return x - y if op == "Sub" else tf.math.zeta(x, y)
+
+@opdiff.tensorflow_suite(grid(mark=["a/b <i>"]))
+def text(case, mark):
+    return tf.gather(case.input("words", (3,), "string"), case.input("at", (None,), "int32", [2, 0]))
+"""
+
+
+@pytest.fixture(scope="module")
+def suite(write_suite):
+    return write_suite(SUITE)
+
+
+def test_a_tflite_zip_has_what_the_driver_reads_and_replays(cli, suite, tmp_path):
+    from ai_edge_litert.interpreter import Interpreter
+
+    words = ["export", suite, "--format", "tflite-zip", "-o", tmp_path / "ops.zip", "--save-graphdefs"]
+    assert cli(*words).status == 1
+    assert cli(*words, "--known-bug", "pair_.*op=Zeta").status == 0
+    archive = zipfile.ZipFile(tmp_path / "ops.zip")
+    plain, quantized, odd = archive.read("manifest.txt").decode().split("\n")[:-1]
+    assert (plain, quantized) == (
+        "ops/pair_op=Sub,quantize=None",
+        "ops/pair_fully_quantize=True,op=Sub,quantize=int8",
+    )
+    assert odd.split(" ")[1] == "ops/text_mark=a/b<i>"
+    assert {f"{plain}{end}" for end in (".bin", ".inputs", "_tests.txt", ".pbtxt")} <= set(archive.namelist())
+    assert archive.read("report_pair.html").count(b"<td>FAILED") == 2
+    assert b"<i>" not in archive.read("report_text.html")
+
+    runner = Interpreter(model_content=archive.read(f"{plain}.bin")).get_signature_runner("serving_default")
+    assert (
+        runner(x=np.full((2, 3), 5, "float32"), y=np.ones((2, 3), "float32"))["output"].tolist()
+        == [[4] * 3] * 2
+    )
+    assert list(cli("run", tmp_path / "ops.zip").verdicts().values()) == ["pass"] * 3
+
+
+def test_edge_tpu_cases_take_and_give_uint8(cli, suite, tmp_path):
+    assert (
+        cli(
+            "export", suite, "-k", "Sub", "--format", "tflite-zip", "--edgetpu", "-o", tmp_path / "tpu.zip"
+        ).status
+        == 0
+    )
+    archive = zipfile.ZipFile(tmp_path / "tpu.zip")
+    (label,) = archive.read("manifest.txt").decode().splitlines()
+    assert archive.read(f"{label}.inputs").count(b"dtype,uint8") == 3
+    assert cli("run", tmp_path / "tpu.zip", "-t", "litert:reference").status == 0
+
+
+def test_the_generator_s_way_of_writing_is_read():
+    text = 'load_model: "m.bin"\r\nreshape { input { key: "a" value: "2" } }\r\n\r\n'
+    text += 'invoke { id: "1" input { key: "a" value: "-7.000000000,1.000000000" } output { key: "b:1" value: "" } }'
+    model_file, (call,) = driver_text.parse_tests(text)
+    assert (model_file, call.input_shapes, call.output) == ("m.bin", {"a": "2"}, {"b:1": ""})
+    assert driver_text.parse_values(call.input["a"], "int32", [2]).tolist() == [-7, 1]
+    assert driver_text.format_values(np.array([b"A", b""], object)) == "0200000010000000110000001100000041"
+    with pytest.raises(ValueError, match="ends inside a block"):
+        driver_text.parse_tests(text[:-1])
+
+
+DTYPES = st.sampled_from(["float16", "float32", "float64", "int64", "uint64", "bool", "complex64"])
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(arrays.arrays(DTYPES, arrays.array_shapes(min_dims=0, min_side=0, max_side=3)))
+def test_values_survive_the_driver_s_text(array):
+    _, (call,) = driver_text.parse_tests(driver_text.tests_text("m.bin", [({"x": array}, {"y": array})]))
+    back = driver_text.parse_values(
+        call.output["y"], array.dtype.name, driver_text.parse_shape(call.output_shape["y"])
+    )
+    np.testing.assert_array_equal(back, array, strict=True)
+
+
+def test_onnx_s_runner_passes_an_exported_folder(cli, sizes, tmp_path):
+    import onnx.backend.test
+    import onnxruntime.backend
+    from onnx.backend.test.loader import load_model_tests
+
+    folder = tmp_path / "exported"
+    assert cli("export", sizes, "tf/mlp", "--format", "onnx", "-o", folder).status == 0
+    runner = onnx.backend.test.BackendTest.__new__(onnx.backend.test.BackendTest)
+    # Its constructor would generate all of ONNX's own cases.
+    runner.backend, runner._test_kwargs, runner._test_items = (
+        onnxruntime.backend,
+        {},
+        {"OnnxBackendOursModelTest": {}},
+    )
+    for test in load_model_tests(str(tmp_path), "exported"):
+        runner._add_model_test(test, "Ours")
+    tests = {
+        name: item.func
+        for name, item in runner._test_items["OnnxBackendOursModelTest"].items()
+        if "_cpu" in name
+    }
+    loaded = unittest.defaultTestLoader.loadTestsFromTestCase(type("Exported", (unittest.TestCase,), tests))
+    outcome = unittest.TextTestRunner(io.StringIO()).run(loaded)
+    assert (outcome.testsRun, outcome.errors, outcome.failures, outcome.skipped) == (5, [], [], [])
+
+    assert list(cli("run", folder, "-t", "onnxruntime").verdicts().values()) == ["pass"] * 5
+    assert "not an empty folder" in cli("export", sizes, "--format", "onnx", "-o", folder).err
