@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+OPDIFF := $(BIN)/opdiff
+
+export ORT_DISABLE_TELEMETRY := 1
+
+DEMO_SUITES := tf/softsign tf/where tf/batch_matmul tf/conv2d tf/batch_norm tf/concat tf/broadcast_add \
+	tf/fake_quant tf/floor_division tf/complex_expm1 tf/mlp tf/counter \
+	onnx/cast onnx/batch_normalization onnx/slice onnx/split onnx/squeeze onnx/tile onnx/top_k onnx/transpose \
+	onnx/softmax onnx/space_to_depth onnx/wide_integers onnx/matmul_empty
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q src
+	touch $@
+
+demo: install
+	mkdir -p out
+	$(OPDIFF) run $(DEMO_SUITES) --json out/demo.json --html out/demo.html --exit-zero
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
