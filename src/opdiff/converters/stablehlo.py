@@ -122,6 +122,8 @@ def _by_xla(model: Model) -> Model:
     signature = graph.signature()
     function = graphdef.as_xla_function(graph)
     text = function.experimental_get_compiler_ir(*_specs(signature))(stage="stablehlo")
+    # Names hold a counter and random ids, and equal models must give equal bytes.
+    text = re.sub(r"module @\S+", "module", re.sub(r"_[0-9a-f]{32}", "", text), count=1)
     notes = (*model.notes, "lowered to StableHLO by XLA's bridge")
     signatures = (replace(signature, symbol="main"),)
     return replace(model, format=Format.STABLEHLO, content=text.encode(), signatures=signatures, notes=notes)

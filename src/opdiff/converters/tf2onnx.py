@@ -1,5 +1,7 @@
 """tf2onnx."""
 
+import functools
+import importlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,7 +26,7 @@ DEFAULT_OPSET = "17"
 class Tf2Onnx(Converter):
     packages = ("tensorflow", "tf2onnx", "onnx")
     extra = "tensorflow"
-    preload = ("tensorflow", "tf2onnx")
+    preload = ("tensorflow", "tf2onnx.convert")
     sources = (Format.GRAPHDEF,)
     produces = Format.ONNX
     packs = True
@@ -44,6 +46,7 @@ class Tf2Onnx(Converter):
             raise Unsupported(f"tf2onnx does not support opset {opset}; its newest is {newest}")
         inputs = [spec.tensor for spec in signature.inputs]
         outputs = [spec.tensor for spec in signature.outputs]
+        _make_repeatable()
         with _logged_errors() as errors, tf.Graph().as_default():
             # The two steps of `from_graph_def`, which would also refuse a graph without inputs.
             optimized = tf2onnx.tf_loader.tf_optimize(inputs, outputs, graphdef.parse(model))
@@ -56,6 +59,25 @@ class Tf2Onnx(Converter):
         kept = {spec.tensor for spec in converted.signature().inputs}
         signature = replace(signature, inputs=tuple(spec for spec in signature.inputs if spec.tensor in kept))
         return replace(converted, signatures=(signature,), notes=model.notes)
+
+
+def _make_repeatable() -> None:
+    """Equal models must give equal bytes, but tf2onnx numbers its names through the whole process."""
+    importlib.import_module("tf2onnx.convert")  # Which takes a number itself.
+    _order_pruned_nodes()
+    tf2onnx.utils.INTERNAL_NAME = 1
+
+
+@functools.cache
+def _order_pruned_nodes() -> None:
+    """Its pruning returns a set's nodes in the order of their addresses. Any order is right."""
+    graph = tf2onnx.graph.Graph
+    unordered = graph.extract_sub_graph_nodes
+
+    def by_name(*args: Any, **kwargs: Any) -> list[Any]:
+        return sorted(unordered(*args, **kwargs), key=lambda node: node.name)
+
+    graph.extract_sub_graph_nodes = by_name
 
 
 @contextmanager
