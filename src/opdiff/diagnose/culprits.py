@@ -109,14 +109,14 @@ class Diagnosis:
                 return
             faults = list(self._alone(found, probe, result, asked))
             if any(call is each for each in suspected):
-                faults += search.groups_at_fault(probe, faults, result, self._most_runs)
+                faults += search.groups_at_fault(probe, faults, result)
             for fault in faults:
                 found.add_fault(fault)
-            if probe.runs >= self._most_runs:
-                found.notes.append(f"the search for culprits stopped after {probe.runs} runs")
+            if not probe.runs_left:
+                found.notes.append(f"the search for culprits stopped after {self._most_runs} runs")
 
     def _alone(self, found: Findings, probe: Probe, result: Result, asked: bool) -> Iterator[Fault]:
-        for part, outcome in search.each_alone(probe, self._most_runs).items():
+        for part, outcome in search.each_alone(probe).items():
             found.add_layer(part, outcome)
             if outcome.verdict is Verdict.MISMATCH or (
                 outcome.is_fault and (asked or outcome.is_like(result))
@@ -137,7 +137,7 @@ class Diagnosis:
                 path,
             )
             self._studies[key] = self._lab.call(open_study, *arguments, reference, stage=Stage.REFERENCE)
-        return Probe(self._lab, self._trial.info, *self._studies[key], target)
+        return Probe(self._lab, self._trial.info, *self._studies[key], target, self._most_runs)
 
     def _file(self, model: Model) -> Model:
         if model not in self._files:

@@ -12,15 +12,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 # (first axis, other axes, step between differently named ones), tried in turn until the reference accepts
 # two. Odd and unequal sizes expose tails and swapped axes; networks that halve an image need the later ones.
 LADDER = (
-    (2, 13, 2),
-    (3, 32, 0),
-    (2, 13, 0),
-    (3, 3, 0),
-    (2, 64, 0),
-    (2, 224, 0),
-    (1, 13, 0),
-    (1, 32, 0),
-    (1, 1, 0),
+    *((3, 7, 2), (2, 32, 0), (3, 7, 0), (3, 3, 0), (3, 64, 0), (2, 224, 0)),
+    *((1, 7, 0), (1, 32, 0), (1, 224, 0), (1, 1, 0)),
 )
 MOST_COMBINATIONS = 64
 

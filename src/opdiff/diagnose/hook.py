@@ -17,6 +17,8 @@ from opdiff.engine.trial import Trial
 
 # A run may have thousands of failures, and `opdiff check` is there for a model that needs more.
 MOST_RUNS = 40
+# Each costs a compilation of half a second.
+MOST_COMPILED_RUNS = 6
 
 
 @dataclass
@@ -39,8 +41,10 @@ class Diagnose:
             nodes = lab.call(computing_nodes, trial.program.model, entry)
             found = Findings(culprits=[Culprit((name,), (op,)) for name, op in nodes])
             if len(nodes) > 1:
-                found = Diagnosis(lab, trial, Path(scratch), MOST_RUNS).locate(effective, result)
-            result = replace(result, culprits=tuple(found.culprits))
+                compiles = target.runtime == "iree" and not self.reproducer
+                most_runs = MOST_COMPILED_RUNS if compiles else MOST_RUNS
+                found = Diagnosis(lab, trial, Path(scratch), most_runs).locate(effective, result)
+            result = replace(result, culprits=tuple(found.culprits), notes=(*result.notes, *found.notes))
             kind = (target, result.verdict, tuple(culprit.ops for culprit in result.culprits) or result.suite)
             if self.reproducer and self._written.setdefault(kind, result.case) == result.case:
                 result = with_reproducers(lab, trial, effective, result, found.faults, self.reproducer)

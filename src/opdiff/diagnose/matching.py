@@ -8,8 +8,8 @@ import numpy as np
 
 from opdiff.core.graph import Node
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
-from opdiff.diagnose.values import Values
 from opdiff.formats.graphs.base import NativeGraph
+from opdiff.formats.graphs.values import Values
 
 # Relative errors below which two tensors are taken for one: after rounding, and after quantization.
 SAME = 1e-4

@@ -73,15 +73,17 @@ def try_program(
 
 
 class Probe:
-    """`runs` counts the models that it has run."""
+    """`runs_left` counts down the models that it may still run."""
 
-    def __init__(self, lab: Lab, info: CaseInfo, study: Study, parts: Sequence[Part], target: Target) -> None:
+    def __init__(
+        self, lab: Lab, info: CaseInfo, study: Study, parts: Sequence[Part], target: Target, runs: int
+    ) -> None:
         self.lab = lab
         self.info = info
         self.study = study
         self.parts = parts
         self.target = target
-        self.runs = 0
+        self.runs_left = runs
         self._seen: dict[frozenset[Part], Outcome] = {}
 
     def program(self, group: Sequence[Part]) -> Program:
@@ -104,12 +106,16 @@ class Probe:
             return outcomes or [whole]
         if not outcomes:
             return [*self.each(pack[: len(pack) // 2]), *self.each(pack[len(pack) // 2 :])]
+        # With no run left to confirm it alone, what the pack showed stands.
         return [
-            self.each([part])[0] if each.is_fault else each for part, each in zip(pack, outcomes, strict=True)
+            self.each([part])[0] if each.is_fault and self.runs_left > 0 else each
+            for part, each in zip(pack, outcomes, strict=True)
         ]
 
     def _try(self, group: Sequence[Part], *, apart: bool) -> list[Outcome]:
-        self.runs += 1
+        if self.runs_left <= 0:
+            return [Outcome(Verdict.INCONCLUSIVE, message="the search was cut short")]
+        self.runs_left -= 1
         self.lab.sandbox.replace_if_grown()
         try:
             program = self.program(group)

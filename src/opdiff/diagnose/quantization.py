@@ -14,10 +14,10 @@ from opdiff.core.result import Culprit, QuantizationCost, Stage
 from opdiff.core.tensors import Array, is_float
 from opdiff.diagnose.matching import Match, edge_of, matches, real, stored_inputs
 from opdiff.diagnose.study import graph_of, trace
-from opdiff.diagnose.values import Values
 from opdiff.engine.worker import announce
 from opdiff.formats import tflite_model
 from opdiff.formats.graphs.base import NativeGraph
+from opdiff.formats.graphs.values import Values
 
 QUANTIZED_ONNX_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
 # JSON holds no infinity. Rounding to float32 alone costs more than this.

@@ -49,13 +49,12 @@ def _has_room(pack: Sequence[Part], part: Part) -> bool:
     return not any(part.reads.intersection(each.writes) or part.nodes & each.nodes for each in pack)
 
 
-def each_alone(probe: Probe, most_runs: int) -> dict[Part, Outcome]:
+def each_alone(probe: Probe) -> dict[Part, Outcome]:
     parts = [part for part in probe.parts if part.names]
     outcomes: dict[Part, Outcome] = {}
     for pack in packs(parts):
-        if probe.runs < most_runs:
-            outcomes.update(zip(pack, probe.each(pack), strict=True))
-    outcomes = {part: outcomes[part] for part in parts if part in outcomes}
+        outcomes.update(zip(pack, probe.each(pack), strict=True))
+    outcomes = {part: outcomes[part] for part in parts}
     if probe.study.against:
         for group, outcome in _namesakes(probe, outcomes):
             outcomes.update({part: outcome for part in group if part in outcomes})
@@ -96,17 +95,17 @@ def _fuse(probe: Probe, group: Sequence[Part]) -> None:
     probe.parts = [whole if part is group[-1] else part for part in probe.parts if part not in group[:-1]]
 
 
-def groups_at_fault(probe: Probe, known: Sequence[Fault], failed: Result, most_runs: int) -> Iterator[Fault]:
+def groups_at_fault(probe: Probe, known: Sequence[Fault], failed: Result) -> Iterator[Fault]:
     """The faults that remain when the known ones are cut out, each as small as it can be made."""
     accused = {part for fault in known for part in fault.group}
     rest = [part for part in probe.parts if part not in accused]
-    while any(part.names for part in rest) and probe.runs < most_runs:
+    while any(part.names for part in rest):
         first = probe.together(rest)
         if first.verdict is not Verdict.MISMATCH and not first.is_like(failed):
             return
 
         def fails(group: Sequence[Part], first: Outcome = first) -> bool:
-            return probe.runs < most_runs and probe.together(group).is_like(first)
+            return probe.together(group).is_like(first)
 
         group = smallest_failing(rest, fails)
         yield Fault(probe, tuple(group), probe.together(group))

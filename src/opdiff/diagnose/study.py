@@ -17,13 +17,13 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
 from opdiff.diagnose.matching import edge_of, matches, stored_inputs
 from opdiff.diagnose.roles import SHAPE_READERS
-from opdiff.diagnose.values import Values
 from opdiff.engine import steps
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.worker import announce
 from opdiff.formats.graphs import open_graph
 from opdiff.formats.graphs.base import Evaluate, NativeGraph, read_from_outside
 from opdiff.formats.graphs.tflite_graph import TFLiteGraph
+from opdiff.formats.graphs.values import Values
 
 COPIES = ("Identity", "IdentityN")
 QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
@@ -207,7 +207,9 @@ class Cutter:
         models = [self._graph.extract(sources, values, wanted, frozen=study.fixed, dynamic=dynamic)]
         if study.against:
             own = {name: values[shared[name]] for name in (*read, *outputs)}
-            models.append(self._cut_against(nodes, own, read, outputs, dynamic))
+            other = self._cut_against(nodes, own, read, outputs, dynamic)
+            # Most parts are the same in both, and then their weights are held and sent once.
+            models.append(models[0] if other == models[0] else other)
         inputs = {spec.name: values[spec.name] for each in models for spec in each.signature().inputs}
         call = Call(inputs, expected={name: values[name] for name in wanted})
         return Program(models[0], (call,), against=tuple(models[1:]))

@@ -1,8 +1,11 @@
 """An ONNX model as operators. A node without a name goes by its first output."""
 
 import graphlib
+import math
+import tempfile
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,9 @@ from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats import onnx_model
 from opdiff.formats.graphs.base import SMALL, Constants, NativeGraph, needed_for, read_from_outside
 from opdiff.formats.graphs.onnx_kernels import Kernel, from_native, to_native, value_info
+from opdiff.formats.graphs.values import Values
 
+MOST_HELD_ELEMENTS = 16 << 20
 CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32}
 # Before this version of the format, every initializer had to be an input too.
 FREE_INITIALIZERS_IR_VERSION = 4
@@ -25,12 +30,11 @@ class OnnxGraph(NativeGraph):
     def __init__(self, model: Model, *, fallback: bool = True) -> None:
         self.format = Format.ONNX
         self.signature = model.signature()
-        self._model = onnx_model.parse(model)
+        self._model, stored = self._apart(onnx_model.parse(model))
         self._fallback = fallback
         self._kernels: dict[Node, Kernel] = {}
         self._sequences = {spec.tensor for spec in self.signature.inputs if spec.kind == "sequence"}
         graph = self._model.graph
-        stored: dict[str, Any] = {each.name: each for each in graph.initializer}
         stored.update({each.values.name: each for each in graph.sparse_initializer})
         self._protos: dict[Node, onnx.NodeProto] = {}
         names: set[str] = set()
@@ -48,6 +52,20 @@ class OnnxGraph(NativeGraph):
             stored.pop(spec.tensor, None)
         self.constants = Constants(stored, _decode)
         self.nodes = needed_for((spec.tensor for spec in self.signature.outputs), self._in_order())
+
+    def _apart(self, model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Any]]:
+        """The model and its initializers. Those of a large one go to disk, to leave memory to the target."""
+        initializers = model.graph.initializer
+        if sum(math.prod(each.dims) for each in initializers) <= MOST_HELD_ELEMENTS:
+            return model, {each.name: each for each in initializers}
+        self._folder = tempfile.TemporaryDirectory()
+        weights = Values(Path(self._folder.name, "weights"))
+        for each in initializers:
+            weights.add(each.name, _decode(each))
+        del initializers[:]
+        # A message gives its memory back only as a whole.
+        light = onnx.ModelProto.FromString(model.SerializeToString())
+        return light, {name: partial(weights.__getitem__, name) for name in weights}
 
     def _in_order(self) -> list[Node]:
         """The standard asks for sorted nodes, but runtimes take any order, and so tools write any."""
@@ -188,6 +206,8 @@ def _plain(value: Any) -> Any:
 
 
 def _decode(stored: Any) -> Array:
+    if callable(stored):
+        return np.asarray(stored())
     if isinstance(stored, onnx.TensorProto):
         return as_array(numpy_helper.to_array(stored))
     if isinstance(stored, onnx.SparseTensorProto):

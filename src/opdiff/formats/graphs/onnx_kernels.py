@@ -11,25 +11,10 @@ from onnx.reference import ReferenceEvaluator
 from opdiff.core.errors import Unsupported
 from opdiff.core.frameworks import lazy, threads
 from opdiff.core.tensors import Array, as_array, as_sequence, is_nothing, is_sequence
+from opdiff.formats.graphs.onnx_gaps import Use, is_beyond_reference
 
 ort = lazy("onnxruntime")
 
-# Before opset 13 these flatten their input around `axis`, which onnx.reference does not implement.
-FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
-# The opsets in which it gives these the meaning of another version, and says nothing.
-MISREAD = {"BatchNormalization": range(7, 14), "Resize": range(10, 11), "RoiAlign": range(10, 16)}
-# onnx.reference runs these in a Python loop over elements, which takes minutes on a real model's tensors.
-LOOPING = (
-    "AveragePool",
-    "ConvTranspose",
-    "DeformConv",
-    "GridSample",
-    "LpPool",
-    "MaxPool",
-    "Resize",
-    "RoiAlign",
-)
-LOOP_LIMIT = 32_768
 # ONNX Runtime refuses opsets that are newer than itself, even for an operator that did not change.
 SETTLED_OPSET = 21
 SETTLED_IR_VERSION = 10
@@ -84,6 +69,7 @@ class Kernel:
         self._node.input[:] = [name and f"operand {index}" for index, name in enumerate(node.input)]
         self._names = [*self._node.input, *captured]
         self._outputs = [name for name in node.output if name]
+        self._attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         self._fallback = fallback
         self._evaluator: Any = None
         self._sessions: dict[tuple[bytes, ...], Any] = {}
@@ -101,12 +87,8 @@ class Kernel:
         return dict(zip(self._outputs, results, strict=True))
 
     def _beyond_reference(self, inputs: Sequence[Any]) -> bool:
-        op = self._node.op_type
-        if op in FLATTENING and self._opsets[""] < 13:
-            axis = next((each.i for each in self._node.attribute if each.name == "axis"), 1)
-            return axis not in (-1, inputs[0].ndim - 1)
-        slow = op in LOOPING and inputs[0].size > LOOP_LIMIT
-        return self.fell_back or slow or self._opsets[""] in MISREAD.get(op, ())
+        use = Use(self._attributes, inputs, self._opsets[""])
+        return self.fell_back or (not self._node.domain and is_beyond_reference(self._node.op_type, use))
 
     def _on_reference(self, feed: dict[str, Any]) -> list[Any]:
         if self._evaluator is None:

@@ -1,4 +1,4 @@
-"""A run's tensors, kept on disk so that memory holds only those in use."""
+"""Tensors kept on disk so that memory holds only those in use."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
