@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -19,12 +18,14 @@ from opdiff.report.describe import describe
 from opdiff.report.messages import log_excerpt
 
 _LONGEST_LOG = 8000
-_UNCOLLECTED = pytest.StashKey[defaultdict[str, list[CaseRef]]]()
+_UNCOLLECTED = pytest.StashKey[dict[str, list[CaseRef]]]()
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, case: CaseRef, target: Target, **node: Any) -> None:
-        super().__init__(**node)
+    def __init__(self, *, parent: pytest.Collector, case: CaseRef, target: Target) -> None:
+        name = _name(case.info.id, target)
+        # The id that pytest 9.2 would derive from a name with brackets is not the one that --lf reads back.
+        super().__init__(name, parent, nodeid=f"{parent.nodeid}::{name}")
         self.case, self.target = case, target
         self.extra_keyword_matches.update(case.info.ops)
         self.add_marker("opdiff")
@@ -66,9 +67,10 @@ class NamedSuites(pytest.Collector):
 def items_in_module(module: pytest.Module, suites: Iterable[str]) -> list[CaseItem]:
     """A suite that the module holds under two names is collected once."""
     if _UNCOLLECTED not in module.stash:
-        module.stash[_UNCOLLECTED] = defaultdict(list)
+        by_suite: dict[str, list[CaseRef]] = defaultdict(list)
         for case in _cases(module, [str(module.path)]):
-            module.stash[_UNCOLLECTED][case.info.suite].append(case)
+            by_suite[case.info.suite].append(case)
+        module.stash[_UNCOLLECTED] = by_suite
     return _items(
         module, [case for suite in sorted(suites) for case in module.stash[_UNCOLLECTED].pop(suite, ())]
     )
@@ -83,7 +85,7 @@ def _cases(collector: pytest.Collector, suites: Sequence[str]) -> list[CaseRef]:
 
 def _items(parent: pytest.Collector, cases: Iterable[CaseRef]) -> list[CaseItem]:
     return [
-        CaseItem.from_parent(parent, name=_name(case.info.id, target), case=case, target=target)
+        CaseItem.from_parent(parent, case=case, target=target)
         for case in cases
         for target in runner(parent.config).targets
     ]

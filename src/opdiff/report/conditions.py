@@ -30,7 +30,7 @@ def separating(failing: Sequence[Params], passing: Sequence[Params]) -> dict[str
         supported = (
             name
             for name in candidates
-            if _beats_chance(name, failing, passing, len(left[name])) or _has_twins(name, failing, passing)
+            if _beats_chance(name, failing, passing) or _has_twins(name, failing, passing)
         )
         if (best := next(supported, None)) is None:
             break
@@ -38,11 +38,13 @@ def separating(failing: Sequence[Params], passing: Sequence[Params]) -> dict[str
     return found
 
 
-def _beats_chance(name: str, failing: Sequence[Params], passing: Sequence[Params], alike: int) -> bool:
+def _beats_chance(name: str, failing: Sequence[Params], passing: Sequence[Params]) -> bool:
     """Whether failures spread at random would seldom fall on so few of the parameter's values."""
     hit = {params[name] for params in failing}
-    choices = len(hit | {params.get(name) for params in passing})
-    share = (len(failing) + alike) / (len(failing) + len(passing))
+    # A case without the parameter is of another grid, and differs in much else.
+    passed = [params[name] for params in passing if name in params]
+    choices = len(hit.union(passed))
+    share = (len(failing) + sum(value in hit for value in passed)) / (len(failing) + len(passed))
     return bool(math.comb(choices, len(hit)) * share ** len(failing) < _CHANCE)
 
 
@@ -60,12 +62,13 @@ def _has_twins(name: str, failing: Sequence[Params], passing: Sequence[Params]) 
 def operand_trait(failing: Sequence[Result]) -> str | None:
     """Such as "is above 127", if each wrong element on record has an operand of that kind."""
     rows: list[tuple[list[float], str]] = []
-    partly_right = False
+    partly_right, exact = False, True
     for result in failing:
         difference = result.difference
         if difference is None or not difference.elements:
             return None
         partly_right |= difference.wrong < math.prod(difference.shape)
+        exact &= all(element.allowed == "0" for element in difference.elements)
         dtype = result.params.get("dtype", difference.dtype)
         rows.extend((list(_numbers(element.operands)), dtype) for element in difference.elements)
     if not partly_right:
@@ -76,10 +79,10 @@ def operand_trait(failing: Sequence[Result]) -> str | None:
     limits = [_largest_signed(dtype) for _, dtype in rows]
     if all(max(operands, default=0) > limit for (operands, _), limit in zip(rows, limits, strict=True)):
         return f"is above {limits[0]:.0f}" if max(limits) == min(limits) < 2**16 else "has its top bit set"
-    # Half of all ordinary values are negative, so this one needs many elements behind it.
-    if math.prod(1 - 0.5 ** len(operands) for operands, _ in rows) < _CHANCE and all(
-        min(operands, default=0) < 0 for operands, _ in rows
-    ):
+    # Half of all ordinary values are negative, so this needs many elements. It also needs exact ones, since
+    # the worst elements of a smooth error lie together whatever its cause.
+    by_luck = math.prod(1 - 0.5 ** len(operands) for operands, _ in rows)
+    if exact and by_luck < _CHANCE and all(min(operands, default=0) < 0 for operands, _ in rows):
         return "is negative"
     for power in (53, 32, 24):
         if all(max(map(abs, operands), default=0) > 2**power for operands, _ in rows):

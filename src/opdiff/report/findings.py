@@ -4,11 +4,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import NamedTuple
 
 from opdiff.core.result import Result, Verdict
+from opdiff.core.target import QUANTIZED_MODES
 from opdiff.report.conditions import Params, operand_trait, separating
-from opdiff.report.messages import count, gist, listed
+from opdiff.report.messages import gist, listed
 
 # From the verdict that most needs a reader's attention to the one that needs none.
 SEVERITY = (
@@ -41,7 +43,10 @@ _SYMPTOMS = {
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """`subject` names the operators, or else the suite. `headline` starts with it and omits the target."""
+    """`subject` names the operators, or else the suite. `summary` starts with it and omits the target.
+
+    `total` counts the cases that test the same thing on the target, the failing ones among them.
+    """
 
     target: str
     verdict: Verdict
@@ -49,7 +54,13 @@ class Finding:
     results: tuple[Result, ...]
     example: Result
     subject: str
-    headline: str
+    summary: str
+    total: int
+
+    @property
+    def headline(self) -> str:
+        share = f"; {len(self.results):,} of {self.total:,} cases" if self.total > 1 else ""
+        return self.summary + share
 
 
 class _Cause(NamedTuple):
@@ -57,6 +68,7 @@ class _Cause(NamedTuple):
     verdict: Verdict
     signature: tuple[str, ...]
     known: str | None
+    quantized: bool
     subject: str = ""
 
 
@@ -72,8 +84,10 @@ def group_findings(results: Sequence[Result], *, known: bool = False) -> list[Fi
 def _groups(failing: Iterable[Result]) -> list[list[Result]]:
     by_cause: dict[_Cause, list[Result]] = defaultdict(list)
     for result in failing:
-        cause = _Cause(result.target, result.verdict, signature(result), result.known, _blamed(result))
-        by_cause[cause].append(result)
+        # A quantized operator has a kernel of its own.
+        quantized = result.verdict is Verdict.MISMATCH and result.params.get("quantize") in QUANTIZED_MODES
+        cause = _Cause(result.target, result.verdict, signature(result), result.known, quantized)
+        by_cause[cause._replace(subject=_blamed(result))].append(result)
     spread = Counter(cause._replace(subject="") for cause in by_cause)
     merged: dict[_Cause, list[Result]] = defaultdict(list)
     for cause, group in by_cause.items():
@@ -97,17 +111,20 @@ def blamed_ops(result: Result) -> tuple[str, ...]:
     return tuple(dict.fromkeys(op for culprit in result.culprits for op in culprit.ops)) or result.ops
 
 
-def _name(ops: Sequence[str], suite: str) -> str:
-    return " + ".join(ops) if 0 < len(ops) <= _MOST_NAMED else suite
+def _name(ops: Sequence[str], result: Result) -> str:
+    if 0 < len(ops) <= _MOST_NAMED:
+        return " + ".join(ops)
+    is_model = result.case == result.source != result.suite
+    return PurePath(result.case).name or result.case if is_model else result.suite
 
 
 def tested(result: Result) -> str:
-    """What the case is about: its operators if they are few, or else its suite."""
-    return _name(result.ops, result.suite)
+    """What the case is about: its operators if they are few, or else its suite or model."""
+    return _name(result.ops, result)
 
 
 def _blamed(result: Result) -> str:
-    return _name(blamed_ops(result), result.suite)
+    return _name(blamed_ops(result), result)
 
 
 class _Peers:
@@ -146,8 +163,16 @@ def _finding(group: Sequence[Result], peers: _Peers) -> Finding:
         words.append(f"for {' and '.join(_condition(*each) for each in conditions.items())}")
     if trait := operand_trait(group):
         words.append(f"when an operand {trait}")
-    headline = f"{' '.join(words)}; {len(group):,} of {count(peers.total(group), 'case')}"
-    return Finding(example.target, example.verdict, ops, tuple(group), example, subject, headline)
+    return Finding(
+        example.target,
+        example.verdict,
+        ops,
+        tuple(group),
+        example,
+        subject,
+        " ".join(words),
+        peers.total(group),
+    )
 
 
 def _obscurity(result: Result) -> tuple[bool, bool, bool, bool, int, int]:

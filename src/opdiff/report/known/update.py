@@ -104,9 +104,8 @@ def _narrowed(block: str, code: Sequence[str], selectors: Sequence[Mapping[str, 
 
 
 def _reason(finding: Finding, earlier: Mapping[tuple[str, str], str]) -> str:
-    reason = finding.headline.rpartition("; ")[0]
     before = dict.fromkeys(earlier.get((result.case, result.target)) for result in finding.results)
-    return "; ".join([reason, *(f"earlier: {text}" for text in before if text)])
+    return "; ".join([finding.summary, *(f"earlier: {text}" for text in before if text)])
 
 
 def _expectation(finding: Finding) -> dict[str, Any]:

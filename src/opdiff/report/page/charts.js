@@ -2,18 +2,19 @@
 
 function errorPicture({ picture, shape, wrong }) {
   const [rows, columns] = [picture.length, picture[0].length];
-  const side = Math.max(6, Math.min(22, Math.floor(300 / columns), Math.floor(132 / rows)));
+  const side = Math.max(6, Math.min(22, Math.floor(300 / columns)));
+  const tall = Math.max(6, Math.min(22, Math.floor(132 / rows)));
   const size = shape.reduce((product, each) => product * each, 1);
   const label = `${whole(wrong)} of ${whole(size)} wrong`;
   const cells = picture.flatMap((row, y) => [...row].map((digit, x) => {
-    const place = { x: x * side, y: y * side, width: side - 1, height: side - 1, rx: side > 9 ? 2 : 0 };
+    const place = { x: x * side, y: y * tall, width: side - 1, height: tall - 1, rx: Math.min(side, tall) > 9 ? 2 : 0 };
     if (digit === "0") return svg("rect", { ...place, class: "inside" });
     const hint = svg("title", {}, digit === "9" ? "over 1e8 budgets, or none allowed" : `up to 1e${digit} budgets`);
-    return svg("rect", { ...place, class: "outside", opacity: 0.55 + digit / 20 }, hint);
+    return svg("rect", { ...place, class: "outside", opacity: 0.7 + digit / 30 }, hint);
   }));
-  const frame = { class: "picture", width: columns * side, height: rows * side, role: "img", "aria-label": label };
+  const frame = { class: "picture", width: columns * side, height: rows * tall, role: "img", "aria-label": label };
   const folded = rows * columns < size ? "; a cell shows the worst of several" : "";
-  return html("figure", {}, svg("svg", frame, cells), html("figcaption", {}, `${label}, in orange${folded}`));
+  return html("figure", {}, svg("svg", frame, cells), html("figcaption", {}, `${label}${folded}`));
 }
 
 const PLOT = { width: 760, height: 190, left: 52, right: 14, top: 12, bottom: 24 };

@@ -18,7 +18,7 @@ function differenceView(difference) {
 }
 
 function factsView(result, detail) {
-  const used = result.budget !== null && result.budget < NO_BUDGET && `${figureText(result.budget)} of the budget used`;
+  const used = result.budget !== null && result.budget < NO_BUDGET && `the worst error is ${figureText(result.budget)} × what is allowed`;
   const joined = (parts) => parts.filter(Boolean).join("; ");
   const facts = [
     ["Known", detail.known],
@@ -28,7 +28,7 @@ function factsView(result, detail) {
       ["Culprit", [html("code", {}, nodes.join(", ")), ` (${ops.join(", ")})`, message && `: ${message}`]]),
     ["Stage", detail.stage !== "compare" && detail.stage],
     ["Judged by", joined([detail.rule, used])],
-    ["Ran with", joined(Object.entries(detail.ran ?? {}).map(([name, value]) => `${name}: ${value}`))],
+    ["Ran with", joined(Object.entries(detail.ran ?? {}).map(([name, value]) => value && `${name}: ${value}`))],
     ...(detail.notes ?? []).map((note) => ["Note", note]),
     ["Reproducer", detail.reproducer && html("code", {}, detail.reproducer)],
   ].filter(([, value]) => value);

@@ -1,0 +1,71 @@
+import pytest
+
+from opdiff.report.results_file import Results, read_results, write_results
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(name, results, complete=True, **versions):
+        write_results(tmp_path / name, Results(results, versions, complete))
+        return tmp_path / name
+
+    return write
+
+
+def test_diff_sorts_every_change(cli, result, save):
+    pairs = {
+        "broke": ({}, {"verdict": "mismatch", "message": "off by one"}),
+        "mended": ({"verdict": "crash"}, {}),
+        "altered": ({"verdict": "error", "message": "one"}, {"verdict": "error", "message": "another"}),
+        "grew": ({"budget_used": 0.05}, {"budget_used": 0.8}),
+        "jitter": ({"budget_used": 0.001}, {"budget_used": 0.02}),
+    }
+    old, new = ([result(case=name, **pair[side]) for name, pair in pairs.items()] for side in (0, 1))
+    outcome = cli(
+        "diff",
+        save("old.json", [*old, result(case="left")], iree="3.13", numpy="2.4"),
+        save("new.json", [*new, result(case="came")], iree="3.14", numpy="2.4"),
+    )
+    assert outcome.status == 1
+    sections = dict(part.partition("\n")[::2] for part in outcome.out.split("\n\n"))
+    assert sections["Versions"] == "  iree: 3.13 -> 3.14"
+    assert sections["Broke"] == "  iree, Div: pass -> mismatch; 1 case\n    broke: off by one"
+    assert "mended" in sections["Mended"]
+    assert "altered: another" in sections["Fails in another way"]
+    assert "grew: 0.05 -> 0.8" in sections["Uses much more of its budget"]
+    assert "came" in sections["New"]
+    assert "left" in sections["Gone"]
+    assert "jitter" not in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "known", "status"),
+    [
+        ("pass", "unsupported", None, 1),
+        ("unsupported", "mismatch", None, 1),
+        ("mismatch", "crash", None, 1),
+        ("mismatch", "mismatch", None, 0),
+        ("crash", "unsupported", None, 0),
+        ("pass", "mismatch", "accepted", 0),
+    ],
+)
+def test_only_a_turn_for_the_worse_is_a_regression(cli, result, save, old, new, known, status):
+    assert cli("diff", save("a", [result(old)]), save("b", [result(new, known=known)])).status == status
+
+
+def test_report_merges_and_the_later_result_counts(cli, result, save, tmp_path):
+    first = save("a", [result("crash", {"n": 1}), result("error", {"n": 2})], iree="3.13")
+    second = save("b", [result("pass", {"n": 1}), result("pass", {"n": 3})], complete=False, iree="3.14")
+    assert cli("report", first, second, "--json", tmp_path / "all").status == 0
+    merged = read_results(tmp_path / "all")
+    assert [each.verdict for each in merged.results] == ["pass", "error", "pass"]
+    assert (merged.versions, merged.complete) == ({"iree": "3.13, 3.14"}, False)
+    assert "would overwrite an input" in cli("report", first, "--html", first).err
+
+
+@pytest.mark.parametrize("command", ["diff", "report"])
+def test_a_file_that_holds_no_results_is_refused(cli, save, tmp_path, command):
+    (tmp_path / "cut").write_text('{"format": 1, "results": [')
+    outcome = cli(command, save("a", []), tmp_path / "cut")
+    assert outcome.status == 2
+    assert "not a results file" in outcome.err

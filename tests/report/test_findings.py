@@ -1,0 +1,95 @@
+import pytest
+
+from opdiff import grid
+from opdiff.core.result import Culprit, Difference, Element
+from opdiff.report.findings import group_findings
+
+CASES = grid(dtype=["uint8", "int8", "int32", "float32"], rank=[1, 2, 3], constant=[False, True])
+
+
+def headlines(results):
+    return [finding.headline for finding in group_findings(results)]
+
+
+def wrong_at(*operands, dtype="uint8", wrong=1, allowed="0"):
+    elements = tuple(
+        Element((0,), "1", "2", allowed, dict(zip("ab", each, strict=False))) for each in operands
+    )
+    return Difference("values", "y", shape=(8,), dtype=dtype, wrong=wrong, elements=elements)
+
+
+def test_a_headline_names_the_parameters_and_operands_that_fail(result):
+    results = [
+        result("mismatch", each, difference=wrong_at(("200", "3"), ("7", "128")))
+        if each["dtype"] == "uint8"
+        else result("pass", each)
+        for each in CASES
+    ]
+    assert headlines(results) == ["Div: wrong for uint8 when an operand is above 127; 6 of 24 cases"]
+
+
+def test_two_parameters_together(result):
+    results = [result("crash" if each["rank"] > 1 and each["constant"] else "pass", each) for each in CASES]
+    assert headlines(results) == ["Div: crash at run for constant=True and rank=2 or 3; 8 of 24 cases"]
+
+
+def test_nothing_is_claimed_without_a_case_to_compare_with(result):
+    failing = [result("mismatch", {"dtype": "int8", "rank": rank}) for rank in (1, 2)]
+    assert headlines([*failing, result("pass", {"dtype": "int32"}, suite="other")]) == [
+        "Div: wrong; 2 of 3 cases"
+    ]
+    assert headlines([failing[0], result("pass", {"dtype": "int32", "rank": 2})]) == [
+        "Div: wrong; 1 of 2 cases"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("difference", "trait"),
+    [
+        (wrong_at(("nan", "1"), dtype="float32"), " when an operand is NaN"),
+        (wrong_at(("2.5",), ("-0.5",), dtype="float32"), " when an operand is halfway between two integers"),
+        (wrong_at((str(2**53 + 1),), dtype="int64"), " when an operand is beyond 2^53"),
+        (wrong_at((str(2**63),), dtype="uint64"), " when an operand has its top bit set"),
+        (wrong_at(*[("-7", "2")] * 12, dtype="int32"), " when an operand is negative"),
+        (wrong_at(("-7", "2"), dtype="int32"), ""),
+        (wrong_at(*[("-7", "2")] * 12, dtype="float32", allowed="0.1"), ""),
+        (wrong_at(("200", "3"), ("127", "3")), ""),
+        (wrong_at(("200", "3"), wrong=8), ""),
+        (wrong_at(()), ""),
+    ],
+)
+def test_an_operand_is_blamed_only_if_every_wrong_element_shows_it(result, difference, trait):
+    assert headlines([result("mismatch", difference=difference)]) == [f"Div: wrong{trait}"]
+
+
+def test_causes_are_told_apart_and_the_gravest_come_first(result):
+    results = [
+        result("error", {"n": 1}, message="no tile for shape [2, 3] in /tmp/a1/model.mlir:12"),
+        result("error", {"n": 2}, message="no tile for shape [7] in /tmp/b2/model.mlir:9"),
+        result("error", {"n": 3}, message="out of registers"),
+        result("mismatch", {"n": 4}),
+        result("mismatch", {"n": 4}, target="litert"),
+        result("mismatch", {"n": 5}, difference=Difference("shape")),
+        result("mismatch", {"n": 6}, known="accepted"),
+        result("invalid", {"n": 7}, declared=True),
+    ]
+    found = [(each.verdict, each.target, len(each.results)) for each in group_findings(results)]
+    assert found == [
+        *[("mismatch", "iree", 1)] * 2,
+        ("mismatch", "litert", 1),
+        ("error", "iree", 2),
+        ("error", "iree", 1),
+    ]
+
+
+def test_a_refusal_of_many_operators_is_one_finding_but_a_crash_is_not(result):
+    ops = ["Abs", "Cos", "Erf", "Sin", "Tan"]
+    refusals = [result("unsupported", suite=op, ops=(op,), message=f"no kernel for {op}(13)") for op in ops]
+    assert headlines(refusals) == ["Abs, Cos, Erf and 2 more: unsupported; 5 of 5 cases"]
+    assert len(headlines([result("crash", suite=op, ops=(op,), message="SIGSEGV") for op in ops])) == 5
+
+
+def test_a_pattern_joins_the_finding_of_its_culprit(result):
+    pattern = result("mismatch", suite="chain", ops=("Add", "Div"), culprits=(Culprit(("div_1",), ("Div",)),))
+    (finding,) = group_findings([result("mismatch"), pattern])
+    assert (finding.ops, finding.example) == (("Div",), pattern)
