@@ -84,15 +84,12 @@ def main() -> None:
     print_table(outcomes)
     print()
     for each in outcomes:
-        right = Verdict.PASS if each.pair.equal else Verdict.MISMATCH
-        if args.verbose or each.judgement.verdict is not right:
-            print(
-                f"{each.pair.name}: {each.judgement.verdict}, {each.judgement.budget_used:.3g} budgets. {each.judgement.message}"
-            )
+        found = each.judgement
+        if args.verbose or found.verdict is not (Verdict.PASS if each.pair.equal else Verdict.MISMATCH):
+            print(f"{each.pair.name}: {found.verdict}, {found.budget_used:.3g} budgets. {found.message}")
     print(f"Inconclusive: {sum(each.judgement.verdict is Verdict.INCONCLUSIVE for each in outcomes)}")
-    print(
-        f"Median time for the budget and the verdict: {np.median([each.seconds for each in outcomes]) * 1e3:.1f} ms"
-    )
+    milliseconds = np.median([each.seconds for each in outcomes]) * 1e3
+    print(f"Median CPU time for the budget and the verdict: {milliseconds:.1f} ms")
 
 
 if __name__ == "__main__":

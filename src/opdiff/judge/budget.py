@@ -56,7 +56,10 @@ def _walk(
     graph: Graph, nodes: Sequence[Node], given: Tensors, outputs: Tensors, precision: str | None
 ) -> tuple[Walk, dict[str, Estimate]]:
     narrow = precision or any(is_narrow(value.dtype) for value in (*given.values(), *outputs.values()))
-    walk = Walk(graph, Propagation(MANY_SAMPLES if narrow else FEW_SAMPLES, _narrowed(precision)))
+    quantized = any(any(node.attributes.get("input_quantization", ())) for node in nodes)
+    walk = Walk(
+        graph, Propagation(MANY_SAMPLES if narrow or quantized else FEW_SAMPLES, _narrowed(precision))
+    )
     return walk, walk.run(nodes, given, outputs.keys())
 
 

@@ -119,7 +119,7 @@ def _float_edges(value: Array, radius: Array) -> tuple[Array, ...]:
 
 
 def short_of_overflow(moved: Array, value: Array) -> Array:
-    """Holds the largest floats, which masks are made of, at the end of the range when a move tips them over."""
+    """Holds the largest floats, which masks are made of, in range when a move tips them over."""
     if value.dtype.kind == "c":
         return moved
     largest = ml_dtypes.finfo(value.dtype).max

@@ -13,7 +13,7 @@ from opdiff.judge.estimate import jitter, magnitude
 from opdiff.judge.operators import MOVE, Kind, Rule, rule_for_name
 from opdiff.judge.precision import Arithmetic, arithmetic_of, rounds
 from opdiff.judge.probing import furthest
-from opdiff.judge.rounding import generic_error
+from opdiff.judge.rounding import are_short, generic_error
 
 # Each needs a fresh session. So few cannot measure one element's error, which the floor below makes up for.
 RUNS = 3
@@ -55,7 +55,7 @@ def moved_calls(calls: Sequence[Call], precision: str | None, number: int) -> li
     """The calls with a backward error on each float input."""
 
     def moved(value: Array, seed: int) -> Array:
-        if not rounds(value.dtype):
+        if not rounds(value.dtype) or are_short(value):  # It may be a counter, which nothing rounds.
             return value
         with np.errstate(all="ignore"):
             return jitter(value, magnitude(value) * _arithmetic(value, precision).backward, seed, number)

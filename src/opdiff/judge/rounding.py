@@ -148,20 +148,20 @@ def divides_exactly(operation: Operation) -> bool:
     if name == "quantizelinear":
         return bool(is_power_of_two(operation.inputs[1]).all())
     if name.startswith("fakequant"):
-        return _are_short(operation.inputs[0], operation.outputs[0])
+        return are_short(operation.inputs[0], operation.outputs[0])
     if name not in ("floordiv", "truncatediv", "mod", "floormod", "truncatemod"):
         return False
-    return _are_short(*operation.inputs.values()) or bool(is_power_of_two(operation.inputs[1]).all())
+    return are_short(*operation.inputs.values()) or bool(is_power_of_two(operation.inputs[1]).all())
 
 
-def _are_short(*values: Array) -> bool:
+def are_short(*values: Array) -> bool:
     """Whether they have so few bits that a quotient of two is either on a jump or far from one."""
     scaled = [magnitude(value) * 16 for value in values]
     return all(((each == np.rint(each)) & (each < 2**20)).all() for each in scaled)
 
 
 def quantizer_offset(operation: Operation) -> float:
-    """The size of what a quantizer may add to its input before it rounds, which costs the input its low bits."""
+    """What a quantizer may add to its input before it rounds, which costs the input its low bits."""
     name, inputs = plain_name(operation.node.op), operation.inputs
     if "quant" not in name or not rounds(inputs[0].dtype):
         return 0.0

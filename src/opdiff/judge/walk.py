@@ -8,13 +8,13 @@ import numpy as np
 from opdiff.core.graph import Graph, Node
 from opdiff.core.tensors import Array, is_sequence
 from opdiff.judge import chance
-from opdiff.judge.estimate import Estimate
+from opdiff.judge.estimate import Estimate, jitter, magnitude
 from opdiff.judge.intervals import cast, elementwise, move
 from opdiff.judge.jumps import ranked, step
 from opdiff.judge.mixing import mix
 from opdiff.judge.operators import Kind, Rule, plain_name, rule_for
 from opdiff.judge.precision import is_narrow, rounds
-from opdiff.judge.probing import Estimates, Operation, evaluate
+from opdiff.judge.probing import Estimate, Operation, evaluate, jitter
 from opdiff.judge.propagation import Propagation, Uses
 from opdiff.judge.unspecified import open_elements
 
@@ -89,6 +89,11 @@ class Walk:
         if random:
             return chance.ranges(operation)
         movable = {slot: estimate for slot, estimate in inputs.items() if slot not in rule.pinned}
+        if is_hybrid(node):
+            movable = {
+                slot: _quantized_on_arrival(self._propagation, each) if slot == 0 else each
+                for slot, each in movable.items()
+            }
         results = _through(self._in_stash_type(node), operation, rule, movable, uses)
         self.rounded |= rule.inexact and any(
             rounds(each.dtype) or is_sequence(each) for each in operation.outputs.values()
@@ -121,6 +126,25 @@ def _through(
             return step(context, operation, rule, inputs, uses)
         case _:
             return elementwise(context, operation, rule, inputs, uses)
+
+
+def is_hybrid(node: Node) -> bool:
+    """Whether it is a TFLite operator with quantized weights between float tensors."""
+    inputs, outputs = (node.attributes.get(f"{side}_quantization", ()) for side in ("input", "output"))
+    return any(inputs[1:]) and not inputs[0] and not any(outputs)
+
+
+def _quantized_on_arrival(context: Propagation, estimate: Estimate) -> Estimate:
+    """One kernel may round its input to 8 bits symmetrically, and another with a zero point or not at all."""
+    value = estimate.value
+    if not rounds(value.dtype):
+        return estimate
+    step = np.where(value == 0, 0, magnitude(value).max(initial=0) / 127)
+    seed, amplitude = next(context.seeds), step * context.sampling.amplitude(6**-0.5)
+    samples = [
+        jitter(estimate.sample(number), amplitude, seed, number) for number in range(context.sampling.count)
+    ]
+    return Estimate(value, step if estimate.radius is None else estimate.radius + step, samples)
 
 
 def _beyond_floats(operation: Operation, slot: int, uses: Uses) -> Array | None:
