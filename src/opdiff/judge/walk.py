@@ -14,7 +14,7 @@ from opdiff.judge.jumps import ranked, step
 from opdiff.judge.mixing import mix
 from opdiff.judge.operators import Kind, Rule, plain_name, rule_for
 from opdiff.judge.precision import is_narrow, rounds
-from opdiff.judge.probing import Estimate, Operation, evaluate, jitter
+from opdiff.judge.probing import Estimates, Operation, evaluate
 from opdiff.judge.propagation import Propagation, Uses
 from opdiff.judge.unspecified import open_elements
 
