@@ -40,9 +40,8 @@ def main(results_file: Path) -> None:
         shown = time.perf_counter()
         page.fill("#search", "mismatch")
         page.wait_for_selector("#clear")
-        print(
-            f"usable after {shown - started:.2f} s; the first search takes {time.perf_counter() - shown:.2f} s"
-        )
+        searched = time.perf_counter()
+    print(f"usable after {shown - started:.2f} s; the first search takes {searched - shown:.2f} s")
 
 
 if __name__ == "__main__":

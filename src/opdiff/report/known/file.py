@@ -92,7 +92,7 @@ def _parse_toml(text: str, path: Path) -> dict[str, Any]:
 
 def _check_top_level(document: Mapping[str, Any], headers: int) -> None:
     if document.get("format", FORMAT) != FORMAT:
-        raise _Mistake("format", f"format is {document['format']!r}, and this opdiff reads format {FORMAT}")
+        raise _Mistake("format", f"format is {document['format']!r}, but opdiff reads only format = {FORMAT}")
     for key in document:
         if key not in ("format", "known"):
             raise _Mistake(key, f"unknown key {key!r}; each rule starts with the line [[known]]")
