@@ -132,8 +132,7 @@ def run(args: argparse.Namespace) -> int:
     )
     settings = settings_from(args)
     plan = plan_check(request, registry.parse_targets(targets_text(args)), settings, args.targets is not None)
-    _protect_inputs(args)
-    check_outputs(args)
+    check_outputs(args, _files_to_read(args))
     flags = [*_flags(request), *decisive_flags(settings)]
     results: list[Result] = []
     notes = [f"Left out {why}" for why in plan.left_out]
@@ -158,16 +157,10 @@ def run(args: argparse.Namespace) -> int:
     return status if complete else INTERRUPTED
 
 
-def _protect_inputs(args: argparse.Namespace) -> None:
-    named = [
-        each
-        for text in (*args.inputs, *args.expected, *args.calibration)
-        for each in (text, text.partition("=")[2])
-    ]
-    read = {Path(each).resolve() for each in (args.model, args.against, *named) if each}
-    for flag in ("json", "html", "junit"):
-        if (path := getattr(args, flag, None)) and Path(path).resolve() in read:
-            raise UsageError(f"--{flag} {path} would overwrite one of the files to check")
+def _files_to_read(args: argparse.Namespace) -> list[str | Path]:
+    tensors = (*args.inputs, *args.expected, *args.calibration)
+    named = (text.partition("=")[2] for text in tensors)
+    return [each for each in (args.model, args.against, *tensors, *named) if each]
 
 
 def _flags(request: Request) -> Iterator[str]:

@@ -2,8 +2,6 @@
 
 import json
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -145,7 +143,9 @@ def _read_numpy(path: Path) -> list[Entry]:
             if isinstance(loaded, np.ndarray):
                 return [(None, loaded)]
             entries: list[Entry] = [(name, loaded[name]) for name in loaded.files]
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except PermissionError:
+        raise
+    except Exception as error:  # A damaged header or zip raises almost anything.
         if "Object arrays" in str(error) or ("pickled" in str(error) and _starts_as_pickle(path)):
             raise UsageError(
                 f"{path} holds pickled objects, which could run code and are never loaded; "

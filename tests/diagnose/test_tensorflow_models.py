@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+import opdiff
+from opdiff.core.frameworks import lazy
+from opdiff.formats import tflite_model
+
+keras = lazy("keras")
+tf = lazy("tensorflow")
+
+IMAGES = np.random.default_rng(0).uniform(-1, 1, (8, 12, 12, 3)).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def network():
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Conv2D(8, 3, activation="relu", name=f"conv{at}") for at in range(3)]
+    return keras.Sequential(
+        [keras.Input((12, 12, 3)), *layers, keras.layers.Flatten(), keras.layers.Dense(10)]
+    )
+
+
+@pytest.fixture(scope="module")
+def files(network, tmp_path_factory):
+    """The network, its int8 conversion, and two copies of that with a scale of the second layer 5 % off."""
+    folder = tmp_path_factory.mktemp("network")
+    network.save(folder / "network.keras")
+    np.save(folder / "images.npy", IMAGES)
+    converter = tf.lite.TFLiteConverter.from_keras_model(network)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([image[None]] for image in IMAGES)
+    converter.inference_input_type = converter.inference_output_type = tf.int8
+    (folder / "int8.tflite").write_bytes(converter.convert())
+    for side in ("output", "weights"):
+        model = tflite_model.parse(tflite_model.read(folder / "int8.tflite"))
+        operator, tensors = model.subgraphs[0].operators[1], model.subgraphs[0].tensors
+        for index in operator.outputs if side == "output" else operator.inputs[1:]:
+            tensors[index].quantization.scale = tensors[index].quantization.scale * np.float32(1.05)
+        (folder / f"{side}.tflite").write_bytes(tflite_model.serialize(model))
+    return folder
+
+
+def test_a_quantized_target_gets_its_cost_and_its_kernels_apart(cli, files):
+    words = ["check", files / "network.keras", "--calibration", files / "images.npy", "--min-sqnr", "55"]
+    outcome = cli(*words, "-t", "litert:int8,litert:float16")
+    int8, float16 = outcome.results
+    assert (int8["verdict"], int8["rule"], int8["culprits"]) == ("mismatch", "--min-sqnr", [])
+    assert float16["verdict"] == "pass"
+    (cost,) = int8["quantization"]
+    assert 20 < cost["sqnr"] < 55 and 0.99 < cost["cosine"] < 1 and cost["top1"] > 0.5
+    convolutions = [layer for layer in int8["layers"] if layer["op"] == "CONV_2D"]
+    assert [layer["steps"] <= 1 and layer["sqnr"] > 20 for layer in convolutions] == [True] * 3
+    assert "against float: SQNR" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("model", "against", "wrong"),
+    [("network.keras", "int8", False), ("network.keras", "weights", True), ("int8.tflite", "output", True)],
+)
+def test_a_scale_five_percent_off_is_named(files, model, against, wrong):
+    (result,) = opdiff.check(files / model, against=files / f"{against}.tflite", targets="litert")
+    assert result.verdict == ("mismatch" if wrong else "pass")
+    assert ["conv1" in culprit.nodes[0] for culprit in result.culprits] == [True] * wrong
+
+
+def test_keras_models_and_functions_from_python(network):
+    assert opdiff.check(network, targets="litert", inputs=IMAGES[:2])[0].verdict == "pass"
+    right = tf.function(lambda x: tf.tanh(tf.multiply(x, 2.0, name="scale")), autograph=False)
+    wrong = tf.function(lambda x: tf.tanh(tf.multiply(x, 2.1, name="scale")), autograph=False)
+    (result,) = opdiff.check(right, against=wrong, targets="tensorflow", inputs={"x": IMAGES[0]})
+    assert [culprit.nodes for culprit in result.culprits] == [("scale",)]
+
+
+def test_a_keras_file_with_code_is_refused(cli, tmp_path):
+    keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: x + 1)]).save(tmp_path / "code.keras")
+    outcome = cli("check", tmp_path / "code.keras", "-t", "litert")
+    assert outcome.status == 2 and "holds Python code" in outcome.err
