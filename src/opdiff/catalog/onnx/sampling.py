@@ -139,6 +139,9 @@ def grid_sample(
     shape = (2, *(3, 4, 2)[:rank], rank)
     # With five pixels from -1 to 1, odd quarters lie exactly between two.
     places = case.array(shape) if points == "anywhere" else case.array(shape, "int32", uniform(-4, 4)) / 4
+    if (mode, padding) == ("cubic", "border"):
+        # Whether a point outside is clamped, or each pixel that it reads, is open.
+        places *= 0.4
     return case.op.GridSample(
         case.input("x", (2, 2, *(5, 5, 3)[:rank])),
         case.input("grid", None, "float32", places),
@@ -158,18 +161,16 @@ _REGIONS = ((0.6, 1.2, 6.2, 5.1), (2.2, 0.1, 3.1, 6.7), (3.2, 3.2, 3.6, 3.7))
 
 
 @onnx_suite(
-    pairwise(
-        mode=["avg", "max"], samples=[2, 0], scale=[1.0, 0.5], coordinates=["half_pixel", "output_half_pixel"]
-    ),
-    grid(mode=["avg"], samples=[2], scale=[1.0], coordinates=[None], opset=[11, 16]),
+    pairwise(samples=[2, 0], scale=[1.0, 0.5], coordinates=["half_pixel", "output_half_pixel"]),
+    grid(samples=[2], scale=[1.0], coordinates=[None], opset=[11, 16]),
     ops=["RoiAlign"],
 )
-def roi_align(case: OnnxCase, mode: str, samples: int, scale: float, coordinates: str | None) -> Any:
+def roi_align(case: OnnxCase, samples: int, scale: float, coordinates: str | None) -> Any:
+    """Only the average, since ONNX does not say what `mode="max"` takes the maximum of."""
     return case.op.RoiAlign(
         case.input("x", (2, 2, 8, 8)),
         case.input("regions", values=_REGIONS),
         integers(case, "images", [1, 0, 1], constant=False),
-        mode=mode,
         output_height=2,
         output_width=3,
         sampling_ratio=samples,
