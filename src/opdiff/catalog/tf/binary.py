@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from opdiff import TensorFlowCase, grid, tensorflow_suite, uniform
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import ORDINARY, Dimensions, Sizes, apply, hard_integers, in_turn, one_at_a_time
@@ -37,6 +39,11 @@ def binary(
     return apply(op, *depth.operands(case, broadcast, dtype, LEFT.get(op), RIGHT.get(op), constant=constant))
 
 
+def _normal_quotient(a: float, b: float) -> None:
+    if b and 0 < abs(a / b) < float(np.finfo(np.float32).tiny):
+        raise ArithmeticError("the quotient may be flushed to zero before it is floored")
+
+
 def _meeting(case: TensorFlowCase, op: str, operands: tuple[Any, Any], constant: str) -> Any:
     a = case.input("a", values=operands[0], constant=constant == "both")
     return apply(op, a, case.input("b", values=operands[1], constant=constant != "none"))
@@ -50,7 +57,8 @@ def _meeting(case: TensorFlowCase, op: str, operands: tuple[Any, Any], constant:
     grid(op=["RealDiv"], values=["extremes"], constant=["right"]),
 )
 def binary_special(case: TensorFlowCase, op: str, values: str, constant: str = "none") -> Any:
-    return _meeting(case, op, depth.pairs(values, "float32"), constant)
+    exact = _normal_quotient if op == "FloorDiv" else None
+    return _meeting(case, op, depth.pairs(values, "float32", exact), constant)
 
 
 def _power(base: int, exponent: int) -> int:

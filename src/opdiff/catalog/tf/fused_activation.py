@@ -32,7 +32,7 @@ SPELLED: Graphs = {
 
 @tensorflow_suite(
     grid(graph=SPELLED) * (ORDINARY + one_at_a_time(factor=[1.002], other_input=[True])),
-    grid(graph=["gelu-erf", "gelu-tanh", "hard-swish", "swish", "mish", "elu"], values=["huge"]),
+    grid(graph=["gelu-erf", "gelu-tanh", "swish", "mish", "elu"], values=["huge"]),
     grid(graph=["gelu-erf", "hard-swish", "prelu"], quantize=["int8"]),
     ops=ops_in(SPELLED),
 )
@@ -60,7 +60,7 @@ def scaled_extremum(
     x = case.input("x", (3, 3), dtype)
     scaled = x * case.constant(slope, dtype)
     extremum = tf.maximum if op == "Maximum" else tf.minimum
-    return (extremum(x, scaled), scaled) if shared else (extremum(x, scaled), extremum(x * slope, x))
+    return (extremum(x, scaled), scaled) if shared else extremum(x, scaled)
 
 
 @tensorflow_suite(

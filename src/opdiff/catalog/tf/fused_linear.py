@@ -17,10 +17,11 @@ LAYERS: dict[str, tuple[int, int, Callable[[Any, Any], Any]]] = {
     "DepthwiseConv2dNative": (4, 4, lambda x, w: tf.nn.depthwise_conv2d(x, w[..., :1], (1,) * 4, "SAME")),
     "Conv2DBackpropInput": (4, 4, lambda x, w: tf.nn.conv2d_transpose(x, w, (N,) * 4, 1, "SAME")),
 }
-# The shape of a constant, given the rank of the other operand. Only the first two can always be folded.
+# The shape of a constant, given the rank of the other operand. Only the first three can always be folded.
 ALONG: dict[str, Callable[[int], Sizes]] = {
     "channels": lambda rank: (N,),
     "scalar": lambda rank: (),
+    "single": lambda rank: (1,),
     "rows": lambda rank: (N, 1),
     "batch": lambda rank: (N,) + (1,) * (rank - 1),
     "everything": lambda rank: (N,) * rank,
@@ -71,6 +72,7 @@ def after_linear(
         along=["channels", "scalar", "rows"],
     ),
     grid(op=["MatMul", "Conv2D"], step=["subtract-from", "divide", "add-then-relu"], along=["scalar"]),
+    grid(op=["MatMul"], step=["add", "multiply"], along=["single", "higher-rank"]),
 )
 def before_linear(case: TensorFlowCase, op: str, step: str, along: str) -> Any:
     """What is added before a convolution does not reach its padding."""

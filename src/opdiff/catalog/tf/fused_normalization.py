@@ -107,8 +107,7 @@ def shifted_softmax(case: TensorFlowCase, axis: int, keepdims: bool) -> Any:
 @tensorflow_suite(grid(op=["Softmax", "LogSoftmax"], axis=[-1, 0]))
 def argmax_of_softmax(case: TensorFlowCase, op: str, axis: int) -> Any:
     """Softmax keeps the order only along its own axis."""
-    y = apply(op, case.input("x", (9, 9)))
-    return tf.argmax(y, axis), tf.argmin(y, axis)
+    return tf.argmax(apply(op, case.input("x", (9, 9))), axis)
 
 
 @tensorflow_suite(

@@ -12,7 +12,7 @@ def concat(case: TensorFlowCase, sizes: Sizes, axis: int) -> Any:
     return tf.concat([case.input(f"x{at}", shape) for at, shape in enumerate(shapes)], axis)
 
 
-@tensorflow_suite(grid(op=["ConcatV2", "Pack"], quantize=["int8", "int16x8"]))
+@tensorflow_suite(grid(op=["ConcatV2", "Pack"], quantize=[None, "int8", "int16x8"]))
 def join_ranges(case: TensorFlowCase, op: str) -> Any:
     """Operands of unlike ranges, which a quantized kernel has to bring to one scale."""
     return apply(op, [case.input("x", (3, 4)), case.input("y", (3, 4), values=uniform(0, 9))], axis=1)
