@@ -13,6 +13,7 @@ from opdiff.core.plugins import Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
 from opdiff.runtimes import bits
+from opdiff.runtimes.native_errors import plainly
 from opdiff.runtimes.portable import PYTHON, PortableRuntime
 
 runtime = lazy("iree.runtime")
@@ -52,6 +53,7 @@ class Iree(PortableRuntime):
     )
     declines = (r"\bUNIMPLEMENTED\b",)
 
+    @plainly()
     def open(self, model: Model, target: Target) -> Session:
         return _Session(model, target)
 
@@ -74,6 +76,7 @@ class _Session(Session):
         hal = runtime.create_hal_module(_instance(), _device())
         self.context = runtime.VmContext(_instance(), modules=[hal, self.module])
 
+    @plainly()
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         signature = self.model.signature(entry)
         arguments = runtime.VmVariantList(len(signature.inputs))

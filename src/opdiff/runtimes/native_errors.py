@@ -13,6 +13,8 @@ NOISE = re.compile(
             # A place in the source, and the signature of the function there or just its name.
             r"/\S+\.(?:cc|cpp|h):\d+ (?:[^()\n]*?\w::[^\s(]+(?:\(\))?(?:\((?:[^()\n]|\([^()\n]*\))*\)"
             r"(?:::<lambda[^\n]*?\)>)?(?: const\b)?)+(?: \[with [^\]\n]*\])? |\w+ )?",
+            # IREE's status, which Python raises as any of several built-in exceptions.
+            r"\S+\.(?:c|cc|h):\d+: (?=[A-Z_]+\b)",
             r"Exception from \S+:\d+:|Check 'false' failed|(?<=failed) at \S+:\d+| at src/\S+:\d+:",
             r"FrontEnd API failed with \w+:|Model wasn't fully converted\.|Summary:",
             r"To facilitate the conversion[^\n]*|Encountered unconverted operation\(s\) for which[^\n]*",
