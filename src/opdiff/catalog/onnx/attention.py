@@ -24,7 +24,7 @@ _HEADS, _QUERIES, _KEYS, _SIZE = 4, 3, 5, 4
             scale=[None, 0.9],
         )
         + grid(softcap=[0.7], mask=[None, "float32"])
-        + grid(past=[2], causal=[0, 1])
+        + grid(past=[2], causal=[0, 1], queries=[_QUERIES, 1])
     ),
     grid(opset=[24], lengths=[(5, 3)]) + grid(opset=[25], causal=[1], left_window_size=[1]),
     ops=["Attention"],
@@ -36,6 +36,7 @@ def attention(
     causal: int = 0,
     packed: bool = False,
     past: int = 0,
+    queries: int = _QUERIES,
     lengths: Sizes | None = None,
     **attributes: Any,
 ) -> Any:
@@ -44,11 +45,11 @@ def attention(
     def heads(name: str, count: int, length: int) -> Any:
         return case.input(name, (2, length, count * _SIZE) if packed else (2, count, length, _SIZE))
 
-    allowed = case.array((_QUERIES, _KEYS), mask or "bool")
+    allowed = case.array((queries, _KEYS), mask or "bool")
     # A query that may attend to nothing has no softmax.
     allowed[:, 0] = 1
     return case.op.Attention(
-        heads("q", _HEADS, _QUERIES),
+        heads("q", _HEADS, queries),
         heads("k", kv_heads, _KEYS),
         heads("v", kv_heads, _KEYS),
         case.input("mask", values=allowed) if mask else None,
