@@ -373,11 +373,11 @@ def _gap_in_float64(family: Family, values: Mapping[str, np.ndarray]) -> float:
         return float(np.nanmax(np.abs(got - want) / (np.abs(want) if family.local else np.abs(want).max())))
 
 
-def pairs(seed: int = 0) -> Iterator[Pair]:
+def pairs(seed: int = 0, scales: Mapping[str, tuple[float, ...]] = SCALES) -> Iterator[Pair]:
     """An equal pair comes in both directions. A fault that a scale hides is left out at that scale."""
     for name, family in (EQUAL | FAULTY).items():
         for dtype in family.dtypes:
-            for scale in SCALES[dtype] if family.scaled else (1.0,):
+            for scale in (each for each in scales.get(dtype, ()) if family.scaled or each == 1):
                 rng = generator(name, dtype, scale, seed)
                 values = {}
                 for parameter, shape in zip(

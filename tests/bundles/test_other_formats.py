@@ -69,7 +69,8 @@ def test_edge_tpu_cases_take_and_give_uint8(cli, suite, tmp_path):
 
 def test_the_generator_s_way_of_writing_is_read():
     text = 'load_model: "m.bin"\r\nreshape { input { key: "a" value: "2" } }\r\n\r\n'
-    text += 'invoke { id: "1" input { key: "a" value: "-7.000000000,1.000000000" } output { key: "b:1" value: "" } }'
+    text += 'invoke { id: "1" input { key: "a" value: "-7.000000000,1.000000000" }'
+    text += ' output { key: "b:1" value: "" } }'
     model_file, (call,) = driver_text.parse_tests(text)
     assert (model_file, call.input_shapes, call.output) == ("m.bin", {"a": "2"}, {"b:1": ""})
     assert driver_text.parse_values(call.input["a"], "int32", [2]).tolist() == [-7, 1]
@@ -103,15 +104,11 @@ def test_onnx_s_runner_passes_an_exported_folder(cli, sizes, tmp_path):
     runner.backend, runner._test_kwargs, runner._test_items = (
         onnxruntime.backend,
         {},
-        {"OnnxBackendOursModelTest": {}},
+        {"OursModel": {}},
     )
     for test in load_model_tests(str(tmp_path), "exported"):
         runner._add_model_test(test, "Ours")
-    tests = {
-        name: item.func
-        for name, item in runner._test_items["OnnxBackendOursModelTest"].items()
-        if "_cpu" in name
-    }
+    tests = {name: item.func for name, item in runner._test_items["OursModel"].items() if "_cpu" in name}
     loaded = unittest.defaultTestLoader.loadTestsFromTestCase(type("Exported", (unittest.TestCase,), tests))
     outcome = unittest.TextTestRunner(io.StringIO()).run(loaded)
     assert (outcome.testsRun, outcome.errors, outcome.failures, outcome.skipped) == (5, [], [], [])

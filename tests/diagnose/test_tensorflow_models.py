@@ -75,3 +75,11 @@ def test_a_keras_file_with_code_is_refused(cli, tmp_path):
     keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: x + 1)]).save(tmp_path / "code.keras")
     outcome = cli("check", tmp_path / "code.keras", "-t", "litert")
     assert outcome.status == 2 and "holds Python code" in outcome.err
+
+
+def test_inputs_beyond_the_calibrated_range_accuse_no_operator(files):
+    against = files / "int8.tflite"
+    (result,) = opdiff.check(
+        files / "network.keras", against=against, targets="litert", inputs=3 * IMAGES[:1]
+    )
+    assert result.culprits == () and result.quantization[0].sqnr < 15

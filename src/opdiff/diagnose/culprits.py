@@ -200,8 +200,7 @@ def with_findings(result: Result, found: Findings) -> Result:
     result = replace(result, culprits=tuple(found.culprits), layers=layers, notes=(*result.notes, *notes))
     if not found.culprits or result.verdict not in (Verdict.PASS, Verdict.INCONCLUSIVE):
         return result
-    first = found.culprits[0]
-    message = f"the outputs do not show it, but {first.nodes[-1]} fails alone"
+    message = "the outputs do not show it, but an operator fails alone"
     result = replace(result, verdict=Verdict.MISMATCH, message=message, suspect="converter", budget_used=None)
     return _as_alone(result, found.faults[0]) if found.faults else result
 

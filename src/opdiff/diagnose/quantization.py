@@ -11,9 +11,9 @@ from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
 from opdiff.core.model import Format, Model, TensorSpec
 from opdiff.core.result import Culprit, QuantizationCost, Stage
-from opdiff.core.tensors import Array, is_float
-from opdiff.diagnose.matching import Match, edge_of, matches, real, stored_inputs
-from opdiff.diagnose.study import graph_of, trace
+from opdiff.core.tensors import Array, Tensors, is_float
+from opdiff.diagnose.matching import Match, edge_of, matches, real, stored_inputs, stored_like
+from opdiff.diagnose.study import fixed_tensors, graph_of, trace
 from opdiff.engine.worker import announce
 from opdiff.formats import tflite_model
 from opdiff.formats.graphs.base import NativeGraph
@@ -29,6 +29,8 @@ LEAST_BIAS = 0.025
 MOST_LEFT_OVER = 0.6
 FEWEST_ELEMENTS = 32
 FEWEST_STEPS = 8
+# Storing an input may move it this much one way, by clipping or coarse steps, before its readers are excused.
+MOST_INPUT_BIAS = 0.01
 
 
 def is_quantized(model: Model) -> bool:
@@ -108,15 +110,13 @@ def by_layer(model: Model, quantized: Model, calls: Sequence[Call], scratch: Pat
     exact, graph = (graph_of(each, calls[0].entry) for each in (model, quantized))
     tallies: dict[str, Tally] = defaultdict(Tally)
     counterparts: dict[str, str] = {}
-    biased = []
+    biased: list[Culprit] = []
     for number, call in enumerate(calls):
         scratch.unlink(missing_ok=True)
         values = trace(exact, call.inputs, scratch)
         inputs = stored_inputs(graph, call.inputs)
-        for match in matches(exact, values, graph, inputs, lossy=True) if number == 0 else ():
-            counterparts[match.tensor] = match.counterpart
-            if problem := _bias(graph, match, values):
-                biased.append(Culprit((match.node.name,), (match.node.op,), problem))
+        if number == 0:
+            counterparts, biased = _compare(exact, values, graph, inputs)
         counterparts |= edge_of(exact, graph, "outputs")
         for node, held in graph.walk(inputs):
             announce(Stage.REFERENCE, "the reference")
@@ -125,6 +125,35 @@ def by_layer(model: Model, quantized: Model, calls: Sequence[Call], scratch: Pat
                     tallies[node.name].add(values[counterparts[name]], real(graph, name, held[name]))
     scratch.unlink(missing_ok=True)
     return ByLayer({name: cost for name, tally in tallies.items() if (cost := tally.cost(name))}, biased)
+
+
+def _compare(
+    exact: NativeGraph, values: Values, graph: NativeGraph, inputs: Tensors
+) -> tuple[dict[str, str], list[Culprit]]:
+    """The float model's tensor for each quantized one, and the operators that lean on faithful inputs."""
+    counterparts, biased = {}, []
+    faithful = {"", *graph.constants, *fixed_tensors(graph)}
+    for spec in graph.signature.inputs:
+        given = values[edge_of(exact, graph, "inputs")[spec.tensor]]
+        if _is_faithful(given, real(graph, spec.tensor, inputs[spec.name])):
+            faithful.add(spec.tensor)
+    for match in matches(exact, values, graph, inputs, lossy=True):
+        counterparts[match.tensor] = match.counterpart
+        if faithful.issuperset(match.node.inputs) and (problem := _bias(graph, match, values)):
+            biased.append(Culprit((match.node.name,), (match.node.op,), problem))
+        right = values[match.counterpart]
+        if right.shape == match.value.shape:
+            stored = stored_like(graph, match.tensor, right, match.value.dtype)
+            if _is_faithful(right, real(graph, match.tensor, stored)):
+                faithful.add(match.tensor)
+    return counterparts, biased
+
+
+def _is_faithful(exact: Array, stored: Array) -> bool:
+    if not is_float(exact.dtype):
+        return True
+    want, error = exact.astype(np.float64).ravel(), (stored.astype(np.float64) - exact).ravel()
+    return bool(abs(want @ error) <= MOST_INPUT_BIAS * (want @ want))
 
 
 def _bias(graph: NativeGraph, match: Match, values: Values) -> str:

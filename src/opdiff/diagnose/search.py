@@ -108,6 +108,9 @@ def groups_at_fault(probe: Probe, known: Sequence[Fault], failed: Result) -> Ite
             return probe.together(group).is_like(first)
 
         group = smallest_failing(rest, fails)
+        if not any(part.names for part in group):
+            # A mere copy fails where the target cannot hold a value, which is no operator's fault.
+            return
         yield Fault(probe, tuple(group), probe.together(group))
         rest = [part for part in rest if part not in group]
 

@@ -120,7 +120,7 @@ def open_study(
     except Exception as error:
         raise raised(Verdict.UNSUPPORTED, Stage.REFERENCE, error) from error
     outputs = frozenset(spec.tensor for spec in running.signature.outputs)
-    study = Study(model, against, call.entry, values, shared, _fixed(graph), outputs)
+    study = Study(model, against, call.entry, values, shared, fixed_tensors(graph), outputs)
     cutter = Cutter(study)
     parts = [cutter.part(node, guesses) for node in running.nodes if shared.keys() & node.outputs]
     return study, parts
@@ -139,7 +139,7 @@ def _shared(
     return shared, {tensor for tensor, guess in chosen.values() if guess}
 
 
-def _fixed(graph: NativeGraph) -> frozenset[str]:
+def fixed_tensors(graph: NativeGraph) -> frozenset[str]:
     variable = {spec.tensor for spec in graph.signature.inputs}
     for node in graph.nodes:
         if node.op not in SHAPE_READERS and variable.intersection(node.inputs):

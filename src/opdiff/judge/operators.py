@@ -35,6 +35,7 @@ Floor = Literal[
     "one",
     "capped",  # 1, but the error is at most a thousandth of the element
     "fading",  # 1, but less if the whole output is close to 0
+    "growing",  # 1 plus the first input's element
     "input",  # the first input's element
     "log",  # the element times its logarithm
     "rms",  # the output's root mean square
@@ -118,8 +119,10 @@ _TABLE: dict[str, Rule] = {
     # TOSA: 5 ulps, but at least half an ulp of 1, for log; 12 + 8|x|, with the same floor, for tanh; 2 + 2|x|
     # for sigmoid. WebNN: 18 for elu and softplus. The floor here is 4 ulps of 1, since rational
     # approximations and exp(x) - 1 are accurate to a few ulps of 1, and not of a result near 0.
-    """Log Sigmoid Logistic Softplus Elu Celu Selu Cos Sinh Asin Acos Asinh Acosh
+    """Log Sigmoid Logistic Elu Celu Selu Cos Sinh Asin Acos Asinh Acosh
     Atanh""": Rule(Kind.ELEMENTWISE, 18, 4),
+    # oneDNN adds a multiple of log 2 that is as large as x, and the sum cancels where x is negative.
+    "Softplus": Rule(Kind.ELEMENTWISE, 18, 4, "growing"),
     # Kernels for tanh keep their relative accuracy near 0, and a full floor would hide tiny values.
     "Tanh": Rule(Kind.ELEMENTWISE, 18, 4, "fading"),
     # TOSA: 5 ulps for erf. The usual five-term polynomial is off by 1.5e-7 before any rounding.

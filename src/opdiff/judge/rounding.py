@@ -71,6 +71,8 @@ def _floor(operation: Operation, rule: Rule, size: Array, share: float, arithmet
             return np.minimum(share, size * LOOSEST)
         case "fading":
             return share * min(1.0, float(size.max(initial=0)) / FADES_BELOW)
+        case "growing":
+            return share * (1 + magnitude(first))
         case "input":
             return share * magnitude(first)
         case "log":

@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, tensorflow_suite, uniform
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, ORDINARY, Sizes, apply, hard_integers, in_turn, one_at_a_time, tf
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
+from opdiff.suites.values import uniform
 
 SMOOTH = grid(op=["Sigmoid", "Tanh", "Softplus", "Softsign", "Elu", "Selu"])
 # These are a maximum or a minimum, which may do anything with NaN.

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opdiff import TensorFlowCase, grid, tensorflow_suite, uniform
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import ORDINARY, Dimensions, Sizes, apply, hard_integers, in_turn, one_at_a_time
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
+from opdiff.suites.values import uniform
 
 COMMON = grid(op=["AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "SquaredDifference"])
 RARER = grid(op=["Pow", "FloorDiv", "FloorMod", "Atan2"])

@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from opdiff import TensorFlowCase, grid, tensorflow_suite, uniform
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import ORDINARY, apply, hard_integers, in_turn
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
+from opdiff.suites.values import uniform
 
 EQUALITIES = grid(op=["Equal", "NotEqual"])
 COMPARISONS = EQUALITIES + grid(op=["Less", "LessEqual", "Greater", "GreaterEqual"])

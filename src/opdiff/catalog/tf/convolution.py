@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, pairwise, tensorflow_suite
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, PADDINGS, Dimensions, Sizes, apply, one_at_a_time, tf
+from opdiff.suites.grid import grid, pairwise
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 MODES = ["int8", "int16x8", "dynamic-range", "float16"]
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, tensorflow_suite
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import ORDINARY, Sizes, apply, one_at_a_time, tf
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 # Equal sizes, so that a reduction over any axis broadcasts back, with keepdims or without.
 CUBE = (4, 4, 4)

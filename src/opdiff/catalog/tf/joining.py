@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, tensorflow_suite, uniform
 from opdiff.catalog.tf.common import BOTH, Sizes, apply, tf
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
+from opdiff.suites.values import uniform
 
 
 @tensorflow_suite(grid(sizes=[(2, 3), (0, 3), (2, 0, 1), (2, 0)], axis=[0, -1]), ops=["ConcatV2"])

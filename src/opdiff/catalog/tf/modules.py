@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from opdiff import ModuleCase, grid, module_suite, uniform
 from opdiff.catalog.tf.common import BOTH, apply, tf
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import module_suite
+from opdiff.suites.tensorflow_builder import ModuleCase
+from opdiff.suites.values import uniform
 
 
 @module_suite(grid(widths=[(6, 8, 3), (5, 17, 9, 2)]), ops=["MatMul", "Relu", "Softmax"])

@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, pairwise, tensorflow_suite, uniform
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, apply
+from opdiff.suites.grid import grid, pairwise
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
+from opdiff.suites.values import uniform
 
 
 @tensorflow_suite(

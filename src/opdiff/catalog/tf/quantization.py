@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from opdiff import TensorFlowCase, grid, pairwise, tensorflow_suite
 from opdiff.catalog.tf.common import BOTH, apply
+from opdiff.suites.grid import grid, pairwise
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 
 @tensorflow_suite(

@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, tensorflow_suite
 from opdiff.catalog.tf.common import Sizes, apply, tf
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 
 @tensorflow_suite(grid(op=["RandomUniform", "RandomStandardNormal"], shape=[(4, 9), (2, 0)]))

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, tensorflow_suite
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, Dimensions, Sizes, apply, hard_integers, one_at_a_time, tf
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 
 def _sizes(case: TensorFlowCase, sizes: Any, constant: bool) -> Any:

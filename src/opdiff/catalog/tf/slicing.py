@@ -4,9 +4,11 @@ from typing import Any
 
 from numpy import s_
 
-from opdiff import TensorFlowCase, grid, pairwise, tensorflow_suite
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, Sizes, apply, hard_integers, one_at_a_time, tf
+from opdiff.suites.grid import grid, pairwise
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 SLICES = {
     "inner": s_[1:3, :2, 2:],

@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from opdiff import TensorFlowCase, grid, permutation, tensorflow_suite, uniform
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, ORDINARY, Sizes, apply, hard_integers, one_at_a_time, tf
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
+from opdiff.suites.values import permutation, uniform
 
 
 @tensorflow_suite(

@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from opdiff import TensorFlowCase, grid, tensorflow_suite, uniform
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import Sizes, apply, tf
+from opdiff.suites.grid import grid
+from opdiff.suites.suite import tensorflow_suite
+from opdiff.suites.tensorflow_builder import TensorFlowCase
+from opdiff.suites.values import uniform
 
 
 @tensorflow_suite(grid(limit=[2, 1e-4]), ops=["Expm1"])

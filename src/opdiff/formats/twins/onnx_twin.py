@@ -142,5 +142,5 @@ def _aligned(parameter: Array, value: Array, node: Node) -> Array:
     if parameter.size == 1:
         return parameter.reshape(())
     if block := node.attributes.get("block_size"):
-        return np.take(parameter, np.arange(value.shape[axis]) // block, axis)
+        return np.asarray(np.take(parameter, np.arange(value.shape[axis]) // block, axis))
     return parameter.reshape([-1 if each == axis % value.ndim else 1 for each in range(value.ndim)])

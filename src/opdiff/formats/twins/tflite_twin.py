@@ -186,7 +186,7 @@ class _Rewriting:
             self.graph.tensors[side[0]].shape[1:3] for side in (operator.inputs, operator.outputs)
         )
         scales = (source - corners) / np.maximum(result - corners, 1) * 2**RESIZE_BITS
-        return float(np.sum(np.abs(scales - np.rint(scales)) * result + (scales % 2 != 0))) / 2**RESIZE_BITS
+        return float(np.sum(np.abs(scales - np.rint(scales)) * result + (scales % 2 != 0)) / 2**RESIZE_BITS)
 
     def _is_float_activation(self, index: int) -> bool:
         tensor = self.graph.tensors[index]
