@@ -17,7 +17,7 @@ def test_the_suites_in_the_manual_pass(cli, tmp_path):
     for index, block in enumerate(blocks):
         (tmp_path / f"example{index}.py").write_text(block)
     outcome = cli(
-        "run", tmp_path, "-t", "tensorflow,onnx-reference", "-k", "float32", "-k", "top", "-k", "account"
+        "run", tmp_path, "-t", "tensorflow,onnxruntime", "-k", "float32", "-k", "top", "-k", "account"
     )
     ran = [result for result in outcome.results if result["verdict"] != "unsupported"]
     assert {(result["suite"], result["verdict"]) for result in ran} == {

@@ -33,8 +33,8 @@ def inputs_of(program):
 
 def test_each_case_declares_operators_that_its_model_has(cases, graphs):
     assert [name for name, case in cases.items() if not case.info.ops] == []
-    for name, program in graphs.items():
-        assert set(cases[name].info.ops) <= set(graphdef.operator_types(graphdef.parse(program.model))), name
+    held = {name: graphdef.operator_types(graphdef.parse(program.model)) for name, program in graphs.items()}
+    assert [name for name, ops in held.items() if not set(cases[name].info.ops) <= set(ops)] == []
 
 
 def test_no_suite_hides_another_of_its_name():

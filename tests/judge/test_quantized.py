@@ -72,7 +72,9 @@ def with_scales(model, factor):
 def test_right_kernels_pass_and_wrong_results_do_not(name, mode):
     model, quantized = converted(name, mode)
     verdict, right = budget(model, quantized, X), on_litert(quantized)
-    assert (verdict(right).verdict, verdict(right).rule) == ("pass", "budget (quantized)")
+    # The converter has no 16-bit L2_NORMALIZATION, and leaves it in float.
+    rule = "budget" if (name, mode) == ("l2norm", "int16x8") else "budget (quantized)"
+    assert (verdict(right).verdict, verdict(right).rule) == ("pass", rule)
     assert verdict(right * 0).verdict == "mismatch"
     assert verdict(right * 1.1).verdict == "mismatch"
     if mode == "int8":  # 16-bit tensors have no zero point.

@@ -50,7 +50,8 @@ def as_array(value: Any) -> Array:
     if array.dtype.kind not in "SUTO":
         return array
     held = np.empty(array.size, object)
-    for index, item in enumerate(array.astype(object).flat):
+    # NumPy's own string types drop trailing NULs.
+    for index, item in enumerate(np.asarray(value, object).flat):
         held[index] = item.encode() if isinstance(item, str) else item
     return held.reshape(array.shape)
 

@@ -147,13 +147,20 @@ def _run(rounding: _Rounding, inputs: Tensors) -> dict[str, Estimate]:
     return {spec.name: found[spec.tensor] for spec in twin.signature.outputs}
 
 
+def _stored_inputs(twin: Twin) -> set[str]:
+    """The inputs, and what those that arrive as floats are quantized to."""
+    given = {spec.tensor for spec in twin.signature.inputs}
+    floats = given - twin.grids.keys()
+    return given | {node.outputs[0] for node in twin.graph.nodes if node.inputs and floats >= {*node.inputs}}
+
+
 def widened(twin: Twin, inputs: Tensors, expected: Expectations) -> Expectations:
     rounding = _Rounding(twin)
     whole = _run(rounding, inputs)
     # The twin has the weights as they were really rounded, so only the rest is left to chance.
     rest = _run(_Rounding(twin, weights=False), inputs) if rounding.met_weights else whole
     unclamped, rule = whole, f"{BUDGET} (quantized)"
-    if any(rounding.saturated.get(spec.tensor, 0) > UNCALIBRATED for spec in twin.signature.inputs):
+    if any(rounding.saturated.get(name, 0) > UNCALIBRATED for name in _stored_inputs(twin)):
         unclamped = _run(_Rounding(twin, activations=False, weights=False, clamps=False), inputs)
         rule = f"{BUDGET} (quantized, with saturation: the inputs lie outside the calibrated range)"
     elif rounding.saturated:

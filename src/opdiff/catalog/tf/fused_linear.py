@@ -75,7 +75,8 @@ def after_linear(
         along=["channels", "scalar", "rows"],
     ),
     grid(op=["MatMul", "Conv2D"], step=["subtract-from", "divide", "add-then-relu"], along=["scalar"]),
-    grid(op=["MatMul"], step=["add", "multiply"], along=["single", "higher-rank"]),
+    grid(op=["MatMul"], step=["add", "multiply"], along=["single"]),
+    grid(op=["BatchMatMulV2"], step=["add", "multiply"], along=["higher-rank"]),
 )
 def before_linear(case: TensorFlowCase, op: str, step: str, along: str) -> Any:
     """What is added before a convolution does not reach its padding."""
