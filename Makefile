@@ -9,7 +9,7 @@ DEMO_SUITES := tf/softsign tf/where tf/batch_matmul tf/conv2d tf/batch_norm tf/c
 	onnx/cast onnx/batch_normalization onnx/slice onnx/split onnx/squeeze onnx/tile onnx/top_k onnx/transpose \
 	onnx/softmax onnx/space_to_depth onnx/wide_integers onnx/matmul_empty
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint catalog judge models harnesses bench
 
 install: .venv/installed
 
@@ -31,3 +31,23 @@ lint: install
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The rest take from minutes to an hour. LITERT, IREE and ONNX_TF are paths of those projects' checkouts.
+
+catalog: install
+	mkdir -p out
+	$(OPDIFF) run --json out/catalog.json --html out/catalog.html --exit-zero
+	$(BIN)/python benchmarks/support_table.py out/catalog.json -o docs/support.md
+
+judge: install
+	$(BIN)/python benchmarks/judge.py
+
+models: install
+	$(BIN)/python benchmarks/models.py
+
+harnesses: install
+	$(BIN)/python benchmarks/harnesses.py $(if $(LITERT),--litert "$(LITERT)") $(if $(IREE),--iree "$(IREE)") \
+		$(if $(ONNX_TF),--onnx-tf "$(ONNX_TF)") $(if $(COUNTS),--counts "$(COUNTS)")
+
+bench: install
+	$(BIN)/python benchmarks/speed/measure.py $(PARTS) $(if $(LITERT),--litert "$(LITERT)")

@@ -126,3 +126,12 @@ def test_tflite_node_by_node_equals_the_whole_on_the_reference_kernels(quantized
     (softmax,) = (node for node in graph.nodes if node.op == "SOFTMAX")
     (scales,) = softmax.attributes["output_quantization"]
     assert (scales.scale, scales.zero_point) == (1 / 256, -128) if quantized else scales is None
+
+
+def test_the_reference_saturates_and_keeps_types_where_onnx_s_evaluator_does_not():
+    text = """g (float[3] x, uint32[2] n) => (int8[3] q, uint32 total) {
+        scale = Constant<value = float {0.5}>()  zero = Constant<value = int8 {3}>()
+        q = QuantizeLinear(x, scale, zero)  total = ReduceSumSquare<keepdims = 0>(n) }"""
+    outputs = open_graph(parsed(text)).run({"x": np.float32([1e15, -1e15, 1]), "n": np.uint32([3, 4])})
+    np.testing.assert_array_equal(outputs["q"], np.int8([127, -128, 5]), strict=True)
+    np.testing.assert_array_equal(outputs["total"], np.uint32(25), strict=True)

@@ -93,3 +93,25 @@ def test_a_pattern_joins_the_finding_of_its_culprit(result):
     pattern = result("mismatch", suite="chain", ops=("Add", "Div"), culprits=(Culprit(("div_1",), ("Div",)),))
     (finding,) = group_findings([result("mismatch"), pattern])
     assert (finding.ops, finding.example) == (("Div",), pattern)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected", "actual", "cause"),
+    [
+        ("float64", "0.1", "0.10000000149011612", "as if float64 were float32"),
+        ("int64", "4294967303", "7", "as if 64-bit integers had 32"),
+        ("uint64", "4294967295", "18446744073709551615", "as if 64-bit integers had 32"),
+    ],
+)
+def test_many_operators_that_lose_the_same_bits_are_one_finding(result, dtype, expected, actual, cause):
+    def wrong(op, expected, actual):
+        difference = Difference("values", dtype=dtype, elements=(Element((0,), expected, actual, "0"),))
+        return result("mismatch", suite=op, ops=(op,), difference=difference)
+
+    narrowed = [wrong(op, expected, actual) for op in "ABCDEFGH"]
+    own_fault = wrong("Z", "16777219", "16777217")
+    assert headlines([*narrowed, own_fault]) == [
+        f"A, B, C and 5 more: wrong {cause}; 8 of 8 cases",
+        "Z: wrong",
+    ]
+    assert len(headlines(narrowed[:7])) == 7

@@ -34,6 +34,7 @@ class Tf2Onnx(Converter):
         r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|does(n't| not) support",
         r"(?i)\bonly supports?\b|\bonly\b[^.\n]*\bsupported|\bsupports? only\b|NotImplementedError",
         r"(?i)\b(must|needs to|has to|should) be (a )?const|opset \S+ (\S+ )?(is )?required|requires? opset",
+        r"Unable to convert node \w+ with|\bonly allows\b|requires const|can't be dynamic",
     )
 
     def settings(self, target: Target) -> Mapping[str, str]:

@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from opdiff.core.result import Result
+import numpy as np
+
+from opdiff.core.result import Element, Result
 
 Params: TypeAlias = Mapping[str, str]
 
@@ -88,6 +90,29 @@ def operand_trait(failing: Sequence[Result]) -> str | None:
         if all(max(map(abs, operands), default=0) > 2**power for operands, _ in rows):
             return f"is beyond 2^{power}"
     return None
+
+
+def narrowing(result: Result) -> str:
+    """Such as "as if float64 were float32", if the wrong elements on record look so."""
+    difference = result.difference
+    if difference is None or difference.symptom != "values" or not difference.elements:
+        return ""
+    if difference.dtype == "float64":
+        with np.errstate(all="ignore"):
+            actual = np.array([float(element.actual) for element in difference.elements])
+            return "as if float64 were float32" if (actual.astype(np.float32) == actual).all() else ""
+    if not {difference.dtype, result.params.get("dtype")} & {"int64", "uint64"}:
+        return ""
+
+    def lost_its_high_half(element: Element) -> bool:
+        given = _numbers({**element.operands, "": element.expected})
+        got = _numbers({"": element.actual})
+        # A negative 32-bit number comes back from an unsigned tensor as one just below 2^64.
+        return any(abs(each) >= 2**31 for each in given) and all(
+            abs(each) <= 2**31 or each >= 2**64 - 2**31 for each in got
+        )
+
+    return "as if 64-bit integers had 32" if all(map(lost_its_high_half, difference.elements)) else ""
 
 
 _RARE_TRAITS: tuple[tuple[str, Callable[[float], bool]], ...] = (

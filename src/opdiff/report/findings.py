@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
 from opdiff.core.result import Result, Verdict
 from opdiff.core.target import QUANTIZED_MODES
-from opdiff.report.conditions import Params, operand_trait, separating
+from opdiff.report.conditions import Params, narrowing, operand_trait, separating
 from opdiff.report.messages import gist, listed
 
 # From the verdict that most needs a reader's attention to the one that needs none.
@@ -28,6 +28,8 @@ SEVERITY = (
 _MOST_NAMED = 3
 # When this many operators are refused in the same words, the cause is not in any one of them.
 _WIDESPREAD = 3
+# Likewise when this many lose the same bits. Fewer may each have a narrow kernel of their own.
+_WIDELY_NARROWED = 8
 _TOLD_BY_MESSAGE = (Verdict.UNSUPPORTED, Verdict.ERROR, Verdict.INVALID, Verdict.INTERNAL)
 # Each comparison reads a suite's passing cases again, so a limit keeps the whole linear.
 _MOST_COMPARISONS = 24
@@ -69,6 +71,7 @@ class _Cause(NamedTuple):
     signature: tuple[str, ...]
     known: str | None
     quantized: bool
+    narrowing: str
     subject: str = ""
 
 
@@ -86,14 +89,17 @@ def _groups(failing: Iterable[Result]) -> list[list[Result]]:
     for result in failing:
         # A quantized operator has a kernel of its own.
         quantized = result.verdict is Verdict.MISMATCH and result.params.get("quantize") in QUANTIZED_MODES
-        cause = _Cause(result.target, result.verdict, signature(result), result.known, quantized)
+        cause = _Cause(
+            result.target, result.verdict, signature(result), result.known, quantized, narrowing(result)
+        )
         by_cause[cause._replace(subject=_blamed(result))].append(result)
     spread = Counter(cause._replace(subject="") for cause in by_cause)
     merged: dict[_Cause, list[Result]] = defaultdict(list)
     for cause, group in by_cause.items():
         general = cause._replace(subject="")
-        widespread = cause.verdict in _TOLD_BY_MESSAGE and spread[general] >= _WIDESPREAD
-        merged[general if widespread else cause].extend(group)
+        refused = cause.verdict in _TOLD_BY_MESSAGE and spread[general] >= _WIDESPREAD
+        narrowed = cause.narrowing and spread[general] >= _WIDELY_NARROWED
+        merged[general if refused or narrowed else cause._replace(narrowing="")].extend(group)
     return [sorted(group, key=lambda result: result.case) for group in merged.values()]
 
 
@@ -157,12 +163,8 @@ def _finding(group: Sequence[Result], peers: _Peers) -> Finding:
     subject = listed(sorted(set(map(_blamed, group))))
     words = [f"{subject}:", _what_happened(example)]
     ops = tuple(sorted({op for result in group for op in blamed_ops(result)}))
-    conditions = separating([result.params for result in group], peers.passing(group))
-    # A parameter that merely names the operator says nothing new.
-    if conditions := {name: values for name, values in conditions.items() if set(values) != set(ops)}:
-        words.append(f"for {' and '.join(_condition(*each) for each in conditions.items())}")
-    if trait := operand_trait(group):
-        words.append(f"when an operand {trait}")
+    widely_narrowed = len(set(map(_blamed, group))) >= _WIDELY_NARROWED and narrowing(example)
+    words += [widely_narrowed] if widely_narrowed else _circumstances(group, ops, peers)
     return Finding(
         example.target,
         example.verdict,
@@ -173,6 +175,15 @@ def _finding(group: Sequence[Result], peers: _Peers) -> Finding:
         " ".join(words),
         peers.total(group),
     )
+
+
+def _circumstances(group: Sequence[Result], ops: Sequence[str], peers: _Peers) -> Iterator[str]:
+    conditions = separating([result.params for result in group], peers.passing(group))
+    # A parameter that merely names the operator says nothing new.
+    if conditions := {name: values for name, values in conditions.items() if set(values) != set(ops)}:
+        yield f"for {' and '.join(_condition(*each) for each in conditions.items())}"
+    if trait := operand_trait(group):
+        yield f"when an operand {trait}"
 
 
 def _obscurity(result: Result) -> tuple[bool, bool, bool, bool, int, int]:

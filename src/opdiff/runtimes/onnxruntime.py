@@ -56,7 +56,7 @@ class OnnxRuntime(PortableRuntime):
     declines = (
         r"NOT_IMPLEMENTED",
         r"is not a registered function/op",
-        r"No Op registered for",
+        r"No Op registered for|is not currently registered or supported",
         r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bonly supports?\b",
         r"(?i)does(n't| not) support|Invalid tensor data type [1-9]",
     )

@@ -31,7 +31,7 @@ _SCALES = {"up": (2, 4), "down": (0.5, 0.25), "uneven": (1.5, 0.75), "to_one": (
     grid(mode=["cubic"], cubic_coeff_a=[-0.5], exclude_outside=[0, 1], scale=["up", "down"]),
     grid(mode=["linear", "cubic"], antialias=[1], scale=["down", "uneven"], opset=[18]),
     grid(mode=["linear", "nearest"], opset=[11, 13]),
-    typed(["Resize"], EACH_KIND[1:-1]) * grid(mode=["nearest"])
+    typed(["Resize"], EACH_KIND[1:-2]) * grid(mode=["nearest"])
     + typed(["Resize"], FLOATS[1:]) * grid(mode=["linear"]),
     ops=["Resize"],
 )

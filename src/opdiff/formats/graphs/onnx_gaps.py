@@ -1,10 +1,12 @@
-"""The nodes that onnx.reference cannot run although it raises no error."""
+"""The nodes that onnx.reference cannot run although it raises no error, and those that can be mended."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from opdiff.core.tensors import is_integer
 
 # It runs these in a Python loop over elements, which takes minutes on a real model's tensors.
 LOOPING = (
@@ -39,12 +41,6 @@ def _has_ignored_settings(use: Use) -> bool:
     return use.has_input(4) or "clip" in use.attributes or bool(use.attributes.get("input_forget"))
 
 
-def _passes_through_int32(use: Use) -> bool:
-    """It casts to int32 before it saturates."""
-    value, scale = (np.abs(np.asarray(each, np.float64)) for each in use.inputs[:2])
-    return bool(value.size and scale.size and value.max() >= 2.0**31 * scale.min())
-
-
 _GAPS: Mapping[str, Callable[[Use], bool]] = {
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _flattens),
     # It gives these the meaning of another version.
@@ -62,13 +58,34 @@ _GAPS: Mapping[str, Callable[[Use], bool]] = {
     "StringNormalizer": lambda use: True,
     # It wraps the position after the last around to the first.
     "SequenceInsert": lambda use: use.has_input(2) and use.inputs[2].item() == len(use.inputs[0]),
-    "QuantizeLinear": _passes_through_int32,
     # It marks padding with NaN, and so skips a real one.
     "AveragePool": lambda use: bool(np.isnan(use.inputs[0]).any()),
-    # It widens the result to int64.
-    "ReduceSumSquare": lambda use: use.inputs[0].dtype.name in ("int32", "uint32"),
 }
 
 
 def is_beyond_reference(op: str, use: Use) -> bool:
     return (op in LOOPING and use.inputs[0].size > LOOP_LIMIT) or (op in _GAPS and _GAPS[op](use))
+
+
+Evaluate = Callable[[Sequence[Any]], list[Any]]
+
+
+def _quantize_linear(evaluate: Evaluate, inputs: Sequence[Any]) -> list[Any]:
+    """It casts to int32 before it saturates, so a larger quotient wraps around."""
+    results = evaluate(inputs)
+    value, scale = inputs[0], np.abs(np.asarray(inputs[1], np.float64))
+    if not (is_integer(results[0].dtype) and value.size and scale.size):
+        return results
+    # Past 2^17 of the largest step, every integer type that it can give has saturated.
+    limit = 2.0**17 * scale.max()
+    if not (np.abs(value.astype(np.float64)) > limit).any():
+        return results
+    return evaluate([np.clip(value.astype(np.float64), -limit, limit).astype(value.dtype), *inputs[1:]])
+
+
+# ONNX Runtime cannot stand in for these, since it lacks some of their types.
+MENDED: Mapping[str, Callable[[Evaluate, Sequence[Any]], list[Any]]] = {
+    "QuantizeLinear": _quantize_linear,
+    # It widens 32-bit integers.
+    "ReduceSumSquare": lambda evaluate, inputs: [np.asarray(evaluate(inputs)[0]).astype(inputs[0].dtype)],
+}

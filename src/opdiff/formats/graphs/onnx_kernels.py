@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from opdiff.core.errors import Unsupported
 from opdiff.core.frameworks import lazy, threads
 from opdiff.core.tensors import Array, as_array, as_sequence, is_nothing, is_sequence
-from opdiff.formats.graphs.onnx_gaps import Use, is_beyond_reference
+from opdiff.formats.graphs.onnx_gaps import MENDED, Use, is_beyond_reference
 
 ort = lazy("onnxruntime")
 
@@ -76,25 +76,29 @@ class Kernel:
         self.fell_back = False
 
     def run(self, inputs: Sequence[Any]) -> dict[str, Any]:
-        feed = {name: value for name, value in zip(self._names, inputs, strict=True) if name}
+        feed = self._feed(inputs)
+        mend = MENDED.get(self._node.op_type) if self._fallback and not self._node.domain else None
         results = self._on_runtime(feed) if self._fallback and self._beyond_reference(inputs) else None
         if results is None:
             try:
-                results = self._on_reference(feed)
+                results = mend(self._on_reference, inputs) if mend else self._on_reference(inputs)
             except Exception:
                 if not self._fallback or (results := self._on_runtime(feed)) is None:
                     raise
         return dict(zip(self._outputs, results, strict=True))
 
+    def _feed(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        return {name: value for name, value in zip(self._names, inputs, strict=True) if name}
+
     def _beyond_reference(self, inputs: Sequence[Any]) -> bool:
         use = Use(self._attributes, inputs, self._opsets[""])
         return self.fell_back or (not self._node.domain and is_beyond_reference(self._node.op_type, use))
 
-    def _on_reference(self, feed: dict[str, Any]) -> list[Any]:
+    def _on_reference(self, inputs: Sequence[Any]) -> list[Any]:
         if self._evaluator is None:
             self._evaluator = ReferenceEvaluator(self._graph, self._opsets, list(self._model.functions))
         with np.errstate(all="ignore"):
-            results: list[Any] = self._evaluator.run(self._outputs, feed)
+            results: list[Any] = self._evaluator.run(self._outputs, self._feed(inputs))
         # onnx.reference wraps the result of Optional in a list, but takes optionals unwrapped.
         return results[0] if self._node.op_type == "Optional" else results
 
