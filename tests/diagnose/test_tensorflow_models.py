@@ -83,3 +83,16 @@ def test_inputs_beyond_the_calibrated_range_accuse_no_operator(files):
         files / "network.keras", against=against, targets="litert", inputs=3 * IMAGES[:1]
     )
     assert result.culprits == () and result.quantization[0].sqnr < 15
+
+
+def test_a_plain_function_is_traced_and_its_reproducer_keeps_the_optimizer_on(tmp_path):
+    def scaled_maximum(x):
+        return tf.maximum(x, tf.constant(2.0) * x)
+
+    inputs = np.float32([-2, -1, 1, 2])
+    opdiff.assert_same(scaled_maximum, inputs, targets="litert")
+    (result,) = opdiff.check(
+        scaled_maximum, inputs=inputs, targets="tensorflow:grappler", reproducer=tmp_path
+    )
+    # Grappler takes it for a leaky ReLU only on processors that oneDNN serves.
+    assert result.ok or "was run, and reproduces" in result.notes[-1]

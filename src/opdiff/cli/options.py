@@ -3,9 +3,12 @@
 import argparse
 import math
 import re
+import shlex
 
+from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Tolerance
+from opdiff.core.result import Result
 from opdiff.engine import cache, registry
 from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings, cores
 
@@ -88,6 +91,12 @@ def settings_from(args: argparse.Namespace) -> Settings:
         reference=references[0],
         cache=not args.no_cache,
     )
+
+
+def rerun_command(source: Source, result: Result, settings: Settings) -> str:
+    words = ["opdiff", "run", source.location, "-t", result.target, "--case", result.case]
+    own = ["--", *source.arguments] if source.arguments else []
+    return shlex.join([*words, *decisive_flags(settings), *own])
 
 
 def decisive_flags(settings: Settings) -> list[str]:

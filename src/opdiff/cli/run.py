@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -13,7 +12,7 @@ from opdiff.bundles.artifacts import KeepArtifacts
 from opdiff.bundles.bundle_writer import portable_spelling
 from opdiff.cli import terminal
 from opdiff.cli.main import INTERRUPTED
-from opdiff.cli.options import add_engine_options, decisive_flags, settings_from, targets_text
+from opdiff.cli.options import add_engine_options, rerun_command, settings_from, targets_text
 from opdiff.cli.outputs import add_output_options, check_outputs, finish
 from opdiff.cli.selecting import add_selection_options, plan_for, select
 from opdiff.compat.iree.flags import harness_flags
@@ -145,15 +144,11 @@ def _narrowed(plan: Plan, keep: Callable[[str, str], bool]) -> Plan:
 def _in_order(jobs: Sequence[Job], results: Iterable[Result], settings: Settings) -> list[Result]:
     """In the order of the suites, each with its source and, if it failed, the command that reruns it."""
     arrived = {(result.case, result.target): result for result in results}
-    flags = decisive_flags(settings)
     ordered = []
     for job in jobs:
         source = job.case.source
         for target in job.targets:
             if result := arrived.pop((job.case.info.id, str(target)), None):
-                words = ["opdiff", "run", source.location, "-t", result.target, "--case", result.case, *flags]
-                words += ["--", *source.arguments] if source.arguments else []
-                ordered.append(
-                    replace(result, source=source.location, command="" if result.ok else shlex.join(words))
-                )
+                command = "" if result.ok else rerun_command(source, result, settings)
+                ordered.append(replace(result, source=source.location, command=command))
     return ordered

@@ -1,5 +1,6 @@
 """A user's model, from a file or from Python."""
 
+import inspect
 import re
 import sys
 import zipfile
@@ -108,6 +109,8 @@ def from_object(given: Any, example: Any, scratch: Path) -> Model | Path:
         return graphdef.from_function(_traced(given, example))
     if hasattr(given, "structured_input_signature"):
         return graphdef.from_function(given)
+    if "tensorflow" in sys.modules and inspect.isroutine(given):
+        return graphdef.from_function(_traced(tf.function(given), example))
     raise UsageError(
         f"cannot check a {type(given).__name__}; give a path, Keras model, tf.function or ModelProto"
     )

@@ -71,7 +71,8 @@ class _Inquiry:
         plain = registry.runtime(self.target).unoptimized(self.target)
         if plain is None:
             return False
-        return self.ask(str(plain), self.trial.start_for(self.target), plain) is _Side.REFERENCE
+        who = f"without its optimizer, {self.target}" if plain == self.trial.reference else str(plain)
+        return self.ask(who, self.trial.start_for(self.target), plain) is _Side.REFERENCE
 
     def converter_is_at_fault(self) -> bool:
         program = self.trial.program

@@ -1,6 +1,5 @@
 """One test item for each case and target."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from opdiff.cli.options import decisive_flags
+from opdiff.cli.options import rerun_command
 from opdiff.core.errors import UsageError
-from opdiff.core.result import Result, Verdict
+from opdiff.core.result import Verdict
 from opdiff.core.target import Target
 from opdiff.engine.steps import CaseRef
 from opdiff.pytest_plugin.runner import runner
@@ -47,11 +46,8 @@ class CaseItem(pytest.Item):
             pytest.skip(f"rejected, as its suite declares: {result.message}")
         if not result.ok:
             self.add_report_section("call", "log", log_excerpt(result.log, _LONGEST_LOG))
-            pytest.fail(describe(replace(result, command=self._command(result))), pytrace=False)
-
-    def _command(self, result: Result) -> str:
-        words = ["opdiff", "run", self.case.source.location, "-t", result.target, "--case", result.case]
-        return shlex.join([*words, *decisive_flags(runner(self.config).settings)])
+            command = rerun_command(self.case.source, result, engine.settings)
+            pytest.fail(describe(replace(result, command=command)), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
