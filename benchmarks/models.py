@@ -111,7 +111,8 @@ def save_mobilenet(folder):
     images = np.random.default_rng(0).uniform(-1, 1, (8, 224, 224, 3)).astype(np.float32)
     model(images, training=True)
     model.save(folder / "mobilenet.keras")
-    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    model.export(folder / "exported", verbose=False)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "exported"))
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = lambda: ([image[None]] for image in images)
     (folder / "int8.tflite").write_bytes(converter.convert())

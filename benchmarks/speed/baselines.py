@@ -52,7 +52,8 @@ def iree():
     flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
     command = [binaries.find_tool("iree-compile"), "-", *flags, "--iree-llvmcpu-target-cpu=host"]
     for case in mixed.cases():
-        info = onnx_importer.ModelInfo(onnx.load_from_string(case.build().model.content))
+        model = onnx.load_from_string(case.build().model.content)
+        info = onnx_importer.ModelInfo(onnx.shape_inference.infer_shapes(model, data_prop=True))
         module = info.create_module(context=ir.Context()).operation
         onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
         subprocess.run(command, input=module.get_asm().encode(), capture_output=True, check=True)

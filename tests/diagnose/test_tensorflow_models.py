@@ -3,7 +3,7 @@ import pytest
 
 import opdiff
 from opdiff.core.frameworks import lazy
-from opdiff.formats import tflite_model
+from opdiff.formats import saved_model, tflite_model
 
 keras = lazy("keras")
 tf = lazy("tensorflow")
@@ -69,6 +69,35 @@ def test_keras_models_and_functions_from_python(network):
     wrong = tf.function(lambda x: tf.tanh(tf.multiply(x, 2.1, name="scale")), autograph=False)
     (result,) = opdiff.check(right, against=wrong, targets="tensorflow", inputs={"x": IMAGES[0]})
     assert [culprit.nodes for culprit in result.culprits] == [("scale",)]
+
+
+def test_a_keras_file_is_checked_once_without_any_flag(cli, files):
+    outcome = cli("check", files / "network.keras", "-t", "litert,onnxruntime,openvino")
+    assert [result["verdict"] for result in outcome.results] == ["pass"] * 3
+    assert opdiff.check(files / "network.keras", targets="litert", entry="serve")[0].verdict == "pass"
+
+
+def test_only_the_twin_of_the_default_signature_is_left_out(network, tmp_path):
+    archive, images = keras.export.ExportArchive(), [tf.TensorSpec((None, 12, 12, 3))]
+    archive.track(network)
+    archive.add_endpoint("serve", network.call, images)
+    archive.add_endpoint("doubled", lambda x: 2 * network(x), images)
+    archive.write_out(str(tmp_path / "keras"), verbose=False)
+    module = tf.Module()
+    module.serve, module.other = (tf.function(each, images, autograph=False) for each in (plus_one, plus_two))
+    tf.saved_model.save(module, tmp_path / "module", {"serve": module.serve, "serving_default": module.other})
+    for name, entries in (("keras", ["main", "doubled"]), ("module", ["main", "serve"])):
+        kept = saved_model.distinct_signatures(saved_model.read(tmp_path / name))
+        assert [each.name for each in kept] == entries
+        assert opdiff.check(tmp_path / name, targets="litert")[0].verdict == "pass"
+
+
+def plus_one(x):
+    return x + 1
+
+
+def plus_two(x):
+    return x + 2
 
 
 def test_a_keras_file_with_code_is_refused(cli, tmp_path):

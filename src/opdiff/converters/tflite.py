@@ -93,7 +93,10 @@ def _convert_saved_model(model: Model, settings: Mapping[str, str], calibration:
     keys = [signature.symbol for signature in model.signatures]
     samples = [(each.symbol, sample) for each in model.signatures for sample in _fitting(each, calibration)]
     with saved_model.folder(model) as path:
-        converter = tf.lite.TFLiteConverter.from_saved_model(str(path), signature_keys=keys)
+        # `from_saved_model` loads the model once more, and keeps only one signature of a Keras export.
+        converter = lite.TFLiteSavedModelConverterV2(str(path), {"serve"}, keys)
+        if not converter.saved_model_dir:
+            converter = tf.lite.TFLiteConverter.from_saved_model(str(path), signature_keys=keys)
         _configure(converter, settings, samples)
         return converter.convert()
 

@@ -9,7 +9,7 @@ from opdiff.core.model import MAIN, Model
 from opdiff.core.tensors import Tensors
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Call:
     """`expected` replaces the reference's outputs; `expectations` replace its outputs and the budget."""
 
@@ -20,7 +20,7 @@ class Call:
     tolerance: Tolerance | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Program:
     """A built case: a model, and the calls made in order on one fresh session of it.
 
@@ -95,7 +95,7 @@ class ScriptCase:
     script: Callable[[RunModel], None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Source:
     """Where cases come from, in a form that can be sent to any worker.
 

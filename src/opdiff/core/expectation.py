@@ -15,7 +15,7 @@ class Tolerance:
     atol: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Expectation:
     """One output's right value, and how far from it each element may be.
 

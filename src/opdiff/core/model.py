@@ -34,7 +34,7 @@ SUFFIXES: dict[str, str] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TensorSpec:
     """An input or output. `name` survives every conversion; `tensor` is its name in this model's graph."""
 
@@ -49,7 +49,7 @@ class TensorSpec:
         return self.shape is not None and all(isinstance(size, int) for size in self.shape)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Signature:
     """An entry point. `name` survives every conversion; `symbol` is its name in this model, if it has one."""
 
@@ -59,7 +59,7 @@ class Signature:
     symbol: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Model:
     """Only the entry points in `signatures` count, even if the content has more.
 

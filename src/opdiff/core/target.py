@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 QUANTIZED_MODES = ("float16", "dynamic-range", "int8", "int16x8")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Target:
     """An option without a value maps to "". `label` is the target as it was asked for."""
 

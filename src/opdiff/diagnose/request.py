@@ -11,7 +11,7 @@ import ml_dtypes
 
 from opdiff.core.case import Call, Program
 from opdiff.core.errors import Unsupported, UsageError, unknown
-from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.model import Format, Model, Signature, TensorSpec
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_dtype, is_inexact, is_integer
@@ -20,7 +20,7 @@ from opdiff.diagnose.inputs import Range, generate
 from opdiff.diagnose.study import graph_of
 from opdiff.engine import registry, steps
 from opdiff.engine.worker import announce
-from opdiff.formats import tensor_files
+from opdiff.formats import saved_model, tensor_files
 from opdiff.formats.graphs.base import NativeGraph
 
 _CUSTOM_OPERATOR = re.compile(
@@ -97,7 +97,11 @@ def _read(given: Path | Model, scratch: Path) -> Model:
 
 def _chosen(model: Model, request: Request) -> tuple[Signature, ...]:
     if request.entry is None:
-        return model.signatures[:1] if request.inputs or request.calibration else model.signatures
+        if request.inputs or request.calibration:
+            return model.signatures[:1]
+        return (
+            saved_model.distinct_signatures(model) if model.format == Format.SAVED_MODEL else model.signatures
+        )
     named = {name: each for each in model.signatures for name in (each.name, each.symbol) if name}
     if request.entry not in named:
         raise unknown("entry point", request.entry, named)

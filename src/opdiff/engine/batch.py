@@ -113,4 +113,4 @@ def _run_alone(lab: Lab, case: CaseRef, trial: Trial, target: Target) -> Result:
     # A suite's check is written for the conversion that the suite asked for.
     inspects = case.inspects and target.quantized_mode in (None, *case.info.options)
     inspect = functools.partial(steps.inspect, case.source, case.info.id)
-    return run_trial(lab, trial, target, inspect=inspect if inspects else None)
+    return run_trial(lab, trial, target, inspect=inspect if inspects else None, spare_budget=True)

@@ -55,6 +55,8 @@ def raised(verdict: Verdict, stage: Stage, error: BaseException) -> Failure:
 
 def blame(error: Exception, stage: Stage, name: str, tool: Tool) -> Failure:
     """The failure for what a converter or runtime raised."""
+    if isinstance(error.__cause__, StopIteration):  # Python wraps one that leaves a generator.
+        error = error.__cause__
     innermost = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     if isinstance(error, _SLIPS) and innermost.is_relative_to(_PACKAGE):
         return raised(Verdict.INTERNAL, stage, error)

@@ -21,8 +21,9 @@ from opdiff.core.frameworks import THREADS_VARIABLE, WORKER_ENVIRONMENT
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine import forkserver
 from opdiff.engine.failure import LONGEST_LOG, Failure, shorten
+from opdiff.engine.noticeboard import Announcement, Noticeboard
 from opdiff.engine.settings import Settings
-from opdiff.engine.worker import Announcement, Surroundings
+from opdiff.engine.worker import Surroundings
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -43,7 +44,10 @@ class _Worker:
         self._folder = Path(tempfile.mkdtemp(dir=self._server.folder))
         self.log = self._folder / "log"
         self.log.touch()
+        notices = self._folder / "notices"
+        self.noticeboard = Noticeboard(notices)
         self.in_children, self._measured = 0, 0.0
+        self._resident, self._resident_at = 0, 0.0
         ours, theirs = socket.socketpair()
         with theirs:
             self.process = psutil.Process(self._server.start(theirs.fileno()))
@@ -57,12 +61,15 @@ class _Worker:
             **dict.fromkeys(shares, str(threads)),
             "TMPDIR": str(self._folder),
         }
-        self.connection.send(Surroundings(str(Path.cwd()), environment, sys.path, str(self.log)))
+        self.connection.send(Surroundings(str(Path.cwd()), environment, sys.path, str(self.log), notices))
 
     def resident(self) -> int:
-        with suppress(psutil.Error):
-            return int(self.process.memory_info().rss)
-        return 0
+        """Reading it costs as much as a small call, so a figure stands for 10 ms."""
+        if time.monotonic() > self._resident_at + 0.01:
+            self._resident_at = time.monotonic()
+            with suppress(psutil.Error):
+                self._resident = int(self.process.memory_info().rss)
+        return self._resident
 
     def measure_children(self) -> int:
         """Finding them means reading every process's status, so a figure stands for a second."""
@@ -125,17 +132,17 @@ class Sandbox:
     def _exchange(self, worker: _Worker, request: object, stage: Stage) -> tuple[Any, Exception | None]:
         os.truncate(worker.log, 0)
         ceiling = worker.resident() + worker.in_children + self._memory
+        worker.noticeboard.news()  # What is there belongs to the last call.
         now = Announcement(stage, _OURSELVES, slow=True)
         since = time.monotonic()
         with suppress(EOFError, ConnectionError):
             worker.connection.send(request)
             while not self._cancelled:
                 if worker.poller.poll(_WATCH_EVERY_MS):
-                    message = worker.connection.recv()
-                    if not isinstance(message, Announcement):
-                        return message[0], message[1]
-                    now, since = message, time.monotonic()
-                    continue
+                    value, error = worker.connection.recv()
+                    return value, error
+                if news := worker.noticeboard.news():
+                    now, since = news, time.monotonic()
                 limit = max(self._timeout, _SLOW_STAGE_SECONDS) if now.slow else self._timeout
                 if time.monotonic() - since > limit:
                     raise self._lost(worker, now, Verdict.TIMEOUT, f"did not answer in {limit:g} s")
@@ -153,6 +160,7 @@ class Sandbox:
         log = worker.read_log()
         self._worker = None
         code = worker.stop()
+        now = worker.noticeboard.news() or now
         what = what or (f"died with {_signal_name(-code)}" if code < 0 else f"exited with status {code}")
         ours = now.owner == _OURSELVES
         return Failure(Verdict.INTERNAL if ours else verdict, now.stage, f"{now.owner} {what}", log)

@@ -120,7 +120,8 @@ def _centred(expected: Expectations, actual: Tensors) -> Expectations:
         right = expected.get(name)
         if right is not None and right.allowed is not None and right.allowed.shape == value.shape:
             loose = centred[name].allowed
-            allowed = np.maximum(2 * right.allowed, 0 if loose is None else np.abs(value) * 1e-5)
+            with np.errstate(all="ignore"):
+                allowed = np.maximum(2 * right.allowed, 0 if loose is None else np.abs(value) * 1e-5)
             centred[name] = Expectation(value, allowed)
         elif right is not None and right.value.shape == value.shape:
             centred[name] = Expectation(value)

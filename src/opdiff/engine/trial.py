@@ -13,7 +13,7 @@ from opdiff.core.tensors import Tensors, is_float
 from opdiff.engine import expect, registry, steps
 from opdiff.engine.failure import Failure
 from opdiff.engine.lab import Lab, Run
-from opdiff.judge.compare import judge
+from opdiff.judge.compare import if_identical, judge
 from opdiff.judge.tolerance import fixed
 from opdiff.suites.values import Uniform, generator
 
@@ -101,8 +101,13 @@ def _tolerances(lab: Lab, trial: Trial) -> list[tuple[Tolerance, str] | None]:
     return chosen
 
 
-def expected_for(lab: Lab, trial: Trial, target: Target, loaded: Sequence[Model] = ()) -> list[Expectations]:
-    """What each call must return on the target. `loaded` are the converted models, whose scales count."""
+def expected_for(
+    lab: Lab, trial: Trial, target: Target, loaded: Sequence[Model] = (), actual: Sequence[Tensors] = ()
+) -> list[Expectations]:
+    """What each call must return on the target. `loaded` are the converted models, whose scales count.
+
+    No budget is built if the `actual` outputs repeat stored answers bit for bit.
+    """
     program = trial.program
     overrides = [
         fixed(outputs, *tolerance) if tolerance else call.expectations
@@ -112,6 +117,8 @@ def expected_for(lab: Lab, trial: Trial, target: Target, loaded: Sequence[Model]
     ]
     if all(each is not None for each in overrides):
         return [each for each in overrides if each is not None]
+    if trial.reference is None and not any(overrides) and (same := if_identical(trial.outputs, actual)):
+        return same
     precision = registry.runtime(target).precision(target)
     if precision not in trial.budgets:
         arguments = (

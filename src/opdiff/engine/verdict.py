@@ -20,15 +20,19 @@ def run_trial(
     *,
     suspect: bool = True,
     inspect: Callable[[Model], None] | None = None,
+    spare_budget: bool = False,
 ) -> Result:
-    """Never raises Failure. With `suspect`, a mismatch is followed by the runs that show whose it is."""
+    """Never raises Failure. With `suspect`, a mismatch is followed by the runs that show whose it is.
+
+    With `spare_budget`, outputs that repeat stored answers bit for bit pass without one.
+    """
     effective = registry.with_case_options(target, trial.info.options)
     try:
         run = lab.run(trial.start_for(effective), effective, trial.program.calls, trial.calibration)
         if inspect:
             for model in run.loaded:
                 lab.call(inspect, model)
-        expected = expected_for(lab, trial, effective, run.loaded)
+        expected = expected_for(lab, trial, effective, run.loaded, run.outputs if spare_budget else ())
     except Failure as failure:
         result = failed(trial.info, target, failure)
         if failure.verdict in (Verdict.CRASH, Verdict.TIMEOUT) and failure.stage is not Stage.BUDGET:

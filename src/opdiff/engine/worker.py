@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from opdiff.core.errors import UsageError
@@ -17,6 +18,7 @@ from opdiff.core.frameworks import disable_telemetry
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine.failure import Failure, blame, raised
+from opdiff.engine.noticeboard import Noticeboard
 
 
 @dataclass(frozen=True)
@@ -27,24 +29,16 @@ class Surroundings:
     environment: Mapping[str, str]
     path: list[str]
     log: str
+    noticeboard: Path
 
 
-@dataclass(frozen=True)
-class Announcement:
-    """`owner` is who a death or a hang belongs to. A `slow` stage loads a suite, which may take minutes."""
-
-    stage: Stage
-    owner: str
-    slow: bool = False
-
-
-_connection: "Connection[Any, Any] | None" = None
+_noticeboard: Noticeboard | None = None
 
 
 def announce(stage: Stage, owner: str, *, slow: bool = False) -> None:
     """Also restarts the clock, so a long job of many steps calls it before each."""
-    if _connection is not None:
-        _connection.send(Announcement(stage, owner, slow))
+    if _noticeboard is not None:
+        _noticeboard.post(stage, owner, slow)
 
 
 @contextmanager
@@ -60,9 +54,8 @@ def using(name: str, tool: Tool, stage: Stage) -> Iterator[None]:
 
 
 def serve(descriptor: int) -> None:
-    global _connection
     os.set_inheritable(descriptor, False)
-    _connection = connection = Connection(descriptor)
+    connection: Connection[Any, Any] = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
         _settle(connection.recv())
         while True:
@@ -82,6 +75,8 @@ def _answer(stage: Stage, function: Callable[..., Any], arguments: tuple[Any, ..
 
 
 def _settle(surroundings: Surroundings) -> None:
+    global _noticeboard
+    _noticeboard = Noticeboard(surroundings.noticeboard)
     log = os.open(surroundings.log, os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)

@@ -31,6 +31,8 @@ def lowered(model: Model, domain: str, version: int) -> tuple[Model, str]:
         refusal = f"the runtime stops at opset {version}, and {', '.join(changed)} changed by opset {current}"
         if domain not in DEFAULT_DOMAINS:
             raise Unsupported(refusal)
+        if added := [op for op in changed if _since(op, domains[0], version) is None]:
+            raise Unsupported(f"the runtime stops at opset {version}, which lacks {', '.join(added)}")
         proto = _converted(proto, version, refusal)
     _stamp(proto, domains, version)
     note = f"opset {current} to {version}" + (" by ONNX's version converter" if changed else "")

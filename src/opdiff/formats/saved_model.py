@@ -132,6 +132,27 @@ def frozen(model: Model) -> Model:
     return replace(graph, signatures=(replace(graph.signature(), name=signature.name),))
 
 
+def distinct_signatures(model: Model) -> tuple[Signature, ...]:
+    """Without "serve" if it is the default signature under a second name, as Keras exports it."""
+    twins = [each for each in model.signatures if each.symbol in (DEFAULT_SIGNATURE, "serve")]
+    if len(twins) < 2:
+        return model.signatures
+    with folder(model) as path:
+        restored = load(path)
+    first, second = (_call_of(restored.signatures[each.symbol]) for each in twins)
+    return tuple(each for each in model.signatures if each.symbol != "serve" or first != second)
+
+
+def _call_of(signature: Any) -> list[Any]:
+    """A signature wraps one call: of which function, on which arguments, with its results in which order."""
+    nodes = signature.graph.as_graph_def().node
+    calls = [node for node in nodes if node.op.endswith("PartitionedCall")]
+    wiring = [
+        (node.op, list(node.input), node.attr["f"].func.name if node in calls else "") for node in nodes
+    ]
+    return wiring if len(calls) == 1 else [signature]
+
+
 def as_default_signature(model: Model) -> Model:
     """The model with its first entry point as "serving_default", for tools that load no other."""
     signature = model.signature()

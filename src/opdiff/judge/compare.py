@@ -16,6 +16,7 @@ from opdiff.judge.distance import budgets_used, gap
 EXACT = "exact"
 UNSPECIFIED = "exact where specified"
 RANGE = "range"
+IDENTICAL = "identical"
 # Rules that opdiff derived start with this word. Only they can be inconclusive: a fixed one was asked for.
 BUDGET = "budget"
 # JSON holds no infinity, so this stands for an error where none is allowed.
@@ -63,6 +64,20 @@ def judge(calls: Sequence[Call], expected: Sequence[Expectations], actual: Seque
                 else:
                     passed.append((output, outcome))
     return _mismatch(flaws) if flaws else _agreement(passed)
+
+
+def if_identical(right: Sequence[Tensors], actual: Sequence[Tensors]) -> list[Expectations] | None:
+    """Expectations without a budget, if `actual` has the very bits of `right`."""
+
+    def bits(calls: Sequence[Tensors]) -> list[dict[str, bytes]]:
+        return [{name: array.tobytes() for name, array in outputs.items()} for outputs in calls]
+
+    # The bytes of strings and sequences are only addresses.
+    if any(array.dtype.kind == "O" for outputs in right for array in outputs.values()):
+        return None
+    if bits(right) != bits(actual):
+        return None
+    return [{name: Expectation(value, rule=IDENTICAL) for name, value in each.items()} for each in right]
 
 
 def _tensors(output: _Output) -> Iterator[_Output]:

@@ -35,6 +35,7 @@ NARROW_TYPES = {
     25: "uint2",
     26: "int2",
 }
+NARROW_NUMBERS = {name: number for number, name in NARROW_TYPES.items()}
 NARROW_TENSOR = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)", re.IGNORECASE)
 IR_LIMIT = re.compile(r"max supported IR version: (\d+)")
 OPSET_LIMIT = re.compile(r"official support for domain (\S+) is till opset (\d+)")
@@ -146,9 +147,8 @@ def _to_feed(array: Array, kind: str = "tensor", dtype: str = "") -> Any:
         if kind == "sequence" or holds_arrays:
             return [_to_feed(item) for item in array]
         return _to_text(array)
-    for number, name in NARROW_TYPES.items():
-        if name == bits.name_of(array):
-            return _narrow_value(array, number)
+    if number := NARROW_NUMBERS.get(bits.name_of(array)):
+        return _narrow_value(array, number)
     return np.array(array, order="C")
 
 

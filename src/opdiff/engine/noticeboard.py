@@ -1,0 +1,43 @@
+"""Where a worker posts what it is doing. The memory is shared, so a notice wakes no one."""
+
+import itertools
+import mmap
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdiff.core.result import Stage
+
+_STAGES = tuple(Stage)
+# A serial number, the stage, whether it is slow, and the owner.
+_LAYOUT = struct.Struct("QB?4096s")
+
+
+@dataclass(frozen=True)
+class Announcement:
+    """`owner` is who a death or a hang belongs to. A `slow` stage loads a suite, which may take minutes."""
+
+    stage: Stage
+    owner: str
+    slow: bool = False
+
+
+class Noticeboard:
+    def __init__(self, path: Path) -> None:
+        with path.open("a+b") as file:
+            file.truncate(_LAYOUT.size)
+            self._memory = mmap.mmap(file.fileno(), _LAYOUT.size)
+        self._serials = itertools.count(1)
+        self._seen = 0
+
+    def post(self, stage: Stage, owner: str, slow: bool) -> None:
+        name = owner.encode(errors="replace")
+        self._memory[:] = _LAYOUT.pack(next(self._serials), _STAGES.index(stage), slow, name)
+
+    def news(self) -> Announcement | None:
+        """The latest notice, unless the last call saw it."""
+        serial, stage, slow, owner = _LAYOUT.unpack(self._memory[:])
+        if serial == self._seen:
+            return None
+        self._seen = serial
+        return Announcement(_STAGES[stage], owner.rstrip(b"\0").decode(errors="replace"), slow)
