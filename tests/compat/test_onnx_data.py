@@ -49,6 +49,19 @@ def test_folders_are_judged_by_their_stored_answers(cli, tmp_path):
     assert "output_0.pb" in results["a/damaged"]["message"]
 
 
+def test_only_the_very_bits_of_a_stored_answer_pass_without_a_budget(cli, tmp_path):
+    write_case(tmp_path / "a/same", SUBTRACT, ([X, Y], [X - Y]))
+    write_case(tmp_path / "a/near", SUBTRACT, ([X, Y], [np.nextafter(X - Y, 9, dtype=np.float32)]))
+    write_case(tmp_path / "a/retyped", SUBTRACT, ([X, Y], [(X - Y).view(np.int32)]))
+    write_case(tmp_path / "a/reshaped", SUBTRACT, ([X, Y], [(X - Y)[None]]))
+    results = {each["case"]: each for each in cli("run", tmp_path, "-t", "onnxruntime").results}
+    assert [(results[f"a/{name}"]["verdict"], results[f"a/{name}"]["rule"]) for name in ("same", "near")] == [
+        ("pass", "identical"),
+        ("pass", "budget"),
+    ]
+    assert results["a/retyped"]["verdict"] == results["a/reshaped"]["verdict"] == "mismatch"
+
+
 @pytest.mark.parametrize(("rtol", "verdict"), [("0.2", "pass"), ("0.01", "mismatch")])
 def test_the_upstream_tolerance_is_the_folders_own(cli, tmp_path, rtol, verdict):
     folder = write_case(tmp_path / "loose", SUBTRACT, ([X, Y], [(X - Y) * 1.1]))

@@ -106,6 +106,19 @@ def test_a_keras_file_with_code_is_refused(cli, tmp_path):
     assert outcome.status == 2 and "holds Python code" in outcome.err
 
 
+def test_a_quantized_softmax_over_many_classes_gets_a_budget(tmp_path):
+    logits = np.random.default_rng(0).normal(0, 0.5, (4, 1, 4000)).astype(np.float32)
+    softmax = tf.function(lambda x: tf.nn.softmax(x + 1), [tf.TensorSpec((1, 4000))], autograph=False)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([softmax.get_concrete_function()], softmax)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([each] for each in logits)
+    (tmp_path / "wide.tflite").write_bytes(converter.convert())
+    # The reference kernel aborts on such a flat row, so the right answer is given.
+    flat, zeros = np.zeros((1, 4000), np.float32), np.zeros((1, 4000), np.float32)
+    (result,) = opdiff.check(tmp_path / "wide.tflite", targets="litert", inputs=flat, expected=zeros)
+    assert result.verdict == "pass"
+
+
 def test_inputs_beyond_the_calibrated_range_accuse_no_operator(files):
     against = files / "int8.tflite"
     (result,) = opdiff.check(

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.model import Format, Model, Signature, TensorSpec
 from opdiff.engine import cache, sandbox, steps
 
 SPEC = TensorSpec("x", "float32", (2, "batch", None), "x:0")
@@ -53,6 +53,12 @@ def test_the_key_follows_everything_that_a_conversion_depends_on():
     ]
     assert len(set(keys)) == len(keys)
     assert keys[0] == cache.key("tflite", replace(MODEL), {}, [dict(sample)])
+
+
+def test_a_model_from_the_cache_finds_the_next_conversion_of_its_route():
+    fresh = replace(MODEL, format=Format.ONNX)
+    cache.put("a", fresh)
+    assert cache.key("iree-compile", cache.get("a"), {}, []) == cache.key("iree-compile", fresh, {}, [])
 
 
 def test_it_stays_within_its_limit_and_keeps_the_newest(monkeypatch):

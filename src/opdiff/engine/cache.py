@@ -10,7 +10,7 @@ import inspect
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -38,6 +38,10 @@ class _Header:
     failure: tuple[Verdict, Stage, str, str] | None = None
 
 
+def _header_of(model: Model) -> _Header:
+    return _Header(model.format, model.signatures, model.ops, model.stateful, model.notes)
+
+
 def folder() -> Path:
     return Path(os.environ.get("OPDIFF_CACHE_DIR") or platformdirs.user_cache_dir("opdiff"))
 
@@ -61,7 +65,8 @@ def key(name: str, model: Model, settings: Mapping[str, str], calibration: Seque
     if isinstance(model.content, Path):
         return None
     digest = hashlib.sha256(_identity(name))
-    digest.update(repr((model, sorted(settings.items()), len(model.content))).encode())
+    # As it is stored, so that a model from the cache has the key of a fresh one.
+    digest.update(msgspec.json.encode((_header_of(model), sorted(settings.items()), len(model.content))))
     digest.update(model.content)
     for sample in calibration:
         for input_name, array in sample.items():
@@ -99,8 +104,7 @@ def put(entry: str, outcome: Model | Failure) -> None:
     if isinstance(outcome, Failure):
         header, content = _Header(failure=(outcome.verdict, outcome.stage, outcome.message, outcome.log)), b""
     else:
-        header = _Header(outcome.format, outcome.signatures, outcome.ops, outcome.stateful)
-        header, content = replace(header, notes=outcome.notes), outcome.read()
+        header, content = _header_of(outcome), outcome.read()
     body = msgspec.json.encode(header) + b"\n" + content
     with suppress(OSError):
         _path(entry).parent.mkdir(parents=True, exist_ok=True)

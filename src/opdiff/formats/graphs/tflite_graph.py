@@ -115,7 +115,8 @@ class TFLiteGraph(NativeGraph):
         interpreter, built_for = self._interpreters.pop(node, (None, {}))
         if interpreter is None or not all(self._fits(name, values[name], built_for[name]) for name in values):
             content = self._serialize([node], values, [*filter(None, node.outputs)])
-            interpreter, built_for = _interpreter(content, self._reference), values
+            reference = self._reference and not _may_abort_reference(node, values)
+            interpreter, built_for = _interpreter(content, reference), values
         self._interpreters[node] = interpreter, built_for
         if len(self._interpreters) > KEPT_INTERPRETERS:
             del self._interpreters[next(iter(self._interpreters))]
@@ -232,6 +233,14 @@ class _Part:
         subgraph.operators = [self.operator(each) for each in subgraph.operators or ()]
         self.model.subgraphs.append(subgraph)
         return len(self.model.subgraphs) - 1
+
+
+def _may_abort_reference(node: Node, values: Tensors) -> bool:
+    """The 8-bit reference softmax aborts once its exponentials, each at most 1, add up to 512."""
+    if node.op != "SOFTMAX":
+        return False
+    logits = values[node.inputs[0]]
+    return logits.dtype.itemsize == 1 and logits.shape[-1] >= 512
 
 
 def _interpreter(content: bytes, reference: bool) -> Any:
