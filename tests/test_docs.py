@@ -50,6 +50,13 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+def test_the_listed_faults_name_cases_of_the_catalog(cli):
+    text = "".join(page.read_text() for page in PAGES if page.name.startswith("faults-"))
+    listed = re.findall(r"--case '([^']+)'", text)
+    assert len(listed) >= 60
+    assert set(listed) - set(cli("list", "--cases").out.split()) == set()
+
+
 def test_the_example_of_the_python_api_runs():
     (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     assert "assert" in block

@@ -85,7 +85,10 @@ def test_a_stopped_run_leaves_nothing_behind_and_can_be_resumed(sizes, environme
     report = tmp_path / "results.json"
     command = [sys.executable, "-m", "opdiff", "run", sizes, "-t", "faulty:hang", "-j", "1", "--timeout", "6"]
     command += ["--json", report]
+    # A background job ignores SIGINT, and its children would too.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    signal.signal(signal.SIGINT, before)
     while not (tmp_path / "pids").exists():
         assert process.poll() is None
         time.sleep(0.05)

@@ -88,6 +88,18 @@ def test_types_shapes_names_and_state_survive(results, target):
         assert result["verdict"] in allowed, (result["case"], result["message"])
 
 
+def test_what_iree_may_do_differently_is_no_finding(cli):
+    cases = (
+        "onnx/cast_values[op=Cast,dtype=uint8,values=top_bit,to=int8]",
+        "onnx/activation[op=HardSwish,dtype=float64,values=ordinary]",
+        "onnx/other_normalization[op=LRN,dtype=float64,values=ordinary,size=3]",
+        "tf/unary[op=Atan]",
+        "onnx/unary[op=Tan,shape=rank_7]",
+    )
+    outcome = cli("run", "-t", "iree", *(f"--case={case}" for case in cases))
+    assert [result["verdict"] for result in outcome.results] == ["pass"] * len(cases)
+
+
 def test_results_say_what_really_ran(results):
     found = {(result["case"], result["target"]): result for result in results}
     assert found["interface[size=None]", "litert"]["ran"]["builtins"] == "ADD"

@@ -36,12 +36,13 @@ def by_op(cases: Sequence[CaseRef], names: Sequence[str]) -> list[CaseRef]:
 
 
 def quick_sample(cases: Sequence[CaseRef]) -> list[CaseRef]:
-    """For each suite and set of operators, its first case and one more that the hash of its id picks."""
-    groups: dict[object, list[CaseRef]] = defaultdict(list)
-    for case in cases:
-        groups[case.info.suite, case.info.ops].append(case)
-    chosen = {members[0].info.id for members in groups.values()}
-    chosen |= {min((case.info.id for case in members), key=_stable_hash) for members in groups.values()}
+    """The first case for each set of operators, and one of each suite that the hash of its id picks."""
+    firsts: dict[object, str] = {}
+    suites: dict[str, list[str]] = defaultdict(list)
+    for info in (case.info for case in cases):
+        firsts.setdefault((info.formats, info.ops or info.suite), info.id)
+        suites[info.suite].append(info.id)
+    chosen = {*firsts.values(), *(min(ids, key=_stable_hash) for ids in suites.values())}
     return [case for case in cases if case.info.id in chosen]
 
 

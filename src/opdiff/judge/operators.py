@@ -112,8 +112,13 @@ _TABLE: dict[str, Rule] = {
     # WebNN: 2 and 4 ulps. Both cancel at their lower knee.
     "HardSigmoid": Rule(Kind.ELEMENTWISE, 4, 1),
     "HardSwish": Rule(Kind.ELEMENTWISE, 8, 1, "input"),
-    # TOSA: 3 + 2|x| ulps for exp, and a bound in proportion to |x| for sin. WebNN: 32 ulps for exp.
-    "Exp Cosh Sin Tan Atan Atan2 Angle Xlogy Xlog1py": Rule(Kind.ELEMENTWISE, 8),
+    # TOSA: 3 + 2|x| ulps for exp. WebNN: 32 ulps.
+    "Exp Cosh Xlogy Xlog1py": Rule(Kind.ELEMENTWISE, 8),
+    # WebNN's bounds are absolute, and TOSA's for sin is in proportion to |x|. Reducing the argument to a
+    # quadrant costs an ulp of 1.
+    "Sin Tan": Rule(Kind.ELEMENTWISE, 8, 2, "fading"),
+    # Neither source has these, so they get the 32 ulps of WebNN's least exact functions.
+    "Atan Atan2 Angle": Rule(Kind.ELEMENTWISE, 32),
     # TOSA: exp's 3 ulps, and 7.5 for each unit of |y log x|.
     "Pow": Rule(Kind.ELEMENTWISE, 8, 8, "log", exact=(1,)),
     # TOSA: 5 ulps, but at least half an ulp of 1, for log; 12 + 8|x|, with the same floor, for tanh; 2 + 2|x|

@@ -23,6 +23,8 @@ RESCALING = frozenset({"qlinearconv", "qlinearmatmul", "resize", "resizebilinear
 # These compute their statistics in float32 unless told otherwise, even for float64.
 STASHING = ("LayerNormalization", "RMSNormalization", "GroupNormalization")
 ONNX_FLOAT = 1
+# ONNX leaves open whether their constants, 1/6 and alpha/size, are rounded to float32 for float64 too.
+WITH_FLOAT32_CONSTANTS = ("HardSwish", "LRN")
 
 
 class Walk:
@@ -74,9 +76,9 @@ class Walk:
         estimate.seed = next(self._propagation.seeds)
         return self._store(name, estimate)
 
-    def _in_stash_type(self, node: Node) -> Propagation:
+    def _in_working_type(self, node: Node) -> Propagation:
         stashes = node.op in STASHING and node.attributes.get("stash_type", ONNX_FLOAT) == ONNX_FLOAT
-        if stashes and self._propagation.narrowed is None:
+        if (stashes or node.op in WITH_FLOAT32_CONSTANTS) and self._propagation.narrowed is None:
             return replace(self._propagation, narrowed=np.dtype(np.float32))
         return self._propagation
 
@@ -94,7 +96,7 @@ class Walk:
                 slot: _quantized_on_arrival(self._propagation, each) if slot == 0 else each
                 for slot, each in movable.items()
             }
-        results = _through(self._in_stash_type(node), operation, rule, movable, uses)
+        results = _through(self._in_working_type(node), operation, rule, movable, uses)
         self.rounded |= rule.inexact and any(
             rounds(each.dtype) or is_sequence(each) for each in operation.outputs.values()
         )

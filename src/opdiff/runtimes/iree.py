@@ -114,9 +114,11 @@ def _to_array(view: Any, spec: TensorSpec) -> Array:
 
 
 def _dtype(element_type: int, spec: TensorSpec) -> str:
-    """A signless integer is read as the integer or boolean of that width that the model declares."""
-    kind, width = element_type >> 24, element_type & 0xFF
-    if kind != SIGNLESS:
-        return DTYPES[element_type]
-    declared = ELEMENT_TYPES.get(spec.dtype, 0)
-    return spec.dtype if declared >> 28 == 1 and declared & 0xFF == width else f"int{width}"
+    """An integer is read as the integer or boolean of that width that the model declares.
+
+    Compiled code knows no signs: a result has one only if it is an input handed back, as by a cast.
+    """
+    declared, width = ELEMENT_TYPES.get(spec.dtype, 0), element_type & 0xFF
+    if element_type >> 28 == declared >> 28 == 1 and declared & 0xFF == width:
+        return spec.dtype
+    return f"int{width}" if element_type >> 24 == SIGNLESS else DTYPES[element_type]
