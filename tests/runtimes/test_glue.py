@@ -100,6 +100,17 @@ def test_what_iree_may_do_differently_is_no_finding(cli):
     assert [result["verdict"] for result in outcome.results] == ["pass"] * len(cases)
 
 
+def test_a_subnormal_that_tensorflow_flushes_is_no_finding(cli, write_suite):
+    suite = write_suite("""
+        import tensorflow as tf
+
+        @opdiff.tensorflow_suite(grid(x=[-93.0]))
+        def underflow(case, x):
+            return tf.exp(case.input("x", None, "float32", x))
+    """)
+    assert [result["verdict"] for result in cli("run", suite, "-t", "onnxruntime").results] == ["pass"]
+
+
 def test_results_say_what_really_ran(results):
     found = {(result["case"], result["target"]): result for result in results}
     assert found["interface[size=None]", "litert"]["ran"]["builtins"] == "ADD"

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from opdiff import catalog
 from opdiff.bundles.actual import judge_outputs
 from opdiff.bundles.artifacts import KeepArtifacts
 from opdiff.bundles.bundle_writer import portable_spelling
@@ -25,9 +26,12 @@ from opdiff.engine.cluster import run_on_cluster
 from opdiff.engine.journal import Journal
 from opdiff.engine.plan import Plan
 from opdiff.engine.run import miscounted_rejections, run_plan
-from opdiff.engine.settings import Settings
+from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings
 from opdiff.report.messages import count
 from opdiff.report.results_file import Results, read_results
+
+# The catalog's cases take a second or two, and one hang must not cost a quick run minutes.
+_QUICK_TIMEOUT = 20.0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -63,6 +67,9 @@ def run(args: argparse.Namespace) -> int:
     check_outputs(args)
     after = _hook(args, harness.artifacts_dir)
     selection = select(args, settings)
+    small = all(catalog.owns(case.source) for case in selection.cases)
+    if args.quick and small and settings.timeout == DEFAULT_TIMEOUT:
+        settings = replace(settings, timeout=_QUICK_TIMEOUT)
     notes: list[str] = []
     if args.actual:
         cases = [

@@ -74,6 +74,9 @@ def _expectation(
         # The given value contradicts the reference, so nothing is known of its elements.
         return by_precision(value, precision)
     if estimate.radius is None:
+        if walk.rounded and rounds(value.dtype) and (value == 0).any():
+            # The reference may have flushed a subnormal that the target keeps.
+            return Expectation(value, allowance(np.zeros(value.shape), value, precision), BUDGET)
         return Expectation(value)
     if tensor in walk.random:
         return Expectation(estimate.value, allowance(estimate.radius, estimate.value), RANGE)
