@@ -93,10 +93,8 @@ def iree(args):
 
 
 def onnx_backend(args):
-    baseline = timed([HERE / "baselines.py", "onnx-runner"])
-    for rule in ("budget", "upstream"):
-        ours = opdiff("onnx-backend", "-t", "onnxruntime", "--tolerance", rule)
-        compare(f"onnx-backend on ONNX Runtime, --tolerance {rule}", ours, baseline)
+    ours = opdiff("onnx-backend", "-t", "onnxruntime")
+    compare("onnx-backend on ONNX Runtime", ours, timed([HERE / "baselines.py", "onnx-runner"]))
 
 
 def scale(args):

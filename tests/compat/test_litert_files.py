@@ -119,6 +119,23 @@ def results(cli, file):
     ]
 
 
+def test_the_first_case_of_a_worker_can_make_two_legacy_cells(cli, tmp_path):
+    body = """
+def cells(x, p):
+    first, second = (tf.compat.v1.nn.rnn_cell.GRUCell(2) for _ in range(2))
+    return tf.compat.v1.nn.static_bidirectional_rnn(first, second, [x], dtype=tf.float32)[0][0]
+
+def initialize_and_feed(p, sess, inputs, outputs):
+    sess.run(tf.compat.v1.global_variables_initializer())
+    return feed(p, sess, inputs, outputs)
+
+@register_make_test_function()
+def make_cells_tests(options):
+    make_zip_of_tests(options, [{"shape": [[1, 2]]}], unary(cells), initialize_and_feed)
+"""
+    assert verdicts(cli("run", write(tmp_path / "cells.py", body), "-t", "tensorflow").results) == ["pass"]
+
+
 def verdicts(results):
     return [each["verdict"] for each in results]
 

@@ -1,6 +1,7 @@
 """The modules that a test file imports, under LiteRT's names and TensorFlow's."""
 
 import copy
+import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -91,6 +92,9 @@ def _modules(folder: Path) -> Mapping[str, ModuleType]:
 @contextmanager
 def harness(folder: Path) -> Iterator[None]:
     """The surroundings in which the code of a test file in `folder` runs."""
+    # The first import by these names, which tf-keras would make within a case, rebinds their members.
+    importlib.import_module("tensorflow.compat.v1")
+    importlib.import_module("tensorflow.compat.v2")
     with (
         provided(_modules(folder)),
         # Keras 3 has neither; the switch that TensorFlow offers would hold for the whole process.
