@@ -3,7 +3,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
 import pytest
@@ -98,6 +98,13 @@ def test_a_bad_bundle_is_refused_with_the_cause(cli, small, tmp_path, monkeypatc
     outcome = cli("run", tmp_path / "bad.zip")
     assert (outcome.status, outcome.results, outcome.err.count("\n")) == (2, [], 1)
     assert said in outcome.err
+
+
+@settings(derandomize=True, max_examples=500)
+@given(st.lists(st.sampled_from(["..", ".", "/", "\\", "C:", "a", " ", "\n"]), max_size=6).map("".join))
+def test_a_path_leaves_a_bundle_if_pathlib_says_so_on_either_system(name):
+    leaves = any(each.anchor or ".." in each.parts for each in (PurePosixPath(name), PureWindowsPath(name)))
+    assert bool(archive._LEAVING.search(name)) == leaves
 
 
 def test_a_bundle_that_is_cut_short_is_refused(cli, small, tmp_path):

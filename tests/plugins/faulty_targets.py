@@ -1,6 +1,7 @@
 """ONNX Runtime, made to go wrong in a chosen way (`-t faulty:segfault`) on inputs of several elements."""
 
 import ctypes
+import itertools
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import opdiff
 from opdiff.runtimes.onnxruntime import OnnxRuntime
 
 _kept = []
+_calls = itertools.count()
 
 
 def _segfault(value):
@@ -50,6 +52,7 @@ FAULTS = {
     "shape": lambda value: value[np.newaxis],
     "dtype": lambda value: value.astype(np.float64),
     "value": lambda value: value * np.float32(1.001),
+    "once": lambda value: value if next(_calls) else -value,
     "nan": lambda value: value * np.float32("nan"),
 }
 

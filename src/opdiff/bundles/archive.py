@@ -2,12 +2,13 @@
 
 import functools
 import os
+import re
 import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import TypeAlias
 
 from opdiff.core.errors import UsageError
@@ -17,6 +18,8 @@ AddFile: TypeAlias = Callable[[str, bytes], None]
 
 _ALWAYS_ALLOWED = 256 << 20
 _LARGEST_EXPANSION = 100
+# A root, a drive or a step up, on Windows too.
+_LEAVING = re.compile(r"\A[/\\]|\A.:|(?:\A|[/\\])\.\.(?:[/\\]|\Z)", re.DOTALL)
 _UNREADABLE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -70,9 +73,7 @@ class Archive:
 
     def require_safe(self) -> None:
         for name in self.names:
-            if any(
-                each.anchor or ".." in each.parts for each in (PurePosixPath(name), PureWindowsPath(name))
-            ):
+            if _LEAVING.search(name):
                 raise UsageError(f"{self.path} has a path that leaves it: {name!r}")
         expanded = sum(member.file_size for member in self._zip.infolist())
         limit = max(_ALWAYS_ALLOWED, _LARGEST_EXPANSION * self.path.stat().st_size)

@@ -42,7 +42,16 @@ def verify(archive: Archive, case: StoredCase) -> None:
 
 def info_of(case: StoredCase) -> CaseInfo:
     formats = (case.model.format,)
-    return CaseInfo(case.id, case.suite, formats, case.ops, case.params, case.options, made_for=case.target)
+    return CaseInfo(
+        case.id,
+        case.suite,
+        formats,
+        case.ops,
+        case.params,
+        case.options,
+        made_for=case.target,
+        has_answers=True,
+    )
 
 
 def program_of(archive: Archive, case: StoredCase) -> Program:

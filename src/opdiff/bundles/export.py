@@ -16,14 +16,14 @@ from opdiff.core.model import Format, Model
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry
-from opdiff.engine.batch import Job, build_trial, unbuilt
+from opdiff.engine.batch import Job, unbuilt
 from opdiff.engine.failure import Failure
 from opdiff.engine.lab import Lab
 from opdiff.engine.lanes import in_labs
 from opdiff.engine.plan import Plan
 from opdiff.engine.run import preload
 from opdiff.engine.settings import Settings
-from opdiff.engine.trial import Trial, expected_for, failed, result_of
+from opdiff.engine.trial import Trial, build_trial, expected_for, failed, result_of
 from opdiff.formats import onnx_model
 
 

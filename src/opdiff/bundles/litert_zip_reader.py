@@ -32,6 +32,7 @@ def cases(archive: Archive) -> Iterator[Case]:
             formats=(Format.TFLITE,),
             tolerance=upstream_tolerance({"fully_quantize": re.search(r"_quantize=True", name)}),
             made_for="litert",
+            has_answers=True,
         )
         yield Case(info, functools.partial(_program, archive, path))
 

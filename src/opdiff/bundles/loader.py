@@ -19,9 +19,9 @@ def sources(path: Path) -> list[Source]:
         for case in cases:
             bundle_reader.verify(archive, case)
         parts = dict.fromkeys(case.target for case in cases)
-        return [Source(f"{__name__}:load_bundle", str(path), part=part) for part in parts]
+        return [Source(f"{__name__}:load_bundle", str(path), part=part, light=True) for part in parts]
     if litert_zip_writer.MANIFEST in archive.names:
-        return [Source(f"{__name__}:load_litert_zip", str(path))]
+        return [Source(f"{__name__}:load_litert_zip", str(path), light=True)]
     raise UsageError(f"{path} is no bundle: it has neither {manifest.NAME} nor {litert_zip_writer.MANIFEST}")
 
 

@@ -1,6 +1,8 @@
 """The `opdiff` program. A command's module is imported only when it is used."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -24,6 +26,7 @@ COMMANDS = {
     "setup": ("setup", "Create the environment of onnx2tf, which takes ONNX to TensorFlow and LiteRT"),
     "cache": ("cache", "Show or clear the conversion cache"),
 }
+_NEED_WORKERS = ("run", "check", "export")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,7 +56,14 @@ def _choose_command(words: Sequence[str]) -> str:
 def _dispatch(words: list[str]) -> int:
     name = _choose_command(words)
     module_name, summary = COMMANDS[name]
+    if name in _NEED_WORKERS:
+        from opdiff.engine import forkserver
+
+        forkserver.shared()
     command = importlib.import_module(f"opdiff.cli.{module_name}")
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
     parser = _Parser(prog=f"opdiff {name}", description=f"{summary}.", allow_abbrev=False)
     command.configure(parser)
     own = words[1:]
@@ -72,6 +82,11 @@ def main(words: Sequence[str] | None = None) -> int:
         # A CI server cancels a job with SIGTERM, and its finished results are worth keeping too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        # OpenBLAS's threads would spin beside the workers.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        # Collecting garbage while importing, or on the way out, finds none.
+        gc.disable()
+        atexit.register(gc.freeze)
     try:
         return _dispatch(list(sys.argv[1:] if words is None else words))
     except UsageError as error:

@@ -1,21 +1,13 @@
-"""What `run`, `check` and `report` do with their results."""
+"""What `run`, `check` and `report` do with their results. A format's code is imported only if it is used."""
 
 import argparse
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from opdiff.cli import terminal
 from opdiff.core.errors import UsageError
 from opdiff.core.files import require_writable, write_atomically
-from opdiff.report.junit import junit_report
-from opdiff.report.known.file import KnownFile, parse_known, read_known
-from opdiff.report.known.review import Review, review_run
-from opdiff.report.known.update import updated
-from opdiff.report.markdown import markdown_report
-from opdiff.report.messages import count, listed
-from opdiff.report.page.build import html_report
 from opdiff.report.results_file import Results, write_results
 
 _FILES = {
@@ -52,15 +44,9 @@ def check_outputs(args: argparse.Namespace, inputs: Iterable[str | Path] = ()) -
     if args.update_known:
         require_writable(args.known)
     if args.known:
-        _known(args)
+        from opdiff.cli import known
 
-
-def _known(args: argparse.Namespace) -> KnownFile:
-    if args.known.exists():
-        return read_known(args.known)
-    if not args.update_known:
-        raise UsageError(f"cannot read {args.known}: there is no such file; --update-known writes one")
-    return parse_known("", args.known)
+        known.read(args)
 
 
 def finish(args: argparse.Namespace, results: Results, *, whole: bool, notes: Sequence[str] = ()) -> int:
@@ -70,11 +56,13 @@ def finish(args: argparse.Namespace, results: Results, *, whole: bool, notes: Se
     """
     remarks: list[str] = []
     if args.known:
+        from opdiff.cli import known
+
         # A bundle, or a file that was given flags, may hold only a part of its suites.
         bundled = any(result.source.lower().endswith(".zip") for result in results.results)
         whole = whole and not bundled and not getattr(args, "file_flags", ())
         try:
-            results, remarks, said = _apply_known(args, results, whole)
+            results, remarks, said = known.apply(args, results, whole)
         except (UsageError, OSError):
             # The file was changed while the cases ran, and their results are worth keeping.
             _write_files(args, results, remarks)
@@ -85,40 +73,18 @@ def finish(args: argparse.Namespace, results: Results, *, whole: bool, notes: Se
     return 0 if getattr(args, "exit_zero", False) or all(result.ok for result in results.results) else 1
 
 
-def _apply_known(
-    args: argparse.Namespace, results: Results, whole: bool
-) -> tuple[Results, list[str], list[str]]:
-    """The marked results, the remarks on rules that need attention, and further notes."""
-    marked, review = review_run(_known(args), results.results, results.versions, whole=whole)
-    notes = []
-    if args.update_known:
-        update = updated(review, marked)
-        marked, after = review_run(
-            parse_known(update.text, args.known), results.results, results.versions, whole=whole
-        )
-        _save(review, update.text)
-        notes += [*update.removed, f"Updated {args.known}: {update.summary}"]
-        review = after
-    if unseen := review.unseen_suites():
-        notes.append(
-            f"{args.known} also has rules for {count(len(unseen), 'suite')} not in this run: {listed(unseen)}"
-        )
-    return replace(results, results=marked), review.remarks(), notes
-
-
-def _save(review: Review, text: str) -> None:
-    path = review.known.path
-    before = path.read_bytes() if path.exists() else None
-    if before is None or text != "\n".join(review.known.lines):
-        write_atomically(path, text.replace("\n", "\r\n" if before and b"\r\n" in before else "\n").encode())
-
-
 def _write_files(args: argparse.Namespace, results: Results, remarks: Sequence[str]) -> None:
     if args.json:
         write_results(args.json, results)
     if args.html:
+        from opdiff.report.page.build import html_report
+
         write_atomically(args.html, html_report(results, remarks))
     if args.junit:
+        from opdiff.report.junit import junit_report
+
         write_atomically(args.junit, junit_report(results))
     if args.markdown:
+        from opdiff.report.markdown import markdown_report
+
         write_atomically(args.markdown, markdown_report(results, remarks))

@@ -40,6 +40,7 @@ def load_backend(source: Source) -> Iterator[Case]:
             formats=(Format.ONNX,),
             ops=tuple(sorted({node.op_type for node in test.model.graph.node})),
             upstream=Tolerance(test.rtol, test.atol),
+            has_answers=True,
         )
         yield Case(info, partial(_build_node_test, test))
 
@@ -92,6 +93,7 @@ def load_folder(source: Source) -> Iterator[Case]:
         suite=suite,
         formats=(Format.ONNX,),
         upstream=_upstream_tolerance(folder / "data.json"),
+        has_answers=all(outputs for _, outputs in data_sets),
     )
     yield Case(info, partial(_build_folder, model_file, data_sets))
 

@@ -53,7 +53,7 @@ class CaseInfo:
     `options` are target options that the case asks for, such as "int8", where the target has them.
     `rejected` says that the reference must reject it, and `upstream` is the tolerance of the harness that it
     was written for. A case `made_for` a target brings a converted model and its answers, so it needs no
-    reference; its id may stand once for each such target.
+    reference; its id may stand once for each such target. With `has_answers`, every call's are stored.
     """
 
     id: str
@@ -66,6 +66,7 @@ class CaseInfo:
     tolerance: Tolerance | None = None
     upstream: Tolerance | None = None
     made_for: str = ""
+    has_answers: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +104,7 @@ class Source:
     the same order in every process. It raises UsageError for bad input. `location` is a path or a catalog
     name, as it would be typed after `opdiff run`, and `arguments` are what followed `--`.
     A `plain` source loads without running a framework or a user's code, so any process may load it.
+    A `light` one lists its cases from a table, which needs no worker.
     """
 
     loader: str
@@ -110,3 +112,4 @@ class Source:
     arguments: tuple[str, ...] = ()
     plain: bool = False
     part: str = ""  # which of several sources at one location
+    light: bool = False

@@ -1,6 +1,7 @@
 """Runs a few cases on their targets in one lab, building each and running its reference once."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -11,13 +12,15 @@ from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry, steps
 from opdiff.engine.failure import Failure, raised
-from opdiff.engine.lab import Lab
+from opdiff.engine.lab import Lab, Run
 from opdiff.engine.packs import Packer
+from opdiff.engine.replay import Outcome, can_replay, replay
 from opdiff.engine.steps import CaseRef
-from opdiff.engine.trial import Trial, failed, prepare, result_of
+from opdiff.engine.trial import Trial, build_trial, failed, result_of
 from opdiff.engine.verdict import run_trial
 
-# Sees each result that has a trial, and returns it with whatever it adds. It must pickle, for a cluster.
+# Sees each result that has a trial, except a replayed pass, and returns it with whatever it adds.
+# It must pickle, for a cluster.
 Hook: TypeAlias = Callable[[Lab, Trial, Target, Result], Result]
 
 _HELD_BYTES = 32 << 20
@@ -29,24 +32,22 @@ class Job:
     targets: tuple[Target, ...]
 
 
-def build_trial(lab: Lab, case: CaseRef) -> Trial:
-    """Raises only Failure."""
-    try:
-        program = lab.call(steps.build, case.source, case.info.id, stage=Stage.BUILD)
-        trial = prepare(lab, replace(case.info, ops=case.info.ops or program.model.ops), program)
-    except Failure:
-        raise
-    except UsageError as error:
-        raise Failure(Verdict.INVALID, Stage.BUILD, str(error)) from error
-    except Exception as error:
-        raise raised(Verdict.INTERNAL, Stage.BUILD, error) from error
-    if trial.info.rejected is True:
-        message = "the suite declares that the reference rejects this case, but it ran"
-        raise Failure(Verdict.MISMATCH, Stage.REFERENCE, message)
-    return trial
-
-
 def run_batch(lab: Lab, jobs: Sequence[Job], after: Hook | None = None) -> Iterator[Result]:
+    stepwise = []
+    replayed: dict[Target, list[CaseRef]] = defaultdict(list)
+    for job in jobs:
+        # Several targets share one build and one budget.
+        if len(job.targets) == 1 and can_replay(job.case, job.targets[0]):
+            replayed[job.targets[0]].append(job.case)
+        else:
+            stepwise.append(job)
+    for target, cases in replayed.items():
+        for case, outcome in replay(lab, cases, target):
+            yield outcome if isinstance(outcome, Result) else _followed_up(lab, case, target, after, outcome)
+    yield from _run_stepwise(lab, stepwise, after)
+
+
+def _run_stepwise(lab: Lab, jobs: Sequence[Job], after: Hook | None) -> Iterator[Result]:
     held: list[tuple[Job, Trial]] = []
     held_bytes = 0
     for job in jobs:
@@ -92,25 +93,38 @@ def _run_script(lab: Lab, case: CaseRef, target: Target) -> Result:
     return result_of(case.info, target, Verdict.PASS, Stage.COMPARE, rule="the test's own assertions")
 
 
+def _followed_up(lab: Lab, case: CaseRef, target: Target, after: Hook | None, outcome: Outcome) -> Result:
+    try:
+        trial = build_trial(lab, case)
+    except Failure as failure:
+        return unbuilt(case, target, failure)
+    return _finished(lab, case, trial, target, after, outcome)
+
+
 def _run_trials(lab: Lab, held: Sequence[tuple[Job, Trial]], after: Hook | None) -> Iterator[Result]:
     packer = Packer(lab)
     for target in dict.fromkeys(target for job, _ in held for target in job.targets):
         wanted = [(job.case, trial) for job, trial in held if target in job.targets]
         passed = packer.passes([trial for case, trial in wanted if not case.inspects], target)
         for case, trial in wanted:
-            try:
-                result = passed.get(case.info.id) or _run_alone(lab, case, trial, target)
-                result = after(lab, trial, target, result) if after else result
-            except UsageError:
-                raise
-            except Exception as error:
-                result = failed(trial.info, target, raised(Verdict.INTERNAL, Stage.COMPARE, error))
-            yield result
+            yield _finished(lab, case, trial, target, after, passed.get(case.info.id))
 
 
-def _run_alone(lab: Lab, case: CaseRef, trial: Trial, target: Target) -> Result:
+def _finished(
+    lab: Lab, case: CaseRef, trial: Trial, target: Target, after: Hook | None, so_far: Outcome | None
+) -> Result:
+    try:
+        result = so_far if isinstance(so_far, Result) else _run_alone(lab, case, trial, target, so_far)
+        return after(lab, trial, target, result) if after else result
+    except UsageError:
+        raise
+    except Exception as error:
+        return failed(trial.info, target, raised(Verdict.INTERNAL, Stage.COMPARE, error))
+
+
+def _run_alone(lab: Lab, case: CaseRef, trial: Trial, target: Target, ran: Run | Failure | None) -> Result:
     lab.sandbox.replace_if_grown()
     # A suite's check is written for the conversion that the suite asked for.
     inspects = case.inspects and target.quantized_mode in (None, *case.info.options)
     inspect = functools.partial(steps.inspect, case.source, case.info.id)
-    return run_trial(lab, trial, target, inspect=inspect if inspects else None, spare_budget=True)
+    return run_trial(lab, trial, target, inspect=inspect if inspects else None, spare_budget=True, ran=ran)

@@ -37,7 +37,7 @@ class Run:
 def preload(routes: Iterable[Route], also: Iterable[str | Source] = ()) -> None:
     """Starts importing, once, what workers on these routes would each import."""
     modules = [module for route in routes for tool in route.tools for module in tool.preload]
-    forkserver.shared().preload([steps.__name__, *modules, *also])
+    forkserver.shared().preload([*modules, *also])
 
 
 class Lab:

@@ -11,6 +11,7 @@ from opdiff.core.result import Stage
 _STAGES = tuple(Stage)
 # A serial number, the stage, whether it is slow, and the owner.
 _LAYOUT = struct.Struct("QB?4096s")
+_POSITION = struct.Struct("I")
 
 
 @dataclass(frozen=True)
@@ -25,18 +26,27 @@ class Announcement:
 class Noticeboard:
     def __init__(self, path: Path) -> None:
         with path.open("a+b") as file:
-            file.truncate(_LAYOUT.size)
-            self._memory = mmap.mmap(file.fileno(), _LAYOUT.size)
+            file.truncate(_LAYOUT.size + _POSITION.size)
+            self._memory = mmap.mmap(file.fileno(), 0)
         self._serials = itertools.count(1)
         self._seen = 0
 
+    @property
+    def position(self) -> int:
+        """Which of its items a step has reached."""
+        return int(_POSITION.unpack_from(self._memory, _LAYOUT.size)[0])
+
+    @position.setter
+    def position(self, position: int) -> None:
+        _POSITION.pack_into(self._memory, _LAYOUT.size, position)
+
     def post(self, stage: Stage, owner: str, slow: bool) -> None:
         name = owner.encode(errors="replace")
-        self._memory[:] = _LAYOUT.pack(next(self._serials), _STAGES.index(stage), slow, name)
+        self._memory[: _LAYOUT.size] = _LAYOUT.pack(next(self._serials), _STAGES.index(stage), slow, name)
 
     def news(self) -> Announcement | None:
         """The latest notice, unless the last call saw it."""
-        serial, stage, slow, owner = _LAYOUT.unpack(self._memory[:])
+        serial, stage, slow, owner = _LAYOUT.unpack(self._memory[: _LAYOUT.size])
         if serial == self._seen:
             return None
         self._seen = serial

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from opdiff import catalog
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Stage
@@ -45,7 +44,7 @@ class Plan:
 
 def list_cases(sources: Sequence[Source], settings: Settings) -> Listing:
     listed: dict[Source, list[CaseRef] | str] = {}
-    listed.update((source, steps.list_cases(source)) for source in sources if catalog.owns(source))
+    listed.update((source, steps.list_cases(source)) for source in sources if source.light)
     if others := [source for source in sources if source not in listed]:
         labs.preload([], [each for source in others for each in _worth_preloading(source)])
         listed.update(in_labs(_list, others, settings))

@@ -23,7 +23,7 @@ from opdiff.engine import forkserver
 from opdiff.engine.failure import LONGEST_LOG, Failure, shorten
 from opdiff.engine.noticeboard import Announcement, Noticeboard
 from opdiff.engine.settings import Settings
-from opdiff.engine.worker import Surroundings
+from opdiff.engine.worker import OURSELVES, Surroundings
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -31,7 +31,6 @@ Arguments = TypeVarTuple("Arguments")
 _WATCH_EVERY_MS = 100
 _SLOW_STAGE_SECONDS = 600
 _REPLACE_ABOVE = 1500 << 20
-_OURSELVES = "opdiff"
 
 
 class Cancelled(BaseException):
@@ -103,6 +102,8 @@ class Sandbox:
         self._threads = settings.threads
         self._worker: _Worker | None = None
         self._cancelled = False
+        # The item at which the last step had arrived.
+        self.position = 0
 
     def call(
         self, function: Callable[[*Arguments], T], *arguments: *Arguments, stage: Stage = Stage.COMPARE
@@ -122,18 +123,26 @@ class Sandbox:
         except BaseException:
             self.close()
             raise
+        finally:
+            self.position = worker.noticeboard.position
         if isinstance(error, Failure):
-            raise replace(error, log=shorten(f"{error.log}\n{worker.read_log()}"))
+            raise self.with_log(error)
         if error is not None:
             raise error
         result: T = value
         return result
 
+    def with_log(self, failure: Failure) -> Failure:
+        """Adds what the worker wrote during the last step."""
+        assert self._worker is not None
+        return replace(failure, log=shorten(f"{failure.log}\n{self._worker.read_log()}"))
+
     def _exchange(self, worker: _Worker, request: object, stage: Stage) -> tuple[Any, Exception | None]:
         os.truncate(worker.log, 0)
         ceiling = worker.resident() + worker.in_children + self._memory
         worker.noticeboard.news()  # What is there belongs to the last call.
-        now = Announcement(stage, _OURSELVES, slow=True)
+        worker.noticeboard.position = 0
+        now = Announcement(stage, OURSELVES, slow=True)
         since = time.monotonic()
         with suppress(EOFError, ConnectionError):
             worker.connection.send(request)
@@ -162,7 +171,7 @@ class Sandbox:
         code = worker.stop()
         now = worker.noticeboard.news() or now
         what = what or (f"died with {_signal_name(-code)}" if code < 0 else f"exited with status {code}")
-        ours = now.owner == _OURSELVES
+        ours = now.owner == OURSELVES
         return Failure(Verdict.INTERNAL if ours else verdict, now.stage, f"{now.owner} {what}", log)
 
     def replace_if_grown(self) -> None:

@@ -34,18 +34,22 @@ _loaded: dict[Source, Mapping[str, Case | ScriptCase]] = {}
 
 def cases_of(source: Source) -> Mapping[str, Case | ScriptCase]:
     if source not in _loaded:
-        announce(Stage.BUILD, source.location, slow=True)
-        cases: dict[str, Case | ScriptCase] = {}
-        try:
-            for case in pkgutil.resolve_name(source.loader)(source):
-                if cases.setdefault(case.info.id, case) is not case:
-                    raise UsageError(f"{source.location} defines the case {case.info.id} twice")
-        except UsageError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise UsageError(f"{_place(error, source)}: {describe(error)}") from error
-        _loaded[source] = cases
+        _loaded[source] = _load(source)
     return _loaded[source]
+
+
+def _load(source: Source) -> Mapping[str, Case | ScriptCase]:
+    announce(Stage.BUILD, source.location, slow=True)
+    cases: dict[str, Case | ScriptCase] = {}
+    try:
+        for case in pkgutil.resolve_name(source.loader)(source):
+            if cases.setdefault(case.info.id, case) is not case:
+                raise UsageError(f"{source.location} defines the case {case.info.id} twice")
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{_place(error, source)}: {describe(error)}") from error
+    return cases
 
 
 def _place(error: BaseException, source: Source) -> str:
@@ -59,9 +63,11 @@ def _place(error: BaseException, source: Source) -> str:
 
 
 def list_cases(source: Source) -> list[CaseRef]:
+    # A light source is listed in a process that may outlast its file.
+    cases = _load(source) if source.light else cases_of(source)
     return [
         CaseRef(source, case.info, isinstance(case, ScriptCase), getattr(case, "inspect", None) is not None)
-        for case in cases_of(source).values()
+        for case in cases.values()
     ]
 
 

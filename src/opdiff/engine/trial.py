@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opdiff.core.case import CaseInfo, Program
+from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations, Tolerance
 from opdiff.core.model import Model
 from opdiff.core.result import Judgement, Result, Stage, Verdict
 from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.core.tensors import Tensors, is_float
 from opdiff.engine import expect, registry, steps
-from opdiff.engine.failure import Failure
+from opdiff.engine.failure import Failure, raised
 from opdiff.engine.lab import Lab, Run
 from opdiff.judge.compare import if_identical, judge
 from opdiff.judge.tolerance import fixed
@@ -84,6 +85,23 @@ def prepare(lab: Lab, info: CaseInfo, program: Program) -> Trial:
     outputs = [ran if given is None else given for given, ran in zip(stored, run.outputs, strict=True)]
     notes = [f"reference: {run.facts['fallback']}"] if run.facts.get("fallback") else []
     return Trial(info, program, outputs, reference, tuple(notes))
+
+
+def build_trial(lab: Lab, case: steps.CaseRef) -> Trial:
+    """Raises only Failure."""
+    try:
+        program = lab.call(steps.build, case.source, case.info.id, stage=Stage.BUILD)
+        trial = prepare(lab, replace(case.info, ops=case.info.ops or program.model.ops), program)
+    except Failure:
+        raise
+    except UsageError as error:
+        raise Failure(Verdict.INVALID, Stage.BUILD, str(error)) from error
+    except Exception as error:
+        raise raised(Verdict.INTERNAL, Stage.BUILD, error) from error
+    if trial.info.rejected is True:
+        message = "the suite declares that the reference rejects this case, but it ran"
+        raise Failure(Verdict.MISMATCH, Stage.REFERENCE, message)
+    return trial
 
 
 def _tolerances(lab: Lab, trial: Trial) -> list[tuple[Tolerance, str] | None]:

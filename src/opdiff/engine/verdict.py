@@ -8,7 +8,7 @@ from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
+from opdiff.engine.lab import Lab, Run
 from opdiff.engine.suspect import find_suspect
 from opdiff.engine.trial import Trial, expected_for, failed, judged
 
@@ -21,14 +21,18 @@ def run_trial(
     suspect: bool = True,
     inspect: Callable[[Model], None] | None = None,
     spare_budget: bool = False,
+    ran: Run | Failure | None = None,
 ) -> Result:
     """Never raises Failure. With `suspect`, a mismatch is followed by the runs that show whose it is.
 
-    With `spare_budget`, outputs that repeat stored answers bit for bit pass without one.
+    With `spare_budget`, outputs that repeat stored answers bit for bit pass without one. `ran` is what came
+    of running the trial, if that was done already.
     """
     effective = registry.with_case_options(target, trial.info.options)
     try:
-        run = lab.run(trial.start_for(effective), effective, trial.program.calls, trial.calibration)
+        if isinstance(ran, Failure):
+            raise ran
+        run = ran or lab.run(trial.start_for(effective), effective, trial.program.calls, trial.calibration)
         if inspect:
             for model in run.loaded:
                 lab.call(inspect, model)

@@ -1,6 +1,7 @@
 """The process in which frameworks run. It calls the functions that it is sent, and announces each stage."""
 
 import faulthandler
+import gc
 import os
 import pickle
 import resource
@@ -11,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from opdiff.core.errors import UsageError
 from opdiff.core.frameworks import disable_telemetry
@@ -19,6 +20,11 @@ from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine.failure import Failure, blame, raised
 from opdiff.engine.noticeboard import Noticeboard
+
+T = TypeVar("T")
+
+# The owner of whatever no converter, runtime or suite has announced.
+OURSELVES = "opdiff"
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,13 @@ def announce(stage: Stage, owner: str, *, slow: bool = False) -> None:
         _noticeboard.post(stage, owner, slow)
 
 
+def move_on_to(position: int) -> None:
+    """For a step over several items: a death from now on is this one's, and so is the log."""
+    if _noticeboard is not None:
+        _noticeboard.position = position
+        os.ftruncate(2, 0)
+
+
 @contextmanager
 def using(name: str, tool: Tool, stage: Stage) -> Iterator[None]:
     """Whatever goes wrong inside belongs to this converter or runtime."""
@@ -54,6 +67,9 @@ def using(name: str, tool: Tool, stage: Stage) -> Iterator[None]:
 
 
 def serve(descriptor: int) -> None:
+    # Otherwise the collector would touch, and so copy, every inherited page.
+    gc.freeze()
+    gc.enable()
     os.set_inheritable(descriptor, False)
     connection: Connection[Any, Any] = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
@@ -62,16 +78,24 @@ def serve(descriptor: int) -> None:
             connection.send_bytes(_answer(*connection.recv()))
 
 
+def attempt(stage: Stage, function: Callable[..., T], *arguments: Any) -> T:
+    """Raises only Failure and UsageError."""
+    try:
+        return function(*arguments)
+    except (Failure, UsageError):
+        raise
+    except Exception as error:
+        raise raised(Verdict.INTERNAL, stage, error) from error
+
+
 def _answer(stage: Stage, function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
     # Errors are made anew: TensorFlow has pickle follow an exception's causes, which hold its own objects.
     try:
-        return pickle.dumps((function(*arguments), None))
+        return attempt(stage, lambda: pickle.dumps((function(*arguments), None)))
     except Failure as failure:
         return pickle.dumps((None, replace(failure)))
     except UsageError as error:
         return pickle.dumps((None, UsageError(str(error))))
-    except Exception as error:
-        return pickle.dumps((None, raised(Verdict.INTERNAL, stage, error)))
 
 
 def _settle(surroundings: Surroundings) -> None:

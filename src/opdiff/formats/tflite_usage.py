@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from opdiff.core.model import Model, Signature
 from opdiff.formats import tflite_model
@@ -23,6 +23,10 @@ class Quantization:
     zero_point: int
 
 
+# A tensor's dtype and quantization.
+_Kind: TypeAlias = tuple[str, Quantization | None]
+
+
 @dataclass(frozen=True)
 class Operator:
     """`quantized` and `floats` are the dtypes of its quantized and its floating-point tensors."""
@@ -35,17 +39,6 @@ class Operator:
     subgraphs: tuple[int, ...]
 
 
-def quantized_interface(model: Model, signature: Signature) -> dict[str, Quantization]:
-    """The inputs and outputs that are quantized, by `TensorSpec.tensor`."""
-    root = schema.Model.GetRootAs(model.read(), 0)
-    graph = root.Subgraphs(tflite_model.subgraph_index(root, signature))
-    indices = [graph.Inputs(index) for index in range(graph.InputsLength())]
-    indices += [graph.Outputs(index) for index in range(graph.OutputsLength())]
-    found = {index: how for index in indices if (how := _quantization(graph.Tensors(index)))}
-    names = tflite_model.tensor_names(graph) if found else []
-    return {names[index]: how for index, how in found.items()}
-
-
 class Usage:
     """Reads each subgraph once, since every member of a pack asks about the same one."""
 
@@ -54,6 +47,7 @@ class Usage:
         self._names = tflite_model.operator_names(self._root)
         self._operators: dict[int, list[Operator]] = {}
         self._indices: dict[int, dict[str, int]] = {}
+        self._kinds: dict[int, list[_Kind]] = {}
 
     def subgraph(self, signature: Signature) -> int:
         return tflite_model.subgraph_index(self._root, signature)
@@ -63,6 +57,13 @@ class Usage:
             names = tflite_model.tensor_names(self._root.Subgraphs(subgraph))
             self._indices[subgraph] = {name: index for index, name in enumerate(names)}
         return self._indices[subgraph]
+
+    def quantized_interface(self, signature: Signature) -> dict[str, Quantization]:
+        """The inputs and outputs that are quantized, by `TensorSpec.tensor`."""
+        subgraph = self.subgraph(signature)
+        kinds, indices = self._kinds_in(subgraph), self.tensor_indices(subgraph)
+        names = (spec.tensor for spec in (*signature.inputs, *signature.outputs) if spec.tensor in indices)
+        return {name: how for name in names if (how := kinds[indices[name]][1])}
 
     def reaching(self, signature: Signature) -> list[Operator]:
         """The operators of the entry point's own subgraph that reach its outputs or write state."""
@@ -84,20 +85,23 @@ class Usage:
                 seen.add(subgraph)
                 pending.extend(self._read(subgraph))
 
+    def _kinds_in(self, subgraph: int) -> list[_Kind]:
+        if subgraph not in self._kinds:
+            graph = self._root.Subgraphs(subgraph)
+            self._kinds[subgraph] = [_kind(graph.Tensors(index)) for index in range(graph.TensorsLength())]
+        return self._kinds[subgraph]
+
     def _read(self, subgraph: int) -> list[Operator]:
         if subgraph not in self._operators:
-            graph = self._root.Subgraphs(subgraph)
-            tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
-            kinds = [(tflite_model.dtype_of(each.Type()), bool(_quantization(each))) for each in tensors]
+            graph, kinds = self._root.Subgraphs(subgraph), self._kinds_in(subgraph)
             self._operators[subgraph] = [self._operator(op, kinds) for op in tflite_model.operators(graph)]
         return self._operators[subgraph]
 
-    def _operator(self, op: Any, kinds: list[tuple[str, bool]]) -> Operator:
+    def _operator(self, op: Any, kinds: list[_Kind]) -> Operator:
         name = self._names[op.OpcodeIndex()]
-        inputs = tuple(op.Inputs(index) for index in range(op.InputsLength()))
-        outputs = tuple(op.Outputs(index) for index in range(op.OutputsLength()))
+        inputs, outputs = _listed(op.InputsAsNumpy()), _listed(op.OutputsAsNumpy())
         used = [kinds[index] for index in (*inputs, *outputs) if index >= 0]
-        quantized = frozenset(dtype for dtype, has_scale in used if has_scale)
+        quantized = frozenset(dtype for dtype, how in used if how)
         floats = frozenset(dtype for dtype, _ in used if "float" in dtype)
         return Operator(name, inputs, outputs, quantized, floats, _subgraphs(name, op))
 
@@ -111,10 +115,14 @@ def _subgraphs(name: str, op: Any) -> tuple[int, ...]:
     return tuple(getattr(options, field)() for field in fields)
 
 
-def _quantization(tensor: Any) -> Quantization | None:
-    parameters = tensor.Quantization()
-    if parameters is None or not parameters.ScaleLength() or not parameters.Scale(0):
-        return None
+def _listed(vector: Any) -> tuple[int, ...]:
+    # The schema gives 0 for a vector that is absent.
+    return () if isinstance(vector, int) else tuple(vector.tolist())
+
+
+def _kind(tensor: Any) -> _Kind:
     dtype = tflite_model.dtype_of(tensor.Type())
-    zero_point = parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0
-    return Quantization(dtype, parameters.Scale(0), zero_point) if "int" in dtype else None
+    parameters = tensor.Quantization() if "int" in dtype else None
+    if parameters is None or not parameters.ScaleLength() or not (scale := parameters.Scale(0)):
+        return dtype, None
+    return dtype, Quantization(dtype, scale, parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0)

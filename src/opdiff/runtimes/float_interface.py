@@ -8,16 +8,17 @@ import numpy as np
 from opdiff.core.model import Model, Signature
 from opdiff.core.plugins import Session
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
-from opdiff.formats.tflite_usage import Quantization, quantized_interface
+from opdiff.formats.tflite_usage import Quantization, Usage
 
 
 class FloatInterface(Session):
     """Quantizes the inputs that are fed floats, and dequantizes the outputs whose spec is a float."""
 
-    def __init__(self, session: Session, model: Model) -> None:
+    def __init__(self, session: Session, model: Model, usage: Usage | None = None) -> None:
         self._session = session
         self._model = model
-        self._quantized = {each.name: quantized_interface(model, each) for each in model.signatures}
+        usage = usage or Usage(model)
+        self._quantized = {each.name: usage.quantized_interface(each) for each in model.signatures}
 
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         signature, quantized = self._model.signature(entry), self._quantized[entry]
@@ -39,7 +40,7 @@ class FloatInterface(Session):
 def with_integer_specs(model: Model) -> Model:
     """The model with the dtypes that its first entry point really takes and returns."""
     signature = model.signature()
-    quantized = quantized_interface(model, signature)
+    quantized = Usage(model).quantized_interface(signature)
     inputs, outputs = (
         tuple(replace(spec, dtype=quantized.get(spec.tensor, spec).dtype) for spec in specs)
         for specs in (signature.inputs, signature.outputs)

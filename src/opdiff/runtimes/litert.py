@@ -53,7 +53,8 @@ class LiteRT(PortableRuntime):
     )
 
     def open(self, model: Model, target: Target) -> Session:
-        return FloatInterface(_Session(model, target), model)
+        session = _Session(model, target)
+        return FloatInterface(session, model, session.usage)
 
     def unoptimized(self, target: Target) -> Target | None:
         return None if RESOLVERS.keys() & target.options.keys() else target.with_option("no-delegate")

@@ -1,0 +1,81 @@
+"""Runs cases with stored answers many to a step, since handing a stage over takes longer than the stage."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias, TypeVar, TypeVarTuple
+
+from opdiff.core.result import Result, Stage, Verdict
+from opdiff.core.target import Target
+from opdiff.engine import registry, worker
+from opdiff.engine.failure import Failure
+from opdiff.engine.lab import Lab, Run
+from opdiff.engine.settings import Settings
+from opdiff.engine.steps import CaseRef
+from opdiff.engine.trial import build_trial, expected_for, judged
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+# A pass, or else what came of the run. That stands, so a fault that comes and goes is still reported.
+Outcome: TypeAlias = Result | Run | Failure
+
+_ANSWER_AFTER_SECONDS = 0.05
+
+
+def can_replay(case: CaseRef, target: Target) -> bool:
+    """Whether no reference or converter has to run, and nothing is gained by a pack."""
+    route = registry.route(case.info.formats[0], target) if case.info.has_answers else None
+    return route is not None and not route.converters and not route.packs
+
+
+def replay(lab: Lab, cases: Sequence[CaseRef], target: Target) -> Iterator[tuple[CaseRef, Outcome]]:
+    waiting = list(cases)
+    while waiting:
+        lab.sandbox.replace_if_grown()
+        try:
+            outcomes = lab.call(_replay_some, waiting, target, lab.settings, stage=Stage.BUILD)
+        except Failure as failure:
+            # The passes before it were lost with the worker, and run again.
+            yield waiting.pop(lab.sandbox.position), failure
+            continue
+        if isinstance(outcomes[-1], Failure):
+            outcomes[-1] = lab.sandbox.with_log(outcomes[-1])
+        yield from zip(waiting, outcomes, strict=False)
+        del waiting[: len(outcomes)]
+
+
+# The rest runs in the worker.
+
+
+def _replay_some(cases: Sequence[CaseRef], target: Target, settings: Settings) -> list[Outcome]:
+    """Stops after the first that does not pass, so that the log is that case's."""
+    lab = Lab(settings)
+    lab.call = _call_here
+    outcomes: list[Outcome] = []
+    deadline = time.monotonic() + _ANSWER_AFTER_SECONDS
+    for position, case in enumerate(cases):
+        worker.move_on_to(position)
+        try:
+            outcomes.append(worker.attempt(Stage.COMPARE, _replay_one, lab, case, target))
+        except Failure as failure:
+            outcomes.append(replace(failure))
+        if not isinstance(outcomes[-1], Result) or time.monotonic() > deadline:
+            break
+    return outcomes
+
+
+def _replay_one(lab: Lab, case: CaseRef, target: Target) -> Result | Run:
+    trial = build_trial(lab, case)
+    effective = registry.with_case_options(target, trial.info.options)
+    run = lab.run(trial.start_for(effective), effective, trial.program.calls)
+    worker.announce(Stage.COMPARE, worker.OURSELVES, slow=True)
+    result = judged(trial, target, run, expected_for(lab, trial, effective, run.loaded, run.outputs))
+    return result if result.verdict is Verdict.PASS else run
+
+
+def _call_here(
+    function: Callable[[*Arguments], T], *arguments: *Arguments, stage: Stage = Stage.COMPARE
+) -> T:
+    worker.announce(stage, worker.OURSELVES, slow=True)
+    return worker.attempt(stage, function, *arguments)
