@@ -8,7 +8,9 @@ import sys
 import tempfile
 import threading
 import time
+import venv
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,22 +30,22 @@ class Timed:
 
     def __str__(self):
         tally = ", ".join(f"{count} {name}" for name, count in Counter(self.verdicts.values()).most_common())
-        return f"{self.seconds:.1f} s" + (f" ({tally})" if tally else "")
+        return f"{self.seconds:.2f} s" + (f" ({tally})" if tally else "")
 
 
-def timed(command, cases=0, **variables):
+def timed(command, cases=0, python=sys.executable, **variables):
     environment = {**os.environ, **QUIET, "OPDIFF_BENCH_CASES": str(cases), **variables}
     parent = worker = 0
     start = time.perf_counter()
-    with tempfile.TemporaryFile() as log:
-        process = psutil.Popen([sys.executable, *command], env=environment, stdout=log, stderr=log)
-        while process.poll() is None:
+    with tempfile.TemporaryFile() as log, ThreadPoolExecutor() as pool:
+        process = psutil.Popen([python, *command], env=environment, stdout=log, stderr=log)
+        ended = pool.submit(process.communicate)
+        while not wait([ended], 0.5).done:
             with suppress(psutil.Error):
                 parent = max(parent, process.memory_info().rss)
                 worker = max(
                     [worker, *(child.memory_info().rss for child in process.children(recursive=True))]
                 )
-                process.wait(0.5)
         seconds = time.perf_counter() - start
         if process.returncode:
             log.seek(0)
@@ -51,12 +53,12 @@ def timed(command, cases=0, **variables):
     return Timed(seconds, parent / 1e6, worker / 1e6, {})
 
 
-def opdiff(*words, cases=0, cache=None):
+def opdiff(*words, cases=0, cache=None, python=sys.executable):
     """Cold, unless `cache` is a folder that an earlier run has filled."""
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.json")
         command = ["-m", "opdiff", "run", *words, "--exit-zero", "--json", results]
-        run = timed(command, cases, OPDIFF_CACHE_DIR=cache or folder)
+        run = timed(command, cases, python, OPDIFF_CACHE_DIR=cache or folder)
         run.verdicts = {
             (each["case"], each["target"]): each["verdict"]
             for each in json.loads(results.read_bytes())["results"]
@@ -92,9 +94,38 @@ def iree(args):
             )
 
 
+def medians(*measures, rounds=3):
+    """Takes turns, so that a slow minute of the machine falls on all of them."""
+    runs = zip(*([measure() for measure in measures] for _ in range(rounds)), strict=True)
+    return [sorted(each, key=lambda run: run.seconds)[rounds // 2] for each in runs]
+
+
 def onnx_backend(args):
-    ours = opdiff("onnx-backend", "-t", "onnxruntime")
-    compare("onnx-backend on ONNX Runtime", ours, timed([HERE / "baselines.py", "onnx-runner"]))
+    ours, baseline = medians(
+        lambda: opdiff("onnx-backend", "-t", "onnxruntime"),
+        lambda: timed([HERE / "baselines.py", "onnx-runner"]),
+    )
+    compare("onnx-backend on ONNX Runtime", ours, baseline)
+
+
+def bundle(args):
+    if not args.litert:
+        return
+    files = [args.litert / f"tflite/testing/op_tests/{name}.py" for name in ("conv", "concat")]
+    root = HERE.parents[1]
+    with tempfile.TemporaryDirectory() as folder:
+        made, python = Path(folder, "cases.zip"), Path(folder, "bin/python")
+        venv.create(folder, with_pip=True)
+        install = ["install", "--quiet", "--constraint", root / "constraints.txt", f"{root}[litert]"]
+        subprocess.run([python, "-m", "pip", *install], check=True)
+        export, replay = medians(
+            lambda: timed(
+                ["-m", "opdiff", "export", *files, "-t", "litert", "-j1", "--no-cache", "-o", made]
+            ),
+            lambda: opdiff(made, python=python),
+        )
+    compare("A bundle's replay with only opdiff[litert], against its export", replay, export)
+    report_same("Replayed and run", replay, opdiff(*files, "-t", "litert"))
 
 
 def scale(args):
@@ -161,7 +192,9 @@ def cluster(args):
     report_same("Local and on a cluster that loses one of its two workers", local, remote)
 
 
-PARTS = {each.__name__: each for each in (litert, op_tests, iree, onnx_backend, scale, packing, cluster)}
+PARTS = {
+    each.__name__: each for each in (litert, op_tests, iree, onnx_backend, bundle, scale, packing, cluster)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

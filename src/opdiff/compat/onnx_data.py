@@ -1,7 +1,6 @@
 """ONNX models with stored answers: ONNX's own node cases, and folders in its test-data layout."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from opdiff.compat.importing import attribute_set
+from opdiff.compat.onnx_node_tests import node_tests
 from opdiff.core.case import Call, Case, CaseInfo, Program, Source
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Tolerance
@@ -33,7 +32,7 @@ class _Thresholds(msgspec.Struct):
 
 
 def load_backend(source: Source) -> Iterator[Case]:
-    for test in _generate_node_tests():
+    for test in node_tests():
         info = CaseInfo(
             id=test.name,
             suite=BACKEND_SUITE,
@@ -43,15 +42,6 @@ def load_backend(source: Source) -> Iterator[Case]:
             has_answers=True,
         )
         yield Case(info, partial(_build_node_test, test))
-
-
-def _generate_node_tests() -> Sequence[Any]:
-    loader, base = lazy("onnx.backend.test.loader"), lazy("onnx.backend.test.case").base
-    # ONNX also cuts a snippet for its manual out of each case's source, which is a fifth of the time.
-    without_snippets = attribute_set(base, "process_snippet", lambda *_: ("", ""))
-    with without_snippets, warnings.catch_warnings(action="ignore"):
-        # Their own order depends on which of their modules a test file has imported before.
-        return sorted(loader.load_model_tests(kind="node"), key=lambda test: test.name)
 
 
 def _build_node_test(test: Any) -> Program:

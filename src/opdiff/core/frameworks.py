@@ -31,6 +31,10 @@ def threads() -> int:
     return int(os.environ.get(THREADS_VARIABLE, "1"))
 
 
+def can_fork() -> bool:
+    return sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1
+
+
 class _LazyModule:
     def __init__(self, name: str) -> None:
         self.__name = name

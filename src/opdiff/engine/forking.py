@@ -11,10 +11,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-import psutil
-
 from opdiff.core.case import Source
-from opdiff.core.frameworks import disable_telemetry
+from opdiff.core.frameworks import can_fork, disable_telemetry
 from opdiff.engine import replay, steps, worker  # noqa: F401  (for workers to inherit)
 from opdiff.engine.forkserver import kill_group, python_command
 
@@ -32,7 +30,7 @@ def serve(descriptor: int, folder: str) -> None:
                 _preload(argument)
             elif request == "start":
                 (theirs,) = socket.recv_fds(channel, 1, 1)[1]
-                pid, wait = _fork(theirs, [channel, connection]) if _can_fork() else _spawn(theirs)
+                pid, wait = _fork(theirs, [channel, connection]) if can_fork() else _spawn(theirs)
                 os.close(theirs)
                 waiters[pid] = wait
                 connection.send(pid)
@@ -47,12 +45,8 @@ def serve(descriptor: int, folder: str) -> None:
         os._exit(0)
 
 
-def _can_fork() -> bool:
-    return sys.platform == "linux" and psutil.Process().num_threads() == 1
-
-
 def _preload(items: Iterable[str | Source]) -> None:
-    for item in items if _can_fork() else ():
+    for item in items if can_fork() else ():
         # A worker that needs it will meet the same error, and report it.
         with suppress(Exception):
             steps.cases_of(item) if isinstance(item, Source) else importlib.import_module(item)

@@ -93,7 +93,7 @@ class ForkServer:
             self._workers.update(child.pid for child in psutil.Process(self._process.pid).children())
         for pid in list(self._workers):
             kill_group(pid)
-        self._process.kill()
+        kill_group(self._process.pid)
         self._process.wait()
         with self._lock:
             self._connection.close()
