@@ -125,7 +125,10 @@ def bundle(args):
             lambda: opdiff(made, python=python),
         )
     compare("A bundle's replay with only opdiff[litert], against its export", replay, export)
-    report_same("Replayed and run", replay, opdiff(*files, "-t", "litert"))
+    direct = opdiff(*files, "-t", "litert")
+    # A case that TensorFlow rejects has no model to store.
+    direct.verdicts = {key: verdict for key, verdict in direct.verdicts.items() if verdict != "invalid"}
+    report_same("Replayed and run", replay, direct)
 
 
 def scale(args):

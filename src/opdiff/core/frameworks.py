@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 THREADS_VARIABLE = "OPDIFF_THREADS"
@@ -32,7 +33,7 @@ def threads() -> int:
 
 
 def can_fork() -> bool:
-    return sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1
+    return sys.platform == "linux" and len(list(Path("/proc/self/task").iterdir())) == 1
 
 
 class _LazyModule:
