@@ -54,6 +54,33 @@ def test_a_tflite_zip_has_what_the_driver_reads_and_replays(cli, suite, tmp_path
     assert list(cli("run", tmp_path / "ops.zip").verdicts().values()) == ["pass"] * 3
 
 
+def test_a_quantized_model_in_a_tflite_zip_is_judged_by_its_real_scales(cli, write_suite, tmp_path):
+    suite = write_suite("""
+        @opdiff.tensorflow_suite(grid(size=[0.01, 100], quantize=["int8"]))
+        def difference(case, size):
+            x, y = (case.input(name, (64,), values=opdiff.uniform(-size, size)) for name in "xy")
+            return x - y
+    """)
+    right, wrong = tmp_path / "right.zip", tmp_path / "wrong.zip"
+    assert cli("export", suite, "--format", "tflite-zip", "-o", right).status == 0
+    with zipfile.ZipFile(right) as old, zipfile.ZipFile(wrong, "w") as new:
+        for name in old.namelist():
+            content = old.read(name)
+            if name.endswith("_tests.txt"):
+                model, (call,) = driver_text.parse_tests(content.decode())
+                x, y = (driver_text.parse_values(call.input[each], "float32", [64]) for each in "xy")
+                content = driver_text.tests_text(model, [({"x": x, "y": y}, {"output": x + y})])
+            new.writestr(name, content)
+
+    def verdicts(*words):
+        return list(cli("run", *words).verdicts().values())
+
+    assert (verdicts(right), verdicts(wrong)) == (["pass"] * 2, ["mismatch"] * 2)
+    # The driver's thresholds accuse the large right one, and miss the small wrong one.
+    assert verdicts(right, "--tolerance", "upstream")[1] == "mismatch"
+    assert verdicts(wrong, "--tolerance", "upstream")[0] != "mismatch"
+
+
 def test_edge_tpu_cases_take_and_give_uint8(cli, suite, tmp_path):
     assert (
         cli(

@@ -5,6 +5,7 @@ import posixpath
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from opdiff.bundles import driver_text
 from opdiff.bundles.archive import Archive
@@ -12,13 +13,15 @@ from opdiff.bundles.litert_zip_writer import MANIFEST
 from opdiff.compat.litert.options import upstream_tolerance
 from opdiff.core.case import Call, Case, CaseInfo, Program
 from opdiff.core.errors import UsageError
-from opdiff.core.model import Format, TensorSpec
+from opdiff.core.model import Format, Model, TensorSpec
 from opdiff.core.tensors import Tensors
+from opdiff.engine.expect import with_rounding
 from opdiff.formats import tflite_model
+from opdiff.formats.tflite_usage import Usage
+from opdiff.judge.tolerance import fixed
 
 
 def cases(archive: Archive) -> Iterator[Case]:
-    """The zip has no budgets and its values are rounded to nine places, so the driver's thresholds judge."""
     for line in archive.read(MANIFEST).decode("utf-8-sig").splitlines():
         if not line.strip():
             continue
@@ -30,7 +33,7 @@ def cases(archive: Archive) -> Iterator[Case]:
             id=name,
             suite=archive.path.stem,
             formats=(Format.TFLITE,),
-            tolerance=upstream_tolerance({"fully_quantize": re.search(r"_quantize=True", name)}),
+            upstream=upstream_tolerance({"fully_quantize": re.search(r"_quantize=True", name)}),
             made_for="litert",
             has_answers=True,
         )
@@ -54,7 +57,21 @@ def _program(archive: Archive, path: str) -> Program:
         )
     except (ValueError, OverflowError, struct.error) as error:
         raise UsageError(f"{archive.path} is damaged: {path}: {error}") from error
-    return Program(model, calls, against=(model,))
+    return Program(model, tuple(_with_expectations(model, call) for call in calls), against=(model,))
+
+
+def _with_expectations(model: Model, call: Call) -> Call:
+    """The zip has no budgets and its values are rounded to nine places, so the driver's thresholds judge.
+
+    Right kernels exceed the driver's thresholds for quantized models, so there the real scales count.
+    """
+    assert call.expected is not None
+    expected = fixed(call.expected, upstream_tolerance({}), "the driver's thresholds")
+    signature = model.signature()
+    # Integer answers come from the quantized model itself, and not from the float one.
+    if not Usage(model).quantized_interface(signature):
+        expected = with_rounding(model, call, expected)
+    return replace(call, expectations=expected)
 
 
 def _tensors(values: Mapping[str, str], shapes: Mapping[str, str], specs: Sequence[TensorSpec]) -> Tensors:

@@ -67,15 +67,17 @@ def for_converted(
     if twins.has_float16_weights(converted) and not twins.has_float16_weights(model):
         outputs = [{name: each.value for name, each in wanted.items()} for wanted in expected]
         return expectations(model, calls, outputs, "float16", lambda calls: [])
+    # A model that is quantized itself has its rounding in its budget already.
     return [
-        _for_quantized(model, converted, call, wanted) for call, wanted in zip(calls, expected, strict=True)
+        wanted if twins.quantized_operators(model, call.entry) else with_rounding(converted, call, wanted)
+        for call, wanted in zip(calls, expected, strict=True)
     ]
 
 
-def _for_quantized(model: Model, converted: Model, call: Call, expected: Expectations) -> Expectations:
+def with_rounding(converted: Model, call: Call, expected: Expectations) -> Expectations:
+    """`expected` of a float model, widened by the rounding of the operators that `converted` quantizes."""
     operators = twins.quantized_operators(converted, call.entry)
-    # A model that is quantized itself has its rounding in its budget already.
-    if not operators or twins.quantized_operators(model, call.entry):
+    if not operators:
         return expected
     try:
         return quantized.widened(twins.open_twin(converted, call.entry), call.inputs, expected)
