@@ -39,13 +39,15 @@ def can_fork() -> bool:
 class _LazyModule:
     def __init__(self, name: str) -> None:
         self.__name = name
+        self.__module: Any = None
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__") and attribute != "__version__":
             raise AttributeError(attribute)
-        if self.__name not in sys.modules:
+        if self.__module is None:
             disable_telemetry()
-        return getattr(importlib.import_module(self.__name), attribute)
+            self.__module = importlib.import_module(self.__name)
+        return getattr(self.__module, attribute)
 
 
 def lazy(name: str) -> Any:

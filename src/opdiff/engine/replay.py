@@ -20,7 +20,7 @@ Arguments = TypeVarTuple("Arguments")
 # A pass, or else what came of the run. That stands, so a fault that comes and goes is still reported.
 Outcome: TypeAlias = Result | Run | Failure
 
-_ANSWER_AFTER_SECONDS = 0.05
+_ANSWER_AFTER_SECONDS = 0.25
 
 
 def can_replay(case: CaseRef, target: Target) -> bool:

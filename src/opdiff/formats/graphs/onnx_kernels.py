@@ -76,14 +76,13 @@ class Kernel:
         self.fell_back = False
 
     def run(self, inputs: Sequence[Any]) -> dict[str, Any]:
-        feed = self._feed(inputs)
         mend = MENDED.get(self._node.op_type) if self._fallback and not self._node.domain else None
-        results = self._on_runtime(feed) if self._fallback and self._beyond_reference(inputs) else None
+        results = self._on_runtime(inputs) if self._fallback and self._beyond_reference(inputs) else None
         if results is None:
             try:
                 results = mend(self._on_reference, inputs) if mend else self._on_reference(inputs)
             except Exception:
-                if not self._fallback or (results := self._on_runtime(feed)) is None:
+                if not self._fallback or (results := self._on_runtime(inputs)) is None:
                     raise
         return dict(zip(self._outputs, results, strict=True))
 
@@ -97,15 +96,23 @@ class Kernel:
     def _on_reference(self, inputs: Sequence[Any]) -> list[Any]:
         if self._evaluator is None:
             self._evaluator = ReferenceEvaluator(self._graph, self._opsets, list(self._model.functions))
+        (operator,) = self._evaluator.rt_nodes_
         with np.errstate(all="ignore"):
-            results: list[Any] = self._evaluator.run(self._outputs, self._feed(inputs))
+            if operator.need_context():
+                results: list[Any] = self._evaluator.run(self._outputs, self._feed(inputs))
+            else:
+                # The evaluator's bookkeeping takes longer than most operators.
+                given = operator.run(*inputs[: len(self._node.input)])
+                by_name = dict(zip(self._node.output, given, strict=False))
+                results = [by_name[name] for name in self._outputs]
         # onnx.reference wraps the result of Optional in a list, but takes optionals unwrapped.
         return results[0] if self._node.op_type == "Optional" else results
 
-    def _on_runtime(self, feed: dict[str, Any]) -> list[Any] | None:
+    def _on_runtime(self, values: Sequence[Any]) -> list[Any] | None:
         """None if ONNX Runtime is missing or cannot run it either."""
         if importlib.util.find_spec("onnxruntime") is None:
             return None
+        feed = self._feed(values)
         try:
             inputs = [value_info(name, value, None) for name, value in feed.items()]
             types = tuple(each.SerializeToString() for each in inputs)
