@@ -44,6 +44,8 @@ def test_a_fault_amid_others_lands_on_its_case(cli, stored, fault, verdict):
 def test_a_log_holds_the_words_of_its_case_alone(cli, stored):
     outcome = cli("run", stored, "-t", "faulty:segfault", "-j", "1")
     assert [each["log"].count("native last words") for each in outcome.results] == [0, 0, 1, 0, 1, 0]
+    # The passes before it wrote this too, in the same step.
+    assert [each["log"].count("faulty was called") for each in outcome.results] == [0, 0, 1, 0, 1, 0]
 
 
 def test_a_fault_that_does_not_come_again_is_still_reported(cli, stored):

@@ -62,6 +62,7 @@ class FaultySession(opdiff.Session):
         self.session, self.fault = session, fault
 
     def call(self, entry, inputs):
+        os.write(2, b"faulty was called\n")
         outputs = self.session.call(entry, inputs)
         if self.fault is None or all(array.size == 1 for array in inputs.values()):
             return outputs
