@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from opdiff.core.errors import UsageError
-from opdiff.core.files import replacing
+from opdiff.core.files import new_folder, replacing
 
 AddFile: TypeAlias = Callable[[str, bytes], None]
 
@@ -47,17 +46,13 @@ def writing_zip(path: Path) -> Iterator[AddFile]:
 @contextmanager
 def writing_folder(path: Path) -> Iterator[AddFile]:
     """`path` must be absent or empty."""
-    with replacing(path) as partial:
+    with new_folder([path.resolve()]) as folder:
 
         def add(name: str, content: bytes) -> None:
-            (partial / name).parent.mkdir(parents=True, exist_ok=True)
-            (partial / name).write_bytes(content)
+            (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder.path / name).write_bytes(content)
 
-        try:
-            yield add
-        except BaseException:
-            shutil.rmtree(partial, ignore_errors=True)
-            raise
+        yield add
 
 
 class Archive:
