@@ -10,7 +10,7 @@ from typing import Any
 
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.frameworks import lazy
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Format, Model, Signature
 from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
@@ -39,6 +39,13 @@ class Tf2Onnx(Converter):
 
     def settings(self, target: Target) -> Mapping[str, str]:
         return {"opset": target.options.get("opset", DEFAULT_OPSET)}
+
+    def lacking(self, model: Model, signature: Signature, target: Target) -> Mapping[str, str]:
+        if "opset" not in target.options:
+            return {}
+        own = onnx_model.opset_of(onnx.load_from_string(model.read()))
+        same = own == int(target.options["opset"])
+        return {} if same else {"opset": f"the model is ONNX already, with opset {own}"}
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         signature, opset = model.signature(), int(settings["opset"])

@@ -15,11 +15,14 @@ from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats import graphdef, saved_model, tflite_model
+from opdiff.formats.tflite_usage import Usage, precisions
 
 tf = lazy("tensorflow")
 lite = lazy("tensorflow.lite.python.lite")
 
 CALIBRATED_MODES = ("int8", "int16x8")
+# What each mode leaves in a model, as `precisions` names it.
+MARKS = {"float16": "float16 weights", "dynamic-range": "int8 weights", "int8": "int8", "int16x8": "int16x8"}
 # The converter's attribute for each option that only switches something on.
 SWITCHES = {
     "custom-ops": "allow_custom_ops",
@@ -51,6 +54,25 @@ class TFLiteConverter(Converter):
         if target.quantized_mode in CALIBRATED_MODES and "io" in target.options:
             chosen["io"] = target.options["io"]
         return chosen
+
+    def ignored(self, target: Target) -> Mapping[str, str]:
+        unused = "io" in target.options and "io" not in self.settings(target)
+        return {"io": f"it needs {' or '.join(CALIBRATED_MODES)}"} if unused else {}
+
+    def lacking(self, model: Model, signature: Signature, target: Target) -> Mapping[str, str]:
+        ready = "the model is TFLite already"
+        lacking = {name: ready for name in ("flex", *SWITCHES) if name in target.options}
+        mode, io = target.quantized_mode, target.options.get("io")
+        if not (mode or io):
+            return lacking
+        usage = Usage(model)
+        kinds = precisions(usage.with_nested(usage.reaching(signature)))
+        # The converter, too, leaves a model as it is if that computes with plain integers only.
+        if mode and kinds and MARKS[mode] not in kinds:
+            lacking[mode] = f"{ready}, and computes in {', '.join(kinds)}"
+        if io and kinds and io not in {how.dtype for how in usage.quantized_interface(signature).values()}:
+            lacking["io"] = f"{ready}, and has no input or output quantized to {io}"
+        return lacking
 
     def calibrates(self, settings: Mapping[str, str]) -> bool:
         return settings.get("mode") in CALIBRATED_MODES

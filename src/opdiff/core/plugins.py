@@ -16,19 +16,23 @@ from opdiff.core.tensors import Tensors
 # In a converter's settings when the model holds many cases. It must then fail rather than take another way
 # for the sake of one, since that could hide a fault in the others.
 IN_PACK = "pack"
+# The `value` of an option that holds a framework's own settings, which `Target.pairs` reads.
+PAIRS = "KEY=VALUE;..."
 
 
 @dataclass(frozen=True, slots=True)
 class Option:
     """`value` names what follows "=", if anything does; "N" must be a whole number.
 
-    A target may have only one option of a `group`.
+    A target may have only one option of a `group`. One that only a converter reads names the format that
+    this `converts_to`.
     """
 
     name: str
     help: str
     value: str = ""
     group: str = ""
+    converts_to: str = ""
 
 
 class Tool:
@@ -73,8 +77,19 @@ class Runtime(Tool, ABC):
         return None
 
     def precision(self, target: Target) -> str | None:
-        """The float dtype that the target computes in, if its user asked for less than the model's."""
+        """The float dtype that the target may compute in, if its user asked for less than the model's.
+
+        Where a session's facts name a "precision", that decides the budget.
+        """
         return None
+
+    def ignored(self, target: Target, facts: Mapping[str, str]) -> Mapping[str, str]:
+        """The options that took no effect in a session with these facts, each with the reason."""
+        return {}
+
+    def shares_model(self, target: Target) -> bool:
+        """Whether independent cases may run as one model. Not if `ignored` could not tell them apart."""
+        return True
 
 
 class Converter(Tool, ABC):
@@ -83,6 +98,14 @@ class Converter(Tool, ABC):
 
     def settings(self, target: Target) -> Mapping[str, str]:
         """All besides the model and the versions that its output depends on. Part of the cache key."""
+        return {}
+
+    def ignored(self, target: Target) -> Mapping[str, str]:
+        """Those of its options that do nothing beside the target's others, each with the reason."""
+        return {}
+
+    def lacking(self, model: Model, signature: Signature, target: Target) -> Mapping[str, str]:
+        """Those of its options that do not hold for a model that it did not make, each with the reason."""
         return {}
 
     def calibrates(self, settings: Mapping[str, str]) -> bool:

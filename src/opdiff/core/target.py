@@ -1,5 +1,6 @@
 """A runtime with options."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -28,6 +29,11 @@ class Target:
     @property
     def quantized_mode(self) -> str | None:
         return next((mode for mode in QUANTIZED_MODES if mode in self.options), None)
+
+    def pairs(self, name: str) -> dict[str, str]:
+        """The settings in an option that is written KEY=VALUE;KEY=VALUE, or with commas between them."""
+        parts = re.split(r"[;,](?=\s*[\w.]+\s*=)", self.options[name]) if name in self.options else []
+        return {key.strip(): value.strip() for key, _, value in (part.partition("=") for part in parts)}
 
     def with_option(self, name: str, value: str = "") -> "Target":
         return replace(self, options={**self.options, name: value}, label="")

@@ -9,9 +9,10 @@ from opdiff.core.case import CaseInfo, Program
 from opdiff.core.result import Difference, Judgement, Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose.study import Part, Study, cut
+from opdiff.engine import registry
 from opdiff.engine.failure import Failure
 from opdiff.engine.lab import Lab
-from opdiff.engine.trial import expected_for, prepare
+from opdiff.engine.trial import expected_of, prepare
 from opdiff.judge.compare import judge
 
 
@@ -52,11 +53,18 @@ def try_program(
     try:
         trial = prepare(lab, info, program)
         run = lab.run(trial.start_for(target), target, program.calls, trial.calibration)
-        expected = expected_for(lab, trial, target, run.loaded)
+        expected = expected_of(lab, trial, target, run)
     except Failure as failure:
         # What goes wrong on the reference's side says nothing of the target.
         ours = failure.stage in (Stage.REFERENCE, Stage.BUDGET) and failure.verdict is not Verdict.INTERNAL
         return [Outcome(Verdict.INVALID if ours else failure.verdict, failure.stage, failure.message)]
+    ignored = [
+        reason
+        for each in run.applied.values()
+        for reason in registry.runtime(target).ignored(target, each.facts).values()
+    ]
+    if ignored and judge(program.calls, expected, run.outputs).verdict is not Verdict.MISMATCH:
+        return [Outcome(Verdict.UNSUPPORTED, Stage.LOAD, ignored[0])]
     if not apart:
         return [_outcome(judge(program.calls, expected, run.outputs))]
     outcomes = []
@@ -101,6 +109,8 @@ class Probe:
 
     def each(self, pack: Sequence[Part]) -> list[Outcome]:
         """The outcome of each of these independent parts, which run as one model while all goes well."""
+        if len(pack) > 1 and not registry.runtime(self.target).shares_model(self.target):
+            return [self.each([part])[0] for part in pack]
         whole, *outcomes = self._try(pack, apart=True)
         if len(pack) == 1:
             return outcomes or [whole]

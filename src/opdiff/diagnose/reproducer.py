@@ -30,8 +30,8 @@ from opdiff.diagnose.search import Fault
 from opdiff.diagnose.shrink import Change, Shrunk
 from opdiff.engine import registry
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
-from opdiff.engine.trial import Trial, expected_for, prepare
+from opdiff.engine.lab import Lab, Run
+from opdiff.engine.trial import Trial, expected_of, prepare
 from opdiff.engine.worker import announce
 from opdiff.formats.tensor_files import describe
 
@@ -117,12 +117,11 @@ def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
     small = _shrunk(case)
     lab, target, program = case.lab, case.target, small.program
     trial = prepare(lab, case.info, program)
-    start, lowered = trial.start_for(target), ""
-    loaded: Sequence[Model] = ()
+    start = trial.start_for(target)
+    run = Run([], {}, ())
     with suppress(Failure):
         run = lab.run(start, target, program.calls, trial.calibration)
-        lowered, loaded = run.facts.get("lowered", ""), run.loaded
-    (expected,) = expected_for(lab, trial, target, loaded)
+    (expected,), lowered = expected_of(lab, trial, target, run), run.facts.get("lowered", "")
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent.resolve(), prefix=".partial-") as partial:
         folder = Path(partial, "reproducer")

@@ -1,7 +1,7 @@
 """Converts and runs any model on any target, in a worker that may die."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from opdiff.core.case import Call, Source
@@ -11,6 +11,7 @@ from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import cache, forkserver, registry, steps
+from opdiff.engine.applied import Applied, merged_facts
 from opdiff.engine.failure import Failure
 from opdiff.engine.registry import Route
 from opdiff.engine.sandbox import Sandbox
@@ -28,6 +29,7 @@ class Run:
     outputs: list[Tensors]
     facts: Mapping[str, str]
     loaded: tuple[Model, ...]
+    applied: Mapping[str, Applied] = field(default_factory=dict)  # by entry point
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -128,7 +130,7 @@ class Lab:
     ) -> Run:
         """Converts the model and makes the calls on a fresh session. It calibrates on them by default."""
         outputs: dict[int, Tensors] = {}
-        facts: dict[str, str] = {}
+        applied: dict[str, Applied] = {}
         loaded = []
         for piece in self.pieces(model, target):
             entries = {signature.name for signature in piece.signatures}
@@ -139,11 +141,11 @@ class Lab:
                 continue
             samples = [call.inputs for call in own.values()]
             converted = self.convert(piece, target, calibration or samples.copy)
-            answers, described = self.call(
-                steps.execute, converted, target, list(own.values()), converted.signatures, stage=Stage.RUN
-            )
+            arguments = (converted, target, list(own.values()), converted.signatures, converted is not piece)
+            answers, described = self.call(steps.execute, *arguments, stage=Stage.RUN)
             outputs.update(zip(own, answers, strict=True))
-            for name, value in (fact for each in described for fact in each.items()):
-                facts[name] = facts.get(name) or value
+            applied.update(zip((each.name for each in converted.signatures), described, strict=True))
             loaded.append(converted)
-        return Run([outputs[at] for at in range(len(calls))], facts, tuple(loaded))
+        return Run(
+            [outputs[at] for at in range(len(calls))], merged_facts(applied.values()), tuple(loaded), applied
+        )

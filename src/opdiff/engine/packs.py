@@ -14,7 +14,7 @@ from opdiff.core.tensors import Tensors
 from opdiff.engine import registry, steps
 from opdiff.engine.failure import Failure
 from opdiff.engine.lab import Lab, Run
-from opdiff.engine.trial import Trial, expected_for, judged
+from opdiff.engine.trial import Trial, expected_of, judged
 from opdiff.formats import packing
 
 _LARGEST = 32
@@ -74,7 +74,7 @@ class Packer:
             return
         for trial, run in zip(members, runs, strict=True):
             try:
-                yield judged(trial, target, run, expected_for(self._lab, trial, effective, run.loaded))
+                yield judged(trial, target, run, expected_of(self._lab, trial, effective, run))
             except Failure:
                 continue
 
@@ -87,11 +87,14 @@ class Packer:
         ]
         call = Call(packing.merge([trial.program.calls[0].inputs for trial in members]))
         described = [replace(view.signature(), name=call.entry) for view in views]
-        (outputs,), facts = self._lab.call(
+        (outputs,), applied = self._lab.call(
             steps.execute, converted, target, [call], described, stage=Stage.RUN
         )
         parts = packing.split(outputs, len(members))
-        return [Run([part], each, (view,)) for part, each, view in zip(parts, facts, views, strict=True)]
+        return [
+            Run([part], each.facts, (view,), {view.signature().name: each})
+            for part, each, view in zip(parts, applied, views, strict=True)
+        ]
 
 
 def _may_pack(trial: Trial, target: Target) -> bool:

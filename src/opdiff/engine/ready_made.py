@@ -25,6 +25,12 @@ def _effect(target: Target) -> object:
     return registry.runtime(target).precision(target), settings
 
 
+def precision_of(made_for: str) -> str | None:
+    """The narrow float type that a case's stored budgets allow for."""
+    target = _target(made_for)
+    return registry.runtime(target).precision(target) if target else None
+
+
 def own_targets(cases: Sequence[CaseRef]) -> list[Target]:
     """The targets that the cases were made for, if all of them were made for one."""
     spellings = dict.fromkeys(case.info.made_for for case in cases)

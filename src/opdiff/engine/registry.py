@@ -49,7 +49,8 @@ class Route:
     @property
     def packs(self) -> bool:
         """Whether cases are best sent together. Not to onnx2tf, which guesses layouts from the whole."""
-        return any(tool.packs for tool in self.tools) and "onnx2tf" not in self.converters
+        allowed = runtime(self.target).shares_model(self.target) and "onnx2tf" not in self.converters
+        return allowed and any(tool.packs for tool in self.tools)
 
 
 @functools.cache

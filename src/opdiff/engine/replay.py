@@ -12,7 +12,7 @@ from opdiff.engine.failure import Failure
 from opdiff.engine.lab import Lab, Run
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
-from opdiff.engine.trial import build_trial, expected_for, judged
+from opdiff.engine.trial import build_trial, expected_of, judged
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -70,7 +70,7 @@ def _replay_one(lab: Lab, case: CaseRef, target: Target) -> Result | Run:
     effective = registry.with_case_options(target, trial.info.options)
     run = lab.run(trial.start_for(effective), effective, trial.program.calls)
     worker.announce(Stage.COMPARE, worker.OURSELVES, slow=True)
-    result = judged(trial, target, run, expected_for(lab, trial, effective, run.loaded, run.outputs))
+    result = judged(trial, target, run, expected_of(lab, trial, effective, run, spare=True))
     return result if result.verdict is Verdict.PASS else run
 
 

@@ -15,6 +15,7 @@ from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_array
 from opdiff.engine import expect, registry
+from opdiff.engine.applied import Applied, observe, without_effect
 from opdiff.engine.failure import Failure, describe, one_line, raised
 from opdiff.engine.worker import announce, using
 
@@ -120,9 +121,13 @@ def convert(name: str, model: Model, settings: Mapping[str, str], calibration: S
 
 
 def execute(
-    model: Model, target: Target, calls: Sequence[Call], described: Sequence[Signature] = ()
-) -> tuple[list[Tensors], list[Mapping[str, str]]]:
-    """The outputs of each call on one fresh session, and the facts for each signature in `described`."""
+    model: Model,
+    target: Target,
+    calls: Sequence[Call],
+    described: Sequence[Signature] = (),
+    converted: bool = True,
+) -> tuple[list[Tensors], list[Applied]]:
+    """The outputs of each call on one fresh session, and what really ran each signature in `described`."""
     runtime = registry.runtime(target)
     with using(target.runtime, runtime, Stage.LOAD):
         if model.stateful and not runtime.keeps_state:
@@ -134,19 +139,23 @@ def execute(
             answer = session.call(call.entry, {name: array.copy() for name, array in call.inputs.items()})
             outputs.append({name: as_array(value).copy() for name, value in answer.items()})
     with using(target.runtime, runtime, Stage.RUN):
-        facts = [session.facts(signature) for signature in described]
+        applied = [observe(session, model, target, signature, converted) for signature in described]
         del session
-    return outputs, facts
+    return outputs, applied
 
 
 def run_here(model: Model, target: Target, calls: Sequence[Call]) -> list[Tensors]:
+    return execute(_converted_here(model, target, calls), target, calls)[0]
+
+
+def _converted_here(model: Model, target: Target, calls: Sequence[Call]) -> Model:
     route = registry.route(model.format, target)
     if route is None:
         raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, f"no route takes {model.format} to {target}")
     for name in route.converters:
         settings = registry.converters()[name].settings(target)
         model = convert(name, model, settings, [call.inputs for call in calls])
-    return execute(model, target, calls)[0]
+    return model
 
 
 def budget(
@@ -168,12 +177,17 @@ def run_script(source: Source, case_id: str, target: Target) -> None:
     case = _find(source, case_id)
     assert isinstance(case, ScriptCase)
     ran = False
+    applied: list[Applied] = []
 
     def run(model: Model, inputs: Tensors) -> Tensors:
         nonlocal ran
         ran = True
         try:
-            return run_here(model, target, [Call(inputs, model.signature().name)])[0]
+            calls = [Call(inputs, model.signature().name)]
+            loaded = _converted_here(model, target, calls)
+            (outputs,), seen = execute(loaded, target, calls, loaded.signatures[:1], loaded is not model)
+            applied.extend(seen)
+            return outputs
         finally:
             announce(Stage.COMPARE, "the test")
 
@@ -194,3 +208,5 @@ def run_script(source: Source, case_id: str, target: Target) -> None:
         raise _raised_in(source, Verdict.INVALID, Stage.COMPARE if ran else Stage.BUILD, error) from error
     if not ran:
         raise _skipped("the test returned without running anything on the target")
+    if binding := without_effect(target, applied)[0]:
+        raise Failure(Verdict.UNSUPPORTED, Stage.LOAD, "; ".join(binding))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opdiff.core import foreign
 from opdiff.core.errors import UsageError, unknown
-from opdiff.core.plugins import Option
+from opdiff.core.plugins import PAIRS, Option
 
 COMMAND = "run"
 
@@ -65,6 +65,8 @@ def _value(text: str, option: Option, value: str, folder: Path) -> str:
     if choices or option.value == "N":
         value = value.lower()
     fits = value in choices if choices else value.isdecimal() if option.value == "N" else True
+    if option.value == PAIRS:
+        fits = bool(re.match(r"""['"]?\s*[\w.]+\s*=""", value))
     if bool(value) != bool(option.value) or not fits:
         wanted = f"{option.name}={option.value}" if option.value else f"{option.name}, with no value"
         raise UsageError(f"target {text!r}: write the option as {wanted}")

@@ -1,20 +1,21 @@
 """A built case with its right answers, and its result on one target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from opdiff.core.case import CaseInfo, Program
+from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations, Tolerance
 from opdiff.core.model import Model
 from opdiff.core.result import Judgement, Result, Stage, Verdict
 from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.core.tensors import Tensors, is_float
-from opdiff.engine import expect, registry, steps
+from opdiff.engine import expect, ready_made, registry, steps
+from opdiff.engine.applied import Applied, without_effect
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.lab import Lab, Run
-from opdiff.judge.compare import if_identical, judge
+from opdiff.judge.compare import BUDGET, if_identical, judge
 from opdiff.judge.tolerance import fixed
 from opdiff.suites.values import Uniform, generator
 
@@ -119,16 +120,50 @@ def _tolerances(lab: Lab, trial: Trial) -> list[tuple[Tolerance, str] | None]:
     return chosen
 
 
+def _stored(trial: Trial, call: Call, applied: Applied | None) -> Expectations | None:
+    """The call's own expectations, unless they are budgets for a narrower type than the target ran in."""
+    stored = call.expectations
+    if stored and applied and "precision" in applied.facts:
+        narrow = ready_made.precision_of(trial.info.made_for)
+        widened = (name for name, each in stored.items() if narrow and each.rule.startswith(BUDGET))
+        if any(applied.precisions.get(name) != narrow for name in widened):
+            return None
+    return stored
+
+
+def _budgets(lab: Lab, trial: Trial, precision: str | None) -> list[Expectations]:
+    if precision not in trial.budgets:
+        model = trial.program.model
+        arguments = (model, trial.program.calls, trial.outputs, precision, reference_for(lab, model))
+        trial.budgets[precision] = lab.call(steps.budget, *arguments, stage=Stage.BUDGET)
+    return trial.budgets[precision]
+
+
+def expected_of(
+    lab: Lab, trial: Trial, target: Target, run: Run, *, spare: bool = False
+) -> list[Expectations]:
+    """What each call must return, given what really ran.
+
+    With `spare`, no budget is built if the outputs repeat stored answers bit for bit.
+    """
+    return expected_for(lab, trial, target, run.loaded, run.outputs if spare else (), run.applied)
+
+
 def expected_for(
-    lab: Lab, trial: Trial, target: Target, loaded: Sequence[Model] = (), actual: Sequence[Tensors] = ()
+    lab: Lab,
+    trial: Trial,
+    target: Target,
+    loaded: Sequence[Model] = (),
+    actual: Sequence[Tensors] = (),
+    applied: Mapping[str, Applied] | None = None,
 ) -> list[Expectations]:
     """What each call must return on the target. `loaded` are the converted models, whose scales count.
 
-    No budget is built if the `actual` outputs repeat stored answers bit for bit.
+    Without `applied`, as before any run, the precision is the one that the target asks for.
     """
-    program = trial.program
+    program, applied = trial.program, applied or {}
     overrides = [
-        fixed(outputs, *tolerance) if tolerance else call.expectations
+        fixed(outputs, *tolerance) if tolerance else _stored(trial, call, applied.get(call.entry))
         for call, outputs, tolerance in zip(
             program.calls, trial.outputs, _tolerances(lab, trial), strict=True
         )
@@ -137,17 +172,11 @@ def expected_for(
         return [each for each in overrides if each is not None]
     if trial.reference is None and not any(overrides) and (same := if_identical(trial.outputs, actual)):
         return same
-    precision = registry.runtime(target).precision(target)
-    if precision not in trial.budgets:
-        arguments = (
-            program.model,
-            program.calls,
-            trial.outputs,
-            precision,
-            reference_for(lab, program.model),
-        )
-        trial.budgets[precision] = lab.call(steps.budget, *arguments, stage=Stage.BUDGET)
-    budgets = list(trial.budgets[precision])
+    asked = registry.runtime(target).precision(target)
+    budgets: list[Expectations] = []
+    for at, (call, outputs) in enumerate(zip(program.calls, trial.outputs, strict=True)):
+        ran_in = applied[call.entry].precisions if call.entry in applied else {}
+        budgets.append({name: _budgets(lab, trial, ran_in.get(name, asked))[at][name] for name in outputs})
     start = trial.start_for(target)
     for converted in [start] if program.against and not target.quantized_mode else loaded:
         if target.quantized_mode or program.against:
@@ -177,7 +206,18 @@ def failed(info: CaseInfo, target: Target, failure: Failure) -> Result:
 
 def judged(trial: Trial, target: Target, run: Run, expected: Sequence[Expectations]) -> Result:
     judgement: Judgement = judge(trial.program.calls, expected, run.outputs)
-    notes = [*trial.notes, *run.notes]
+    made_for, converted_before = trial.info.made_for, bool(trial.program.against)
+    binding, remarks = without_effect(target, run.applied.values(), made_for, converted_before)
+    notes = list(dict.fromkeys([*trial.program.model.notes, *trial.notes, *run.notes, *remarks]))
+    if binding and judgement.verdict is not Verdict.MISMATCH:
+        fields = {"message": "; ".join(binding), "ran": run.facts, "notes": tuple(notes)}
+        return result_of(trial.info, target, Verdict.UNSUPPORTED, Stage.LOAD, **fields)
+    notes += binding
+    precisions = {each for applied in run.applied.values() for each in applied.precisions.values()}
+    if precisions == {None}:
+        notes.append(
+            f"nothing ran in {registry.runtime(target).precision(target)}, so the budget is not widened"
+        )
     used = registry.with_case_options(target, trial.info.options).quantized_mode
     for mode in QUANTIZED_MODES:
         if mode in trial.info.options and mode != used:

@@ -10,7 +10,7 @@ from opdiff.engine import registry
 from opdiff.engine.failure import Failure
 from opdiff.engine.lab import Lab, Run
 from opdiff.engine.suspect import find_suspect
-from opdiff.engine.trial import Trial, expected_for, failed, judged
+from opdiff.engine.trial import Trial, expected_of, failed, judged
 
 
 def run_trial(
@@ -36,7 +36,7 @@ def run_trial(
         if inspect:
             for model in run.loaded:
                 lab.call(inspect, model)
-        expected = expected_for(lab, trial, effective, run.loaded, run.outputs if spare_budget else ())
+        expected = expected_of(lab, trial, effective, run, spare=spare_budget)
     except Failure as failure:
         result = failed(trial.info, target, failure)
         if failure.verdict in (Verdict.CRASH, Verdict.TIMEOUT) and failure.stage is not Stage.BUDGET:

@@ -1,6 +1,6 @@
 """What a TFLite model really computes an entry point with: its operators, and its quantization."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -104,6 +104,23 @@ class Usage:
         quantized = frozenset(dtype for dtype, how in used if how)
         floats = frozenset(dtype for dtype, _ in used if "float" in dtype)
         return Operator(name, inputs, outputs, quantized, floats, _subgraphs(name, op))
+
+
+def precisions(operators: Iterable[Operator]) -> list[str]:
+    """The types that the operators compute in, such as "int8", or "float32" and "int8 weights"."""
+    kinds: set[str] = set()
+    for operator in operators:
+        # Biases are quantized to 32 or 64 bits whatever the mode.
+        narrow = operator.quantized - {"int32", "int64"}
+        if operator.name == "DEQUANTIZE" and "float16" in operator.floats:
+            kinds.add("float16 weights")
+        elif operator.name in CONVERSIONS:
+            continue
+        elif operator.floats:
+            kinds |= operator.floats | {f"{dtype} weights" for dtype in narrow}
+        elif narrow:
+            kinds.add("int16x8" if "int16" in narrow else "int8" if "int8" in narrow else min(narrow))
+    return sorted(kinds, key=lambda kind: ("weights" in kind, kind))
 
 
 def _subgraphs(name: str, op: Any) -> tuple[int, ...]:

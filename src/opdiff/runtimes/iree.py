@@ -35,8 +35,19 @@ ELEMENT_TYPES = {
 }
 DTYPES = {number: name for name, number in ELEMENT_TYPES.items()}
 COMPILATION_OPTIONS = (
-    Option("vmvx", "compile for the portable VMVX back end (default: LLVM CPU)", group="back end"),
-    Option("cpu", "the processor that LLVM compiles for (default: host)", "NAME", group="back end"),
+    Option(
+        "vmvx",
+        "compile for the portable VMVX back end (default: LLVM CPU)",
+        group="back end",
+        converts_to=Format.VMFB,
+    ),
+    Option(
+        "cpu",
+        "the processor that LLVM compiles for (default: host)",
+        "NAME",
+        group="back end",
+        converts_to=Format.VMFB,
+    ),
 )
 
 

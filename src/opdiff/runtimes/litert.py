@@ -1,6 +1,7 @@
 """LiteRT's interpreter."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,27 @@ from opdiff.core.model import Format, Model, Signature
 from opdiff.core.plugins import Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
-from opdiff.formats.tflite_usage import CONVERSIONS, Operator, Usage
+from opdiff.formats.tflite_usage import CONVERSIONS, Operator, Usage, precisions
 from opdiff.runtimes.float_interface import FloatInterface
 from opdiff.runtimes.portable import PYTHON, PortableRuntime
 
 interpreters = lazy("ai_edge_litert.interpreter")
 
 RESOLVERS = {"reference": "BUILTIN_REF", "no-delegate": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
-CONVERSION_OPTIONS = (
-    Option("float16", "store weights as float16", group="quantization"),
-    Option("dynamic-range", "store weights as int8", group="quantization"),
-    Option("int8", "quantize weights and activations to int8", group="quantization"),
-    Option("int16x8", "quantize activations to int16 and weights to int8", group="quantization"),
-    Option("io", "with int8 or int16x8, the type of the model's inputs and outputs", "int8|uint8|int16"),
-    Option("flex", "let the converter keep TensorFlow operators that have no builtin"),
-    Option("custom-ops", "let the converter emit unknown operators as custom ones"),
-    Option("dynamic-update-slice", "let the converter emit DYNAMIC_UPDATE_SLICE"),
-    Option("low-bit-qat", "let the converter turn narrow fake quantization into 4-bit weights"),
-    Option("unfold-batchmatmul", "let the converter split a batch matmul into fully connected layers"),
+CONVERSION_OPTIONS = tuple(
+    replace(option, converts_to=Format.TFLITE)
+    for option in (
+        Option("float16", "store weights as float16", group="quantization"),
+        Option("dynamic-range", "store weights as int8", group="quantization"),
+        Option("int8", "quantize weights and activations to int8", group="quantization"),
+        Option("int16x8", "quantize activations to int16 and weights to int8", group="quantization"),
+        Option("io", "with int8 or int16x8, the type of the model's inputs and outputs", "int8|uint8|int16"),
+        Option("flex", "let the converter keep TensorFlow operators that have no builtin"),
+        Option("custom-ops", "let the converter emit unknown operators as custom ones"),
+        Option("dynamic-update-slice", "let the converter emit DYNAMIC_UPDATE_SLICE"),
+        Option("low-bit-qat", "let the converter turn narrow fake quantization into 4-bit weights"),
+        Option("unfold-batchmatmul", "let the converter split a batch matmul into fully connected layers"),
+    )
 )
 
 
@@ -120,7 +124,7 @@ class _Session(Session):
         if "reference" in self.target.options:
             facts["kernels"] = "reference"
         computing = [each for each in operators if each.name not in CONVERSIONS]
-        if precision := _precision(operators):
+        if precision := ", ".join(precisions(operators)):
             facts["precision"] = precision
         if self.target.quantized_mode or any(each.quantized for each in operators):
             in_float = [each for each in computing if each.floats and not each.quantized]
@@ -143,20 +147,3 @@ class _Session(Session):
 
 def _listed(operators: list[Operator]) -> str:
     return ", ".join(sorted({operator.name for operator in operators}))
-
-
-def _precision(operators: list[Operator]) -> str:
-    """The types that the operators compute in, such as "int8" or "float32, int8 weights"."""
-    kinds: set[str] = set()
-    for operator in operators:
-        # Biases are quantized to 32 or 64 bits whatever the mode.
-        narrow = operator.quantized - {"int32", "int64"}
-        if operator.name == "DEQUANTIZE" and "float16" in operator.floats:
-            kinds.add("float16 weights")
-        elif operator.name in CONVERSIONS:
-            continue
-        elif operator.floats:
-            kinds |= operator.floats | {f"{dtype} weights" for dtype in narrow}
-        elif narrow:
-            kinds.add("int16x8" if "int16" in narrow else "int8" if "int8" in narrow else min(narrow))
-    return ", ".join(sorted(kinds, key=lambda kind: ("weights" in kind, kind)))

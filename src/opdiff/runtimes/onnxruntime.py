@@ -1,8 +1,11 @@
 """ONNX Runtime."""
 
 import ctypes
+import json
 import re
+import tempfile
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +14,7 @@ import numpy as np
 from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.frameworks import lazy, threads
 from opdiff.core.model import Format, Model, Signature
-from opdiff.core.plugins import Option, Session
+from opdiff.core.plugins import PAIRS, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_sequence, is_nothing
 from opdiff.formats import onnx_opsets
@@ -39,7 +42,12 @@ NARROW_NUMBERS = {name: number for number, name in NARROW_TYPES.items()}
 NARROW_TENSOR = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)", re.IGNORECASE)
 IR_LIMIT = re.compile(r"max supported IR version: (\d+)")
 OPSET_LIMIT = re.compile(r"official support for domain (\S+) is till opset (\d+)")
-OPSET = Option("opset", "the opset that tf2onnx converts to (default: 17)", "N")
+OPSET = Option("opset", "the opset that tf2onnx converts to (default: 17)", "N", converts_to=Format.ONNX)
+CPU = "CPUExecutionProvider"
+# What a provider may be left with when it declines the operators between them.
+MOVES = re.compile(r"Memcpy\w+|Identity|Cast|Reshape|Transpose|Squeeze|Unsqueeze|Flatten|Shape")
+# What ONNX Runtime keeps on the CPU by design, to compute shapes.
+ON_SHAPES = re.compile(rf"{MOVES.pattern}|Gather|Slice|Concat")
 
 
 class OnnxRuntime(PortableRuntime):
@@ -52,6 +60,7 @@ class OnnxRuntime(PortableRuntime):
         Option("no-opt", "turn graph optimization off"),
         OPSET,
         Option("provider", "the execution provider, such as CUDA (default: CPU)", "NAME"),
+        Option("provider-options", "the provider's own options, such as device_id=1", PAIRS),
         PYTHON,
     )
     declines = (
@@ -83,6 +92,21 @@ class OnnxRuntime(PortableRuntime):
     def unoptimized(self, target: Target) -> Target | None:
         return None if "no-opt" in target.options else target.with_option("no-opt")
 
+    def ignored(self, target: Target, facts: Mapping[str, str]) -> Mapping[str, str]:
+        """A model that runs partly on the CPU is how providers are used, unless they get none of its work."""
+        if "cpu_ops" not in facts:
+            return {}
+        own, on_cpu = ([*filter(None, facts[key].split(", "))] for key in ("provider_ops", "cpu_ops"))
+        if not own:
+            return {"provider": f"it ran no node, and the CPU ran {facts['cpu_ops'] or 'none either'}"}
+        if all(map(MOVES.fullmatch, own)) and not all(map(ON_SHAPES.fullmatch, on_cpu)):
+            return {"provider": f"it only moved data, and the CPU ran {facts['cpu_ops']}"}
+        return {}
+
+    def shares_model(self, target: Target) -> bool:
+        # A provider's nodes are fused and renamed, so they cannot be traced back to their cases.
+        return _is_named(CPU, target.options.get("provider", CPU))
+
 
 def _within_limits(model: Model, error: Exception) -> tuple[Model, str]:
     if limit := IR_LIMIT.search(str(error)):
@@ -102,10 +126,20 @@ class _Session(Session):
         self.optimized = "no-opt" not in target.options
         if not self.optimized:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        provider = _provider(target.options.get("provider", "CPU"))
+        self.provider = provider = _provider(target.options.get("provider", CPU))
+        if provider != CPU:
+            # Of all the releases' reports on where nodes went, only the profile is in each.
+            self.scratch = tempfile.TemporaryDirectory()
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(self.scratch.name, "profile"))
+        elif "provider-options" in target.options:
+            raise UsageError(
+                f"target {target}: the CPU provider takes no options; name another with provider="
+            )
+        providers = [(provider, target.pairs("provider-options"))]
         content = str(model.content) if isinstance(model.content, Path) else model.content
         # With the fallback, a provider's failure would be run again on the CPU, and pass.
-        self.session = ort.InferenceSession(content, options, providers=[provider], enable_fallback=0)
+        self.session = ort.InferenceSession(content, options, providers=providers, enable_fallback=0)
         self.session.disable_fallback()
         if provider not in self.session.get_providers():
             raise RuntimeError(f"{provider} did not start")
@@ -125,16 +159,31 @@ class _Session(Session):
         return {spec.name: _to_array(each) for spec, each in zip(self.signature.outputs, values, strict=True)}
 
     def facts(self, signature: Signature) -> Mapping[str, str]:
-        return {
-            "provider": self.session.get_providers()[0],
-            "optimizer": "all" if self.optimized else "none",
-        }
+        facts = {"provider": self.provider, "optimizer": "all" if self.optimized else "none"}
+        if self.provider == CPU:
+            return facts
+        own, on_cpu = (", ".join(sorted(self._ran.get(each, ()))) for each in (self.provider, CPU))
+        return {**facts, "provider": ", ".join(self._ran) or "none", "provider_ops": own, "cpu_ops": on_cpu}
+
+    @cached_property
+    def _ran(self) -> dict[str, set[str]]:
+        """The operators that each provider has run."""
+        ran: dict[str, set[str]] = {}
+        for event in json.loads(Path(self.session.end_profiling()).read_bytes(), strict=False):
+            details = event.get("args", {})
+            if details.get("provider"):
+                ran.setdefault(details["provider"], set()).add(details["op_name"])
+        return ran
+
+
+def _is_named(provider: str, wanted: str) -> bool:
+    return wanted.casefold() in (provider.casefold(), provider.removesuffix("ExecutionProvider").casefold())
 
 
 def _provider(wanted: str) -> str:
     available: list[str] = ort.get_available_providers()
     for name in available:
-        if wanted.casefold() in (name.casefold(), name.removesuffix("ExecutionProvider").casefold()):
+        if _is_named(name, wanted):
             return name
     raise UsageError(f"this ONNX Runtime has no provider {wanted!r}; it has {', '.join(available)}")
 

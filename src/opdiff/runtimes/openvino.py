@@ -1,21 +1,23 @@
 """OpenVINO, through its own front ends."""
 
+import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from opdiff.core.errors import Unsupported, UsageError
+from opdiff.core.errors import Unsupported, UsageError, unknown
 from opdiff.core.frameworks import lazy, threads
 from opdiff.core.model import Format, Model, Signature, TensorSpec
-from opdiff.core.plugins import Option, Session
+from opdiff.core.plugins import PAIRS, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats import saved_model
 from opdiff.runtimes import bits
 from opdiff.runtimes.float_interface import FloatInterface
 from opdiff.runtimes.native_errors import plainly
+from opdiff.runtimes.openvino_precision import FLOATS, Precisions
 from opdiff.runtimes.portable import PYTHON, PortableRuntime
 
 ov = lazy("openvino")
@@ -32,6 +34,9 @@ DTYPES = {
     **{f"u{width}": f"uint{width}" for width in (2, 4, 8, 16, 32, 64)},
 }
 ELEMENT_TYPES = {dtype: name for name, dtype in DTYPES.items()}
+HINT = "INFERENCE_PRECISION_HINT"
+# These hand the model, and the properties that they do not know themselves, to real devices.
+VIRTUAL_DEVICES = ("AUTO", "HETERO", "MULTI", "BATCH")
 
 
 class OpenVino(PortableRuntime):
@@ -41,8 +46,9 @@ class OpenVino(PortableRuntime):
     formats = (Format.ONNX, Format.GRAPHDEF, Format.SAVED_MODEL, Format.TFLITE)
     packs = True
     options = (
-        Option("bf16", "compute in bfloat16 (default: float32)"),
+        Option("bf16", "let it compute in bfloat16 (default: float32)"),
         Option("device", "the device, such as GPU (default: CPU)", "NAME"),
+        Option("properties", "the device's properties, such as NUM_STREAMS=2", PAIRS),
         PYTHON,
     )
     declines = (
@@ -67,7 +73,37 @@ class OpenVino(PortableRuntime):
         return _Session(model, target)
 
     def precision(self, target: Target) -> str | None:
-        return "bfloat16" if "bf16" in target.options else None
+        hint = _asked(target)[HINT]
+        return FLOATS[hint] if hint in ("bf16", "f16") else None
+
+    def ignored(self, target: Target, facts: Mapping[str, str]) -> Mapping[str, str]:
+        virtual, named = _parsed(target)
+        used = {name.partition(".")[0] for name in facts["device"].split(", ")}
+        # Only AUTO is free to choose; the others' first device is the one that is being tested.
+        if virtual in ("HETERO", "MULTI") and named and named[0].partition(".")[0] not in used:
+            return {"device": f"{named[0]} ran no node, and {facts['device']} ran all"}
+        return {}
+
+    def shares_model(self, target: Target) -> bool:
+        return len(_parsed(target)[1]) < 2
+
+
+def _asked(target: Target) -> dict[str, str]:
+    own = {key.upper(): value for key, value in target.pairs("properties").items()}
+    return {HINT: "bf16" if "bf16" in target.options else "f32", **own}
+
+
+def _device(target: Target) -> str:
+    return target.options.get("device", "CPU").upper()
+
+
+def _parsed(target: Target) -> tuple[str, list[str]]:
+    """The virtual device or "", and the real ones named, as in "HETERO:GPU,CPU" or "BATCH:GPU(4)"."""
+    head, _, rest = _device(target).partition(":")
+    if head not in VIRTUAL_DEVICES:
+        return "", [_device(target)]
+    names = (re.sub(r"\(.*", "", name).strip() for name in rest.split(","))
+    return head, [name for name in names if name and not name.startswith("-")]
 
 
 @cache
@@ -87,28 +123,43 @@ def _require_device(device: str) -> None:
         ) from error
 
 
+def _config(target: Target, virtual: str, devices: Sequence[str]) -> dict[str, Any]:
+    """opdiff's settings where a device has them, and the user's, which some device must have."""
+    wanted: dict[str, Any] = {
+        # By default, activations are quantized on the fly wherever the weights are.
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        "INFERENCE_NUM_THREADS": threads(),
+        # Pinned, all workers would share the first core.
+        "ENABLE_CPU_PINNING": False,
+        **_asked(target),
+    }
+    owners = filter(None, [virtual, *devices])
+    supported = {key for owner in owners for key in _core().get_property(owner, "SUPPORTED_PROPERTIES")}
+    for key in target.pairs("properties"):
+        # A virtual device would drop it without a word.
+        if key.upper() not in supported:
+            raise unknown(f"{_device(target)} property", key, supported)
+    return {key: value for key, value in wanted.items() if key in supported}
+
+
 class _Session(Session):
     def __init__(self, model: Model, target: Target) -> None:
-        self.device = target.options.get("device", "CPU").upper()
-        _require_device(self.device)
+        self.device, (virtual, devices) = _device(target), _parsed(target)
+        devices = devices or _core().available_devices
+        for device in devices:
+            _require_device(device)
+        config = _config(target, virtual, devices)
+        if virtual == self.device != "AUTO" and "MULTI_DEVICE_PRIORITIES" not in config:
+            self.device = f"{virtual}:{','.join(devices)}"
+        self.hint = _asked(target)[HINT]
+        self.model = model
         with saved_model.folder(model) if model.format == Format.SAVED_MODEL else model.file() as path:
             graph = _core().read_model(str(path))
             self.inputs = _ports(model, graph.inputs, model.signature().inputs)
             self.outputs = _ports(model, graph.outputs, model.signature().outputs)
-            self.compiled = _core().compile_model(graph, self.device, self._config(target))
+            self.products = {op.friendly_name for op in graph.get_ops() if op.get_type_name() == "MatMul"}
+            self.compiled = _core().compile_model(graph, self.device, config)
         self.request = self.compiled.create_infer_request()
-
-    def _config(self, target: Target) -> dict[str, Any]:
-        wanted: dict[str, Any] = {
-            "INFERENCE_PRECISION_HINT": "bf16" if "bf16" in target.options else "f32",
-            # By default, activations are quantized on the fly wherever the weights are.
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
-            "INFERENCE_NUM_THREADS": threads(),
-            # Pinned, all workers would share the first core.
-            "ENABLE_CPU_PINNING": False,
-        }
-        supported = _core().get_property(self.device, "SUPPORTED_PROPERTIES")
-        return {key: value for key, value in wanted.items() if key in supported}
 
     @plainly()
     def call(self, entry: str, inputs: Tensors) -> Tensors:
@@ -120,11 +171,34 @@ class _Session(Session):
         return {name: _to_array(self.request.get_output_tensor(port)) for name, port in self.outputs.items()}
 
     def facts(self, signature: Signature) -> Mapping[str, str]:
-        facts = {"device": self.device}
-        if "INFERENCE_PRECISION_HINT" in self.compiled.get_property("SUPPORTED_PROPERTIES"):
-            name = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-            facts["precision"] = DTYPES.get(name, name)
-        return facts
+        # A member of a pack has names of its own for the outputs, but not for their tensors.
+        tensors = {spec.tensor for spec in signature.outputs}
+        names = [spec.name for spec in self.model.signature().outputs if spec.tensor in tensors]
+        ports = [port for name, port in self.outputs.items() if name in names]
+        used = self._property("EXECUTION_DEVICES") or self.device
+        return {
+            # AUTO puts a device in brackets while that stands in for a slower one to start.
+            "device": used if isinstance(used, str) else ", ".join(name.strip("()") for name in used),
+            **({"precision": self._precisions.reaching(ports)} if self._precisions else {}),
+        }
+
+    def _property(self, key: str) -> Any:
+        return (
+            self.compiled.get_property(key)
+            if key in self.compiled.get_property("SUPPORTED_PROPERTIES")
+            else None
+        )
+
+    @cached_property
+    def _precisions(self) -> Precisions | None:
+        """None on a device that does not show its runtime model."""
+        granted = self._property(HINT)
+        try:
+            return Precisions(
+                self.compiled, self.hint if granted is None else granted.get_type_name(), self.products
+            )
+        except RuntimeError:
+            return None
 
 
 def _ports(model: Model, ports: Sequence[Any], specs: Sequence[TensorSpec]) -> dict[str, int]:
