@@ -79,6 +79,15 @@ def with_manifest(**fields):
     )
 
 
+def with_cases(change):
+    def changed(files):
+        cases = json.loads(files["manifest.json"])["cases"]
+        change(cases)
+        with_manifest(cases=cases)(files)
+
+    return changed
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [
@@ -90,6 +99,10 @@ def with_manifest(**fields):
         (lambda files: files.update({"filler": bytes(3 << 20)}), "past its limit"),
         (lambda files: files.pop(next(iter(files))), "lacks the file"),
         (lambda files: files.pop("manifest.json"), "is no bundle"),
+        (lambda files: files.update({"manifest.json": '{"a":' + "[" * 100_000}), "nested too deeply"),
+        (with_manifest(cases=[]), "has no case"),
+        (with_cases(lambda cases: cases.pop()), "no case has"),
+        (with_cases(lambda cases: cases[0]["calls"][0]["outputs"].pop()), "no call of"),
     ],
 )
 def test_a_bad_bundle_is_refused_with_the_cause(cli, small, tmp_path, monkeypatch, change, said):
@@ -122,6 +135,20 @@ def test_a_bundle_cannot_name_a_program_to_run(cli, small, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_bundle_does_not_store_the_programs_of_its_targets(cli, sizes, write_suite, tmp_path):
+    broken = write_suite("@opdiff.onnx_suite()\ndef broken(case): 1 / 0")
+    command = f"command:{shutil.which('false')} --token=secret"
+    targets = f"{command},onnxruntime:python={sys.executable}"
+    assert cli("export", sizes, broken, "-t", targets, "-o", tmp_path / "out.zip").status == 1
+    stored, manifest = (tmp_path / "out.zip").read_bytes(), manifest_of(tmp_path / "out.zip")
+    assert (b"secret" in stored, sys.executable.encode() in stored) == (False, False)
+    assert [each["target"] for each in manifest["omitted"]] == ["command", "onnxruntime"]
+    for words, verdict in ([], "error"), (["--actual", tmp_path], "mismatch"):
+        assert (
+            list(cli("run", tmp_path / "out.zip", "-t", command, *words).verdicts().values()) == [verdict] * 3
+        )
+
+
 def test_a_failed_export_leaves_the_old_file(cli, write_suite, tmp_path):
     (tmp_path / "old.zip").write_bytes(b"old")
     suite = write_suite("@opdiff.onnx_suite()\ndef broken(case): 1 / 0")
@@ -152,15 +179,28 @@ def test_iree_run_module_accepts_an_exported_case(cli, write_suite, tmp_path):
         def chosen(case):
             x, flag = case.input("x", (2, 3), "float16"), case.input("flag", (3,), "bool")
             return case.op.Where(flag, x, case.op.Neg(x)), case.op.Abs(case.input("n", (), "int64"))
+
+        @opdiff.onnx_suite(grid(dtype=["int4", "uint4"]), opset=21)
+        def narrow(case, dtype):
+            x = case.input("x", (6,), dtype, values=[1, 7, 3, 2, 6, 5])
+            return case.op.Identity(x), case.op.Cast(x, to=1)
     """)
-    assert cli("export", suite, "-t", "iree", "-o", tmp_path / "iree.zip").status == 0
-    shutil.unpack_archive(tmp_path / "iree.zip", tmp_path / "device")
-    (flags,) = (tmp_path / "device").rglob("*.flags")
-    tool = Path(sys.executable).with_name("iree-run-module")
-    subprocess.run([tool, f"--flagfile={flags.name}"], cwd=flags.parent, check=True)
-    assert cli("run", tmp_path / "iree.zip", "--actual", tmp_path / "device").verdicts() == {
-        ("chosen", "iree"): "pass"
-    }
+    bundle, device = tmp_path / "iree.zip", tmp_path / "device"
+    outcome = cli("export", suite, "-t", "iree", "-o", bundle)
+    assert outcome.status == 0, outcome.out
+    shutil.unpack_archive(bundle, device)
+    for flags in device.rglob("*.flags"):
+        tool = Path(sys.executable).with_name("iree-run-module")
+        subprocess.run([tool, f"--flagfile={flags.name}"], cwd=flags.parent, check=True)
+    for words in ([], ["--actual", device]):
+        assert list(cli("run", bundle, *words).verdicts().values()) == ["pass"] * 3
+
+    # A reader of format 1 takes and writes a byte for each element.
+    folder = device / manifest_of(bundle)["cases"][1]["folder"]
+    assert (folder / "call0_input0.bin").read_bytes() == bytes([1, 7, 3, 2, 6, 5])
+    for content, status in (([1, 7, 3, 2, 6, 5], 0), ([0x71, 0x23, 0x65], 1), ([0x71, 0x23], 1)):
+        (folder / "call0_output0.bin").write_bytes(bytes(content))
+        assert cli("run", bundle, "--actual", device).status == status
 
 
 SHAPES = st.lists(st.integers(0, 3), max_size=3).map(tuple)

@@ -61,16 +61,17 @@ def test_a_quantized_model_in_a_tflite_zip_is_judged_by_its_real_scales(cli, wri
             x, y = (case.input(name, (64,), values=opdiff.uniform(-size, size)) for name in "xy")
             return x - y
     """)
-    right, wrong = tmp_path / "right.zip", tmp_path / "wrong.zip"
-    assert cli("export", suite, "--format", "tflite-zip", "-o", right).status == 0
-    with zipfile.ZipFile(right) as old, zipfile.ZipFile(wrong, "w") as new:
-        for name in old.namelist():
-            content = old.read(name)
-            if name.endswith("_tests.txt"):
-                model, (call,) = driver_text.parse_tests(content.decode())
-                x, y = (driver_text.parse_values(call.input[each], "float32", [64]) for each in "xy")
-                content = driver_text.tests_text(model, [({"x": x, "y": y}, {"output": x + y})])
-            new.writestr(name, content)
+    exported, right, wrong = (tmp_path / f"{name}.zip" for name in ("exported", "right", "wrong"))
+    assert cli("export", suite, "--format", "tflite-zip", "-o", exported).status == 0
+    for path, function in ((right, np.subtract), (wrong, np.add)):
+        with zipfile.ZipFile(exported) as old, zipfile.ZipFile(path, "w") as new:
+            for name in old.namelist():
+                content = old.read(name)
+                if name.endswith("_tests.txt"):
+                    model, (call,) = driver_text.parse_tests(content.decode())
+                    x, y = (driver_text.parse_values(call.input[each], "float32", [64]) for each in "xy")
+                    content = driver_text.tests_text(model, [({"x": x, "y": y}, {"output": function(x, y)})])
+                new.writestr(name, content)
 
     def verdicts(*words):
         return list(cli("run", *words).verdicts().values())
@@ -119,13 +120,12 @@ def test_values_survive_the_driver_s_text(array):
     np.testing.assert_array_equal(back, array, strict=True)
 
 
-def test_onnx_s_runner_passes_an_exported_folder(cli, sizes, tmp_path):
+def run_by_onnx(folder):
+    """How many tests ONNX's own runner ran on ONNX Runtime, and those that did not pass."""
     import onnx.backend.test
     import onnxruntime.backend
     from onnx.backend.test.loader import load_model_tests
 
-    folder = tmp_path / "exported"
-    assert cli("export", sizes, "tf/mlp", "--format", "onnx", "-o", folder).status == 0
     runner = onnx.backend.test.BackendTest.__new__(onnx.backend.test.BackendTest)
     # Its constructor would generate all of ONNX's own cases.
     runner.backend, runner._test_kwargs, runner._test_items = (
@@ -133,12 +133,50 @@ def test_onnx_s_runner_passes_an_exported_folder(cli, sizes, tmp_path):
         {},
         {"OursModel": {}},
     )
-    for test in load_model_tests(str(tmp_path), "exported"):
+    for test in load_model_tests(str(folder.parent), folder.name):
         runner._add_model_test(test, "Ours")
     tests = {name: item.func for name, item in runner._test_items["OursModel"].items() if "_cpu" in name}
     loaded = unittest.defaultTestLoader.loadTestsFromTestCase(type("Exported", (unittest.TestCase,), tests))
     outcome = unittest.TextTestRunner(io.StringIO()).run(loaded)
-    assert (outcome.testsRun, outcome.errors, outcome.failures, outcome.skipped) == (5, [], [], [])
+    return outcome.testsRun, [*outcome.errors, *outcome.failures, *outcome.skipped]
 
+
+def test_onnx_s_runner_gets_only_what_a_right_kernel_passes(cli, write_suite, tmp_path):
+    suite = write_suite("""
+        @opdiff.onnx_suite()
+        def drawn(case):
+            return case.op.RandomUniformLike(case.input("x", (9,)))
+
+        @opdiff.onnx_suite()
+        def dropped(case):
+            ratio, training = case.constant(np.float32(0.5)), case.constant(True)
+            return case.op.Dropout(case.input("x", (9,)), ratio, training)
+
+        @opdiff.onnx_suite()
+        def out_of_range(case):
+            return case.op.Cast(case.input("x", (2,), values=[1, 1e20]), to=6)
+
+        @opdiff.onnx_suite()
+        def half(case):
+            x = case.input("x", (500,), "float16")
+            return case.op.Sub(case.op.Mul(case.op.Exp(x), x), case.op.Sin(x))
+
+        @opdiff.onnx_suite()
+        def large_beside_small(case):
+            x = case.input("x", (9,), values=opdiff.uniform(1e6, 2e6))
+            return case.op.Sub(case.op.Mul(x, x), case.op.Mul(x, x)), case.op.Sqrt(x)
+    """)
+    outcome = cli("export", suite, "--format", "onnx", "-o", tmp_path / "exported")
+    assert (outcome.status, run_by_onnx(tmp_path / "exported")) == (1, (1, []))
+    assert all(why in outcome.out for why in ("random", "unspecified", "zeros pass"))
+    (thresholds,) = tmp_path.glob("exported/test_half*/data.json")
+    thresholds.unlink()
+    assert len(run_by_onnx(tmp_path / "exported")[1]) == 1
+
+
+def test_onnx_s_runner_passes_an_exported_folder(cli, sizes, tmp_path):
+    folder = tmp_path / "exported"
+    assert cli("export", sizes, "tf/mlp", "--format", "onnx", "-o", folder).status == 0
+    assert run_by_onnx(folder) == (5, [])
     assert list(cli("run", folder, "-t", "onnxruntime").verdicts().values()) == ["pass"] * 5
     assert "not an empty folder" in cli("export", sizes, "--format", "onnx", "-o", folder).err

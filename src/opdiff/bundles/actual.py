@@ -18,6 +18,7 @@ from opdiff.engine.lab import Lab, Run
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 from opdiff.engine.trial import expected_for, failed, judged, prepare
+from opdiff.runtimes import bits
 
 
 def judge_outputs(cases: Sequence[CaseRef], folder: Path, settings: Settings) -> Iterator[Result]:
@@ -53,6 +54,13 @@ def _outputs(case: StoredCase, folder: Path) -> list[Tensors]:
     ]
 
 
+def _from_bytes(data: bytes, tensor: Tensor) -> Array:
+    """Runtimes such as IREE pack elements that are narrower than a byte, which the length tells."""
+    if tensor.dtype != "string" and len(data) == bits.byte_count(tensor.dtype, tensor.shape):
+        return bits.from_bytes(data, tensor.dtype, tensor.shape)
+    return raw.from_bytes(data, tensor.dtype, tensor.shape)
+
+
 def _read(stem: Path, tensor: Tensor) -> Array:
     present = [path for path in (stem.with_suffix(".bin"), stem.with_suffix(".npy")) if path.is_file()]
     if len(present) != 1:
@@ -60,7 +68,7 @@ def _read(stem: Path, tensor: Tensor) -> Array:
         raise Failure(Verdict.MISMATCH, Stage.COMPARE, f"output {tensor.name!r} {problem}: {stem}.bin")
     try:
         if present[0].suffix == ".bin":
-            return raw.from_bytes(present[0].read_bytes(), tensor.dtype, tensor.shape)
+            return _from_bytes(present[0].read_bytes(), tensor)
         array = as_array(np.load(present[0], allow_pickle=False))
         # NumPy stores bfloat16 and its like as plain bytes.
         return array.view(as_dtype(tensor.dtype)) if array.dtype.name.startswith("void") else array

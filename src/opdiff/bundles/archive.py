@@ -8,11 +8,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
+
+import msgspec
 
 from opdiff.core.errors import UsageError
 from opdiff.core.files import new_folder, replacing
 
+T = TypeVar("T")
 AddFile: TypeAlias = Callable[[str, bytes], None]
 
 _ALWAYS_ALLOWED = 256 << 20
@@ -86,6 +89,14 @@ class Archive:
                 return member.read(self._zip.getinfo(name).file_size + 1)
         except _UNREADABLE as error:
             raise UsageError(f"{self.path} is damaged: {name!r} cannot be read ({error})") from error
+
+    def read_json(self, name: str, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.read(name), type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise UsageError(f"{self.path} has a damaged {name}: {error}") from error
+        except RecursionError as error:
+            raise UsageError(f"{self.path} has a damaged {name}: it is nested too deeply") from error
 
 
 def opened(path: Path) -> Archive:

@@ -1,8 +1,8 @@
 """Reads opdiff's own bundle format."""
 
 import hashlib
-
-import msgspec
+import posixpath
+from collections.abc import Sequence
 
 from opdiff.bundles import manifest, raw
 from opdiff.bundles.archive import Archive
@@ -15,25 +15,35 @@ from opdiff.core.tensors import Array
 
 
 def read_manifest(archive: Archive) -> Manifest:
-    text = archive.read(manifest.NAME)
-    try:
-        version = msgspec.json.decode(text, type=Header).format
-        if version > manifest.FORMAT:
-            raise UsageError(
-                f"{archive.path} has bundle format {version}, and needs a newer opdiff than this"
-            )
-        return msgspec.json.decode(text, type=Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{archive.path} has a damaged {manifest.NAME}: {error}") from error
+    version = archive.read_json(manifest.NAME, Header).format
+    if version > manifest.FORMAT:
+        raise UsageError(f"{archive.path} has bundle format {version}, and needs a newer opdiff than this")
+    return archive.read_json(manifest.NAME, Manifest)
 
 
-def verify(archive: Archive, case: StoredCase) -> None:
+def verify(archive: Archive, cases: Sequence[StoredCase]) -> None:
+    """Raises UsageError unless the manifest and the files agree, so that a loss from either is noticed."""
+    if not cases:
+        raise UsageError(f"{archive.path} has no case")
+    for case in cases:
+        _verify_case(archive, case)
+    models = {name for name in archive.names if posixpath.basename(name).startswith("model.")}
+    if unlisted := models - {f"{case.folder}/{case.model.file}" for case in cases}:
+        raise UsageError(f"{archive.path} has a damaged {manifest.NAME}: no case has {min(unlisted)!r}")
+
+
+def _verify_case(archive: Archive, case: StoredCase) -> None:
     tensors = [tensor for call in case.calls for tensor in call.inputs + call.outputs]
-    used = {case.model.file, *(name for tensor in tensors for name in (tensor.file, tensor.budget) if name)}
+    used = {case.model.file, *(name for each in tensors for name in (each.file, each.budget, each.packed))}
+    used.discard("")
     entries = {signature.name for signature in case.model.signatures}
     if not case.calls or not entries.issuperset(call.entry for call in case.calls):
         raise UsageError(
             f"{archive.path} has a damaged {manifest.NAME}: the calls of {case.id} fit no entry point"
+        )
+    if unused := [name for name in case.sha256 if name.endswith(".bin") and name not in used]:
+        raise UsageError(
+            f"{archive.path} has a damaged {manifest.NAME}: no call of {case.id} has {unused[0]!r}"
         )
     for name in sorted(used | case.sha256.keys()):
         if hashlib.sha256(archive.read(f"{case.folder}/{name}")).hexdigest() != case.sha256.get(name):

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -14,20 +14,22 @@ from opdiff.core.case import Call
 from opdiff.core.model import Format, Signature
 from opdiff.core.result import Result, Verdict
 from opdiff.core.target import Target
-from opdiff.core.tensors import Array, dtype_name
+from opdiff.core.tensors import Array, Tensors, dtype_name
 from opdiff.engine.lab import Lab
+from opdiff.runtimes import bits
 
 _IREE_TYPES = {"bool": "i1", "bfloat16": "bf16", "complex64": "cf64", "complex128": "cf128"}
 
 
 def portable_spelling(target: Target) -> str:
     """Without the options that name programs on this machine."""
-    return target.without("python", "command").spelling
+    return target.without("python", "run").spelling
 
 
 @dataclass(frozen=True)
 class BundleWriter(Writer):
     versions: Mapping[str, str]
+    targets: Collection[Target]
 
     def package(self, lab: Lab, item: Item) -> Packaged:
         model, info, target = item.model, item.info, portable_spelling(item.target)
@@ -48,6 +50,7 @@ class BundleWriter(Writer):
         if model.format == Format.VMFB:
             # iree-run-module makes one call in each process, so a later one would miss the state.
             for at, call in enumerate(calls[:1] if model.stateful else calls):
+                _pack_inputs(call, item.calls[at].inputs, files)
                 files[f"call{at}.flags"] = _iree_flags(at, call, stored.file, model.signature(call.entry))
         folder = f"{file_name(target)}/{file_name(info.id)}"
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
@@ -66,12 +69,15 @@ class BundleWriter(Writer):
         return Packaged({f"{folder}/{name}": content for name, content in files.items()}, case)
 
     def finish(self, records: Sequence[StoredCase], results: Sequence[Result]) -> Mapping[str, bytes]:
+        spellings = {str(target): portable_spelling(target) for target in self.targets}
         omitted = [
-            Omitted(each.case, each.target, each.verdict)
+            Omitted(each.case, spellings[each.target], each.verdict)
             for each in results
             if each.verdict is not Verdict.PASS
         ]
-        whole = Manifest(manifest.FORMAT, dict(self.versions), list(records), omitted)
+        # A package in a target's own environment made nothing here, and its name holds that path.
+        versions = {name: version for name, version in self.versions.items() if " (" not in name}
+        whole = Manifest(manifest.FORMAT, versions, list(records), omitted)
         return {manifest.NAME: msgspec.json.encode(whole) + b"\n"}
 
 
@@ -98,6 +104,13 @@ def _store_call(at: int, call: Call, signature: Signature, files: dict[str, byte
     return StoredCall(call.entry, inputs, outputs)
 
 
+def _pack_inputs(call: StoredCall, inputs: Tensors, files: dict[str, bytes]) -> None:
+    for tensor in call.inputs:
+        if tensor.dtype != "string" and (packed := bits.to_bytes(inputs[tensor.name])) != files[tensor.file]:
+            tensor.packed = tensor.file.replace(".bin", "_packed.bin")
+            files[tensor.packed] = packed
+
+
 def _iree_flags(at: int, call: StoredCall, model_file: str, signature: Signature) -> bytes:
     def typed(tensor: Tensor) -> str:
         name = _IREE_TYPES.get(tensor.dtype) or re.sub(r"(?<=f)loat|(?<=i)nt", "", tensor.dtype)
@@ -108,7 +121,7 @@ def _iree_flags(at: int, call: StoredCall, model_file: str, signature: Signature
         f"--module={model_file}",
         "--device=local-task",
         f"--function={signature.symbol}",
-        *(f"--input={typed(each)}=@{each.file}" for each in call.inputs),
+        *(f"--input={typed(each)}=@{each.packed or each.file}" for each in call.inputs),
         *(f"--output=@{manifest.output_file(at, index)}.bin" for index in range(len(call.outputs))),
     ]
     return "".join(f"{line}\n" for line in lines).encode()

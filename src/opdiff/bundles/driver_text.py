@@ -16,9 +16,10 @@ _TOKEN = re.compile(r'"([^"]*)"|([{}:])|([^\s{}:"]+)')
 
 @dataclass
 class Invocation:
-    """Text by tensor name, as the file has it."""
+    """Text by tensor name, as the file has it. `reshaped` is whether a reshape came just before."""
 
     input_shapes: dict[str, str]
+    reshaped: bool
     input: dict[str, str] = field(default_factory=dict)
     output: dict[str, str] = field(default_factory=dict)
     output_shape: dict[str, str] = field(default_factory=dict)
@@ -63,23 +64,34 @@ def _shape(array: Array) -> str:
     return ",".join(map(str, array.shape))
 
 
-def tests_text(model_file: str, calls: Sequence[tuple[Tensors, Tensors]]) -> str:
+def input_shapes(inputs: Tensors) -> dict[str, str]:
+    return {name: _shape(array) for name, array in inputs.items()}
+
+
+def tests_text(model_file: str, calls: Sequence[tuple[Tensors, Tensors]], stateful: bool = False) -> str:
+    """Each reshape resets the model's variables, so a model with state gets only the first."""
+
     def pair(role: str, name: str, value: str) -> str:
         return f'  {role} {{\n    key: "{name}"\n    value: "{value}"\n  }}\n'
 
+    # The driver takes one shape for an output, and holds every later call to it as well.
+    settled: dict[str, int] = {}
+    for at, (_, outputs) in enumerate(calls):
+        for name, array in outputs.items():
+            if not at or array.shape != calls[at - 1][1][name].shape:
+                settled[name] = at
     parts = [f'load_model: "{model_file}"\n']
-    for inputs, outputs in calls:
-        parts += [
-            "reshape {\n",
-            *(pair("input", name, _shape(array)) for name, array in inputs.items()),
-            "}\n",
-        ]
+    for at, (inputs, outputs) in enumerate(calls):
+        if not (stateful and at):
+            parts += ["reshape {\n", *(pair("input", *each) for each in input_shapes(inputs).items()), "}\n"]
         parts += [
             "invoke {\n",
             *(pair("input", name, format_values(array)) for name, array in inputs.items()),
         ]
         for name, array in outputs.items():
-            parts += [pair("output", name, format_values(array)), pair("output_shape", name, _shape(array))]
+            parts.append(pair("output", name, format_values(array)))
+            if settled[name] == at:
+                parts.append(pair("output_shape", name, _shape(array)))
         parts.append("}\n")
     return "".join(parts)
 
@@ -93,6 +105,20 @@ def inputs_text(calls: Sequence[tuple[Tensors, Tensors]]) -> str:
                 lines += [f"name,{name}", f"dtype,{dtype_name(array.dtype)}"]
                 lines += [f"shape,{_shape(array)}", f"values,{format_values(array)}"]
     return "".join(f"{line}\n" for line in lines)
+
+
+def parse_inputs(text: str) -> list[dict[str, tuple[str, str]]]:
+    """From `.inputs`, each call's outputs with their dtypes and shapes. Raises ValueError."""
+    head, *calls = re.split(r"(?m)^inputs,\d+\n", text.replace("\r\n", "\n"))
+    found = []
+    for call in calls:
+        count, _, rest = f"\n{call}".partition("\noutputs,")[2].partition("\n")
+        outputs = re.findall(r"(?m)^name,(.*)\ndtype,(.*)\nshape,(.*)\nvalues,.*\n", rest)
+        if count == str(len(outputs)):
+            found.append({name: (dtype, shape) for name, dtype, shape in outputs})
+    if head != f"test_cases,{len(found)}\n" or len(found) != len(calls):
+        raise ValueError("its .inputs file is cut short")
+    return found
 
 
 Fields = list[tuple[str, "str | Fields"]]
@@ -119,12 +145,16 @@ def parse_tests(text: str) -> tuple[str, list[Invocation]]:
     """The model's file name and the invocations. Raises ValueError."""
     model_file, invocations = "", []
     shapes: dict[str, str] = {}
+    reshaped = False
     for name, value in _fields(_TOKEN.finditer(text)):
         if isinstance(value, str):
             model_file = value if name == "load_model" else model_file
             continue
         if name == "invoke":
-            invocations.append(Invocation(dict(shapes)))
+            invocations.append(Invocation(dict(shapes), reshaped))
+        elif name != "reshape":
+            continue
+        reshaped = name == "reshape"
         for role, pair in value:
             if not isinstance(pair, str) and role in ("input", "output", "output_shape"):
                 held = getattr(invocations[-1], role) if name == "invoke" else shapes

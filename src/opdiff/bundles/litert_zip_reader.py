@@ -2,38 +2,40 @@
 
 import functools
 import posixpath
-import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from opdiff.bundles import driver_text
 from opdiff.bundles.archive import Archive
-from opdiff.bundles.litert_zip_writer import MANIFEST
-from opdiff.compat.litert.options import upstream_tolerance
+from opdiff.bundles.driver_answers import dequantized_outputs
+from opdiff.bundles.driver_text import Invocation
+from opdiff.bundles.litert_zip_contents import TESTS, listed, text_of
+from opdiff.compat.litert.options import QUANTIZED_STEPS, tolerance_of_label
 from opdiff.core.case import Call, Case, CaseInfo, Program
 from opdiff.core.errors import UsageError
+from opdiff.core.expectation import DriverTolerance
 from opdiff.core.model import Format, Model, TensorSpec
-from opdiff.core.tensors import Tensors
+from opdiff.core.tensors import Array, Tensors
 from opdiff.engine.expect import with_rounding
 from opdiff.formats import tflite_model
-from opdiff.formats.tflite_usage import Usage
+from opdiff.formats.tflite_usage import Quantization, Usage
 from opdiff.judge.tolerance import fixed
+
+_RULE = "the driver's thresholds"
+_FLOAT = tolerance_of_label("")
 
 
 def cases(archive: Archive) -> Iterator[Case]:
-    for line in archive.read(MANIFEST).decode("utf-8-sig").splitlines():
-        if not line.strip():
-            continue
-        path, _, label = line.strip().partition(" ")
-        if f"{path}_tests.txt" not in archive.names:
-            raise UsageError(f"{archive.path} lacks the file {path}_tests.txt")
-        name = posixpath.basename(label or path)
+    for path, label in listed(archive):
+        thresholds = tolerance_of_label(label)
         info = CaseInfo(
-            id=name,
+            id=posixpath.basename(label),
             suite=archive.path.stem,
             formats=(Format.TFLITE,),
-            upstream=upstream_tolerance({"fully_quantize": re.search(r"_quantize=True", name)}),
+            upstream=thresholds if thresholds == _FLOAT else replace(thresholds, steps=QUANTIZED_STEPS),
             made_for="litert",
             has_answers=True,
         )
@@ -42,36 +44,61 @@ def cases(archive: Archive) -> Iterator[Case]:
 
 def _program(archive: Archive, path: str) -> Program:
     try:
-        model_file, invocations = driver_text.parse_tests(
-            archive.read(f"{path}_tests.txt").decode("utf-8-sig")
-        )
+        model_file, invocations = driver_text.parse_tests(text_of(archive, f"{path}{TESTS}"))
         model = tflite_model.from_bytes(archive.read(posixpath.join(posixpath.dirname(path), model_file)))
-        signature = model.signature()
-        calls = tuple(
-            Call(
-                _tensors(each.input, each.input_shapes, signature.inputs),
-                signature.name,
-                expected=_tensors(each.output, each.output_shape, signature.outputs),
-            )
-            for each in invocations
-        )
-    except (ValueError, OverflowError, struct.error) as error:
+        recorded = []
+        if f"{path}.inputs" in archive.names:
+            recorded = driver_text.parse_inputs(text_of(archive, f"{path}.inputs"))
+        if len(invocations) < len(recorded):
+            raise ValueError(f"it has {len(invocations)} of its {len(recorded)} calls")
+        model = replace(model, stateful=_keeps_state(model, invocations))
+        calls = tuple(_calls(model, invocations, recorded))
+    except (ValueError, OverflowError, IndexError, KeyError, TypeError, struct.error) as error:
         raise UsageError(f"{archive.path} is damaged: {path}: {error}") from error
-    return Program(model, tuple(_with_expectations(model, call) for call in calls), against=(model,))
+    return Program(model, calls, against=(model,))
 
 
-def _with_expectations(model: Model, call: Call) -> Call:
-    """The zip has no budgets and its values are rounded to nine places, so the driver's thresholds judge.
+def _keeps_state(model: Model, invocations: Sequence[Invocation]) -> bool:
+    """A reshape resets the variable tensors of fused layers, but not the variables that a model assigns."""
+    resets = {each.reshaped for each in invocations[1:]}
+    if not model.stateful or True not in resets or "ASSIGN_VARIABLE" in model.ops:
+        return model.stateful
+    if False in resets:
+        raise UsageError("a test that resets its state before only some of its calls cannot be replayed")
+    return False
 
-    Right kernels exceed the driver's thresholds for quantized models, so there the real scales count.
-    """
-    assert call.expected is not None
-    expected = fixed(call.expected, upstream_tolerance({}), "the driver's thresholds")
-    signature = model.signature()
-    # Integer answers come from the quantized model itself, and not from the float one.
-    if not Usage(model).quantized_interface(signature):
-        expected = with_rounding(model, call, expected)
-    return replace(call, expectations=expected)
+
+def _calls(
+    model: Model, invocations: Sequence[Invocation], recorded: Sequence[Mapping[str, tuple[str, str]]]
+) -> Iterator[Call]:
+    """`recorded` has each call's dtypes and shapes, where the driver's own text has one shape at most."""
+    signature, quantized = model.signature(), dequantized_outputs(model)
+    held: dict[str, str] = {}
+    for at, invocation in enumerate(invocations):
+        forms = recorded[at] if at < len(recorded) else {}
+        held |= invocation.output_shape
+        shapes = {name: shape for name, (_, shape) in forms.items()} | held
+        # Early zips of opdiff have the integers themselves, and `.inputs` says so.
+        real = {name: how for name, how in quantized.items() if forms.get(name, ("",))[0] != how.dtype}
+        specs = [replace(spec, dtype="float64") if spec.name in real else spec for spec in signature.outputs]
+        outputs = _tensors(invocation.output, shapes, specs)
+        integers = {name: _quantized(outputs[name], how) for name, how in real.items()}
+        inputs = _tensors(invocation.input, invocation.input_shapes, signature.inputs)
+        call = Call(inputs, signature.name, expected={**outputs, **integers})
+        # The zip has no budgets and its values may be rounded to nine places, so thresholds judge it.
+        expected = fixed(outputs, _FLOAT, _RULE)
+        if Usage(model).quantized_interface(signature):
+            # These answers come from the quantized model itself, and not from the float one.
+            expected = {**expected, **fixed(integers, DriverTolerance(steps=QUANTIZED_STEPS), _RULE)}
+        else:
+            # Right kernels exceed the driver's thresholds for quantized models, so the real scales count.
+            expected = with_rounding(model, call, expected)
+        yield replace(call, expectations=expected)
+
+
+def _quantized(real: Array, how: Quantization) -> Array:
+    limits = np.iinfo(how.dtype)
+    return np.asarray(np.clip(np.rint(real / how.scale) + how.zero_point, limits.min, limits.max), how.dtype)
 
 
 def _tensors(values: Mapping[str, str], shapes: Mapping[str, str], specs: Sequence[TensorSpec]) -> Tensors:

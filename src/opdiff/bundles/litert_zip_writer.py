@@ -1,27 +1,35 @@
 """Writes the zip that LiteRT's C++ test driver reads."""
 
+import hashlib
 import html
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdiff.bundles import driver_text
+import numpy as np
+
+from opdiff.bundles import driver_answers, driver_text
 from opdiff.bundles.export import Item, Packaged, Writer, cannot_hold, file_name
-from opdiff.core.case import Call
+from opdiff.bundles.fixed_answers import require_fixed_answers
+from opdiff.bundles.litert_zip_contents import MANIFEST, MARK, TESTS, sizes_file
+from opdiff.compat.litert.options import tolerance_of_label
+from opdiff.core.case import CaseInfo
 from opdiff.core.frameworks import lazy
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Format, Model, Signature
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.core.tensors import Tensors, as_dtype
+from opdiff.core.tensors import Tensors
 from opdiff.engine import registry
 from opdiff.engine.lab import Lab
+from opdiff.engine.plan import Plan
 from opdiff.formats import graphdef, tflite_model
-from opdiff.suites.values import Uniform, generator
 
-MANIFEST = "manifest.txt"
 # With `_tests.txt`, a name must fit the 255 bytes that file systems allow.
 _LONGEST_NAME = 245
+_DTYPES = re.compile(r"bool|string|u?int(8|16|32|64)|b?float16|float(32|64)|complex(64|128)")
+# Its text has no escapes, and takes a brace or a colon for syntax even in quotation marks.
+_UNREADABLE_NAME = re.compile(r'["\r\n]|\A[{}:]\Z')
 
 
 def label_of(suite: str, params: Mapping[str, str]) -> str:
@@ -29,39 +37,61 @@ def label_of(suite: str, params: Mapping[str, str]) -> str:
     return f"{suite.replace('/', '_')}_" + ",".join(f"{key}={params[key]}" for key in sorted(params))
 
 
+def _label(info: CaseInfo, target: Target) -> str:
+    params = dict(info.params)
+    if registry.with_case_options(target, info.options).quantized_mode in ("int8", "int16x8"):
+        # The driver picks its thresholds by these words.
+        params["fully_quantize"] = "True"
+    return re.sub(r"\s", "", label_of(info.suite, params))
+
+
+def _test_name(label: str) -> bytes:
+    """As the driver names a test, in one case since some file systems know only one."""
+    return re.sub(rb"\W", b"_", re.split(r"[/\\]", label)[-1].encode()).lower()
+
+
 @dataclass(frozen=True)
+class _Record:
+    line: str
+    sizes: Mapping[str, int]
+
+
 class LiteRTZipWriter(Writer):
     """The driver wants a slash in each label, so every file is in `folder`."""
 
-    folder: str
-    save_graphs: bool = False
+    def __init__(self, folder: str, plan: Plan, save_graphs: bool = False) -> None:
+        self.folder = folder
+        self.save_graphs = save_graphs
+        names = {job.case.info.id: _test_name(_label(job.case.info, job.targets[0])) for job in plan.jobs}
+        counts = Counter(names.values())
+        self._distinct = {case for case, name in names.items() if counts[name] == 1}
 
     def package(self, lab: Lab, item: Item) -> Packaged:
         if len(entries := {call.entry for call in item.calls}) > 1:
             raise cannot_hold("LiteRT's driver calls only one entry point")
-        model = lab.call(_with_default_signature, item.model, entries.pop())
-        signature = model.signature()
-        if any('"' in spec.name for spec in signature.inputs + signature.outputs):
-            raise cannot_hold("LiteRT's driver cannot read a name that holds a quotation mark")
-        calls = [_values(lab, item, model, call) for call in item.calls]
-        params = dict(item.info.params)
-        if registry.with_case_options(item.target, item.info.options).quantized_mode in ("int8", "int16x8"):
-            # The driver picks its thresholds by these words.
-            params["fully_quantize"] = "True"
-        label = re.sub(r"\s", "", label_of(item.info.suite, params))
+        require_fixed_answers(item, "LiteRT's driver")
+        model = lab.call(_with_default_signature, item.model, _distinct_outputs(item, entries.pop()))
+        _require_readable(model.signature())
+        label = _label(item.info, item.target)
+        if item.info.id not in self._distinct:
+            # Two tests of one name abort the driver.
+            label += f",id={hashlib.sha256(item.info.id.encode()).hexdigest()[:10]}"
+        calls = driver_answers.calls_for(lab, item, model, tolerance_of_label(label))
+        _require_runnable(model, calls)
         usable = len(label.encode()) <= _LONGEST_NAME and not re.search(r'["/\\]', label) and item.info.params
         name = label if usable else file_name(item.info.id)
         path = f"{self.folder}/{name}"
         files = {
             f"{path}.bin": model.read(),
             f"{path}.inputs": driver_text.inputs_text(calls).encode(),
-            f"{path}_tests.txt": driver_text.tests_text(f"{name}.bin", calls).encode(),
+            f"{path}{TESTS}": driver_text.tests_text(f"{name}.bin", calls, model.stateful).encode(),
         }
         if self.save_graphs and item.source.format == Format.GRAPHDEF:
             files[f"{path}.pbtxt"] = lab.call(_graph_text, item.source)
-        return Packaged(files, path if usable else f"{path} {self.folder}/{label}")
+        line = path if usable else f"{path} {self.folder}/{label}"
+        return Packaged(files, _Record(line, {name: len(content) for name, content in files.items()}))
 
-    def finish(self, records: Sequence[str], results: Sequence[Result]) -> Mapping[str, bytes]:
+    def finish(self, records: Sequence[_Record], results: Sequence[Result]) -> Mapping[str, bytes]:
         suites: dict[str, list[Result]] = defaultdict(list)
         for result in results:
             suites[result.suite.replace("/", "_")].append(result)
@@ -69,12 +99,47 @@ class LiteRTZipWriter(Writer):
             f"report_{suite}.html" if len(suites) > 1 else "report.html": _report(suite, members)
             for suite, members in suites.items()
         }
-        return {**reports, MANIFEST: "".join(f"{line}\n" for line in records).encode()}
+        files = {**reports, MANIFEST: "".join(f"{record.line}\n" for record in records).encode()}
+        sizes = {name: size for record in records for name, size in record.sizes.items()}
+        return files | sizes_file(sizes | {name: len(content) for name, content in files.items()})
 
 
-def _with_default_signature(model: Model, entry: str) -> Model:
+def _distinct_outputs(item: Item, entry: str) -> Signature:
+    """The signature with one output for each tensor, since the driver rejects a second expectation."""
+    signature = item.model.signature(entry)
+    first = {spec.tensor: spec for spec in reversed(signature.outputs)}
+    for spec in signature.outputs:
+        kept = first[spec.tensor].name
+        for expected in (call.expectations or {} for call in item.calls if kept != spec.name):
+            one, other = (driver_text.format_values(expected[name].value) for name in (kept, spec.name))
+            if one != other:
+                raise cannot_hold(f"the converter made one tensor of {kept} and {spec.name}, which differ")
+    return replace(signature, outputs=tuple(spec for spec in signature.outputs if first[spec.tensor] is spec))
+
+
+def _require_readable(signature: Signature) -> None:
+    for spec in signature.inputs + signature.outputs:
+        if _UNREADABLE_NAME.search(spec.name):
+            raise cannot_hold(f"LiteRT's driver cannot read the name {spec.name!r}")
+        if not _DTYPES.fullmatch(spec.dtype):
+            raise cannot_hold(f"LiteRT's driver cannot read {spec.dtype} values")
+
+
+def _require_runnable(model: Model, calls: Sequence[tuple[Tensors, Tensors]]) -> None:
+    shapes = [driver_text.input_shapes(inputs) for inputs, _ in calls]
+    if model.stateful and any(each != shapes[0] for each in shapes):
+        raise cannot_hold("LiteRT's driver resets a model's state when the shape of an input changes")
+    for value in (value for call in calls for tensors in call for value in tensors.values()):
+        if value.dtype.kind == "c":
+            parts = np.abs([value.real, value.imag])
+            # It reads these with std::stof, which throws on an underflow.
+            if ((parts > 0) & (parts < np.finfo(value.dtype).smallest_normal)).any():
+                raise cannot_hold("LiteRT's driver cannot read a complex number with a subnormal part")
+
+
+def _with_default_signature(model: Model, signature: Signature) -> Model:
     """The driver reaches tensors only through the signature `serving_default`."""
-    schema, signature = tflite_model.schema, model.signature(entry)
+    schema = tflite_model.schema
     parsed = tflite_model.parse(model)
     subgraph = tflite_model.subgraph_index(schema.Model.GetRootAs(model.read(), 0), signature)
     names = tflite_model.tensor_names(parsed.subgraphs[subgraph])
@@ -84,19 +149,6 @@ def _with_default_signature(model: Model, entry: str) -> Model:
     )
     parsed.signatureDefs = [schema.SignatureDefT(inputs, outputs, tflite_model.DEFAULT_SIGNATURE, subgraph)]
     return replace(tflite_model.from_bytes(tflite_model.serialize(parsed)), stateful=model.stateful)
-
-
-def _values(lab: Lab, item: Item, model: Model, call: Call) -> tuple[Tensors, Tensors]:
-    assert call.expectations is not None
-    inputs = {spec.name: call.inputs[spec.name] for spec in model.signature().inputs}
-    if "io" not in item.target.options:
-        return inputs, {name: each.value for name, each in call.expectations.items()}
-    # With integer inputs and outputs, an accelerator is held to the reference kernels over the whole range.
-    for spec in model.signature().inputs:
-        if (dtype := as_dtype(spec.dtype)) != inputs[spec.name].dtype:
-            rng = generator(item.info.id, spec.name)
-            inputs[spec.name] = Uniform(-(2**15), 2**15)(rng, inputs[spec.name].shape, dtype)
-    return inputs, lab.run(model, Target("litert", {"reference": ""}), [Call(inputs)]).outputs[0]
 
 
 def _graph_text(model: Model) -> bytes:
@@ -113,6 +165,7 @@ def _report(suite: str, results: Sequence[Result]) -> bytes:
         return ["SUCCESS", "SUCCESS" if result.verdict is Verdict.PASS else "FAILED"]
 
     rows = (row([label_of(suite, each.params), *outcome(each), each.message]) for each in results)
-    head = f'<!doctype html>\n<meta charset="utf-8">\n<title>Conversion of {html.escape(suite)}</title>\n'
+    title = f"<title>Conversion of {html.escape(suite)}</title>"
+    head = f'<!doctype html>\n<meta charset="utf-8">\n{MARK}\n{title}\n'
     titles = row(["Case", "TensorFlow", "Converter", "Message"], "th")
     return f"{head}<table border>\n{titles}{''.join(rows)}</table>\n".encode()

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
-from opdiff.bundles import bundle_reader, litert_zip_reader, litert_zip_writer, manifest
+from opdiff.bundles import bundle_reader, litert_zip_contents, litert_zip_reader, manifest
 from opdiff.bundles.archive import opened
 from opdiff.core.case import Case, Source
 from opdiff.core.errors import UsageError
@@ -16,13 +16,15 @@ def sources(path: Path) -> list[Source]:
     archive.require_safe()
     if manifest.NAME in archive.names:
         cases = bundle_reader.read_manifest(archive).cases
-        for case in cases:
-            bundle_reader.verify(archive, case)
+        bundle_reader.verify(archive, cases)
         parts = dict.fromkeys(case.target for case in cases)
         return [Source(f"{__name__}:load_bundle", str(path), part=part, light=True) for part in parts]
-    if litert_zip_writer.MANIFEST in archive.names:
+    if litert_zip_contents.MANIFEST in archive.names:
+        litert_zip_contents.verify(archive)
         return [Source(f"{__name__}:load_litert_zip", str(path), light=True)]
-    raise UsageError(f"{path} is no bundle: it has neither {manifest.NAME} nor {litert_zip_writer.MANIFEST}")
+    raise UsageError(
+        f"{path} is no bundle: it has neither {manifest.NAME} nor {litert_zip_contents.MANIFEST}"
+    )
 
 
 def load_bundle(source: Source) -> Iterator[Case]:

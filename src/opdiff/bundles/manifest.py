@@ -13,7 +13,10 @@ class Header(msgspec.Struct):
 
 
 class Tensor(msgspec.Struct, omit_defaults=True):
-    """An output also has the `rule` that judges it and, unless it is exact, the file of its `budget`."""
+    """An output also has the `rule` that judges it and, unless it is exact, the file of its `budget`.
+
+    For IREE, an input whose elements are narrower than a byte is also in the file `packed`.
+    """
 
     name: str
     dtype: str
@@ -21,6 +24,7 @@ class Tensor(msgspec.Struct, omit_defaults=True):
     file: str
     rule: str = ""
     budget: str = ""
+    packed: str = ""
 
 
 class StoredCall(msgspec.Struct):

@@ -114,8 +114,10 @@ def _require_free(args: argparse.Namespace, as_folder: bool) -> None:
 
 def _writer(args: argparse.Namespace, plan: Plan) -> Writer:
     if args.format == "tflite-zip":
-        return LiteRTZipWriter(re.sub(r"[^\w-]", "_", args.output.stem), args.save_graphdefs)
-    return OnnxFolderWriter() if args.format == "onnx" else BundleWriter(registry.versions(plan.routes))
+        return LiteRTZipWriter(re.sub(r"[^\w-]", "_", args.output.stem), plan, args.save_graphdefs)
+    if args.format == "onnx":
+        return OnnxFolderWriter()
+    return BundleWriter(registry.versions(plan.routes), {each for job in plan.jobs for each in job.targets})
 
 
 def _excused(args: argparse.Namespace, result: Result) -> Result:

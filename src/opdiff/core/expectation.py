@@ -15,6 +15,16 @@ class Tolerance:
     atol: float = 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class DriverTolerance(Tolerance):
+    """As LiteRT's test driver judges: `atol` alone where |expected| is below `rtol`, else `rtol` alone.
+
+    Integers must be equal, unless `steps` allows their dtype a distance.
+    """
+
+    steps: tuple[tuple[str, int], ...] = ()
+
+
 @dataclass(frozen=True)
 class Expectation:
     """One output's right value, and how far from it each element may be.

@@ -5,14 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+import numpy as np
+
 from opdiff.core.errors import UsageError
-from opdiff.core.expectation import Tolerance
+from opdiff.core.expectation import DriverTolerance
 
 FLAGS = ("run_with_flex", "skip_high_dimension_inputs", "make_forward_compat_test", "no_tests_limit")
 
-# The thresholds of LiteRT's test driver.
-_FLOAT_TOLERANCE = Tolerance(rtol=1e-2, atol=1e-4)
-_QUANTIZED_TOLERANCE = Tolerance(rtol=0.2, atol=0.1)
+# The thresholds of LiteRT's test driver. It holds them as float32, so that 0.01 itself is not below one.
+_FLOAT_TOLERANCE = DriverTolerance(rtol=float(np.float32(1e-2)), atol=float(np.float32(1e-4)))
+_QUANTIZED_TOLERANCE = DriverTolerance(rtol=0.2, atol=0.1)
+# How far it lets a quantized output be off. A 16-bit one may carry the error of 8-bit weights.
+QUANTIZED_STEPS = (("int8", 4), ("int16", 4 * 255))
 _DEFAULT_INPUT_RANGE = (-1, 1)
 
 
@@ -98,8 +102,13 @@ def target_options(grid: Grid, parameters: Mapping[str, Any]) -> tuple[str, ...]
     return tuple(name for name, wanted in asked.items() if wanted)
 
 
-def upstream_tolerance(parameters: Mapping[str, Any]) -> Tolerance:
+def upstream_tolerance(parameters: Mapping[str, Any]) -> DriverTolerance:
     return _QUANTIZED_TOLERANCE if parameters.get("fully_quantize") else _FLOAT_TOLERANCE
+
+
+def tolerance_of_label(label: str) -> DriverTolerance:
+    """The driver picks its thresholds by these words alone."""
+    return upstream_tolerance({"fully_quantize": "fully_quantize=True" in label})
 
 
 def input_range(parameters: Mapping[str, Any]) -> tuple[float, float] | None:
