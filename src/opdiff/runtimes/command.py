@@ -28,6 +28,9 @@ DEATHS = {
     128 + each: each
     for each in (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGKILL, signal.SIGSEGV)
 }
+REFUSAL = re.compile(r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bunimplemented\b")
+WARNING = re.compile(r"(?i)warning:|\b(warn(ing)?|info|debug|note)[:\]]|^\W*warn|^[WI](\d{4} |/)|\[[WI]:")
+ERROR = re.compile(r"(?i)error\b|\bfatal\b")
 
 
 class Command(Runtime):
@@ -43,7 +46,6 @@ class Command(Runtime):
         *litert.CONVERSION_OPTIONS,
         *iree.COMPILATION_OPTIONS,
     )
-    declines = (r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bunimplemented\b",)
 
     def load(self, model: Model, target: Target) -> Session:
         signature = model.signature()
@@ -105,14 +107,26 @@ def _filled(words: list[str], places: Mapping[str, Path]) -> list[str]:
 
 
 def _run(words: list[str]) -> None:
-    done = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    log, name = done.stdout.decode(errors="replace").strip(), Path(words[0]).name
-    if done.returncode < 0 or done.returncode in DEATHS:
-        death = DEATHS.get(done.returncode) or signal.Signals(-done.returncode)
-        raise ToolCrash(f"{name} died of {death.name}", log)
-    if done.returncode:
-        last = log.rpartition("\n")[2]
-        raise ToolError(f"{name} exited with status {done.returncode}{f': {last}' if last else ''}", log)
+    # Not a pipe, which a child that lives on, such as adb's server, would keep open.
+    with tempfile.TemporaryFile() as printed:
+        status = subprocess.call(words, stdin=subprocess.DEVNULL, stdout=printed, stderr=subprocess.STDOUT)
+        printed.seek(0)
+        log, name = printed.read().decode(errors="replace").strip(), Path(words[0]).name
+    if status < 0 or status in DEATHS:
+        raise ToolCrash(f"{name} died of {(DEATHS.get(status) or signal.Signals(-status)).name}", log)
+    if status:
+        reason = _reason(log)
+        message = f"{name} exited with status {status}{f': {reason}' if reason else ''}"
+        if REFUSAL.search(reason) and not WARNING.search(reason):
+            print(log)
+            raise Unsupported(message)
+        raise ToolError(message, log)
+
+
+def _reason(log: str) -> str:
+    """Its last error, or else its last words. Earlier lines may be about what it went on without."""
+    lines = [line for line in log.splitlines() if line.strip() and not WARNING.search(line)]
+    return next(reversed([line for line in lines if ERROR.search(line)] or lines or log.splitlines()), "")
 
 
 def _write_inputs(folder: Path, signature: Signature, inputs: Tensors) -> None:
