@@ -3,10 +3,12 @@
 The names in `__all__` are the public API. They load on first use, so that importing opdiff costs nothing.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+# Nothing is imported before the program can catch Ctrl-C, not even `typing`.
+TYPE_CHECKING = False
 
 if TYPE_CHECKING:
+    from typing import Any
+
     from opdiff.api import run_node
     from opdiff.assertions import assert_same
     from opdiff.core.errors import ToolError, Unsupported, UsageError
@@ -65,7 +67,9 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    import importlib
+
     for module, names in _MODULES.items():
         if name in names:
             return getattr(importlib.import_module(f"opdiff.{module}"), name)

@@ -4,12 +4,12 @@ import argparse
 import atexit
 import gc
 import importlib
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from opdiff.cli import streams
 from opdiff.core.errors import UsageError, unknown
 
 INTERRUPTED = 130
@@ -73,31 +73,33 @@ def _dispatch(words: list[str]) -> int:
     from opdiff.cli import defaults
 
     status: int = command.run(defaults.parse(parser, own))
-    sys.stdout.flush()
     return status
 
 
-def main(words: Sequence[str] | None = None) -> int:
-    if words is None:
-        # A CI server cancels a job with SIGTERM, and its finished results are worth keeping too.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        # OpenBLAS's threads would spin beside the workers.
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        # Collecting garbage while importing, or on the way out, finds none.
-        gc.disable()
-        atexit.register(gc.freeze)
+def program() -> int:
+    """`main` as a process of its own."""
+    output = streams.guard()
+    # Collecting garbage while importing, or on the way out, finds none.
+    gc.disable()
+    atexit.register(gc.freeze)
+    status = main(sys.argv[1:])
+    sys.stdout.flush()
+    if status or output.error is None:
+        return status
+    if isinstance(output.error, BrokenPipeError):  # The reader has left, as `head` does.
+        return 128 + signal.SIGPIPE
+    complain(f"cannot write to the standard output: {output.error.strerror}")
+    return 2
+
+
+def main(words: Sequence[str]) -> int:
     try:
-        return _dispatch(list(sys.argv[1:] if words is None else words))
+        return _dispatch(list(words))
     except UsageError as error:
         complain(str(error))
         return 2
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 2
