@@ -146,7 +146,8 @@ def run_check(
 ) -> Generator[Result, None, None]:
     """One worker with all the cores does everything, so that memory holds the model only once."""
     preload(plan.routes)
-    settings = replace(settings, jobs=1)
+    # Neither a user's model nor any part of it goes into the cache.
+    settings = replace(settings, jobs=1, cache=False)
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, Lab(settings) as lab:
         info = CaseInfo(name, SUITE, ())
         try:
@@ -244,9 +245,7 @@ class _Checker:
 def _settled(result: Result, quantized: bool) -> Result:
     """Rounding may add up to more than a deep model's outputs, and then its operators decide."""
     verdicts = {layer.verdict for layer in result.layers}
-    if result.verdict is not Verdict.INCONCLUSIVE or Verdict.PASS not in verdicts:
-        return result
-    if not verdicts <= {Verdict.PASS, Verdict.INCONCLUSIVE}:
+    if result.verdict is not Verdict.INCONCLUSIVE or verdicts != {Verdict.PASS}:
         return result
     if not quantized and all(layer.steps is None for layer in result.layers):
         return result

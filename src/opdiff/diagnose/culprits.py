@@ -64,8 +64,9 @@ class Findings:
 
 
 def _badness(layer: Layer) -> tuple[int, float]:
-    order = (*_WORST_FIRST, Verdict.PASS)
-    return -order.index(layer.verdict) if layer.verdict in order else -len(order), layer.budget_used or 0
+    if layer.verdict in _WORST_FIRST:
+        return len(_WORST_FIRST) + 1 - _WORST_FIRST.index(layer.verdict), layer.budget_used or 0
+    return layer.verdict is not Verdict.PASS, layer.budget_used or 0
 
 
 class Diagnosis:
@@ -98,6 +99,10 @@ class Diagnosis:
         calls = self._trial.program.calls
         suspected = [calls[result.difference.call]] if result.difference else list(calls)
         suspected = suspected if is_fault(result) else []
+        if result.difference:
+            # Only the worst call is on record, and another entry point may have a fault of its own.
+            others = {call.entry: call for call in reversed(calls) if call.entry != suspected[0].entry}
+            every = [*every, *others.values()]
         for call in {id(each): each for each in (*suspected, *every)}.values():
             asked = any(call is each for each in every)
             if found.faults and not asked:

@@ -34,7 +34,7 @@ SQUASHING = {"sigmoid", "logistic", "softmax", "tanh", "hardsigmoid"}
 
 @dataclass(frozen=True, slots=True)
 class Generated:
-    """`doubt` says why the calls cannot tell right from wrong, if they cannot."""
+    """`doubt` says why one of the calls cannot tell right from wrong, if one cannot."""
 
     calls: tuple[Call, ...]
     ranges: Mapping[str, Range]
@@ -125,9 +125,9 @@ def generate(
                 found.append(tried)
         # The engine then reports why the reference rejects them.
         accepted += found or [(ladder[0](), None)]
-    doubts = [outputs and _doubt(recipe, outputs, graph, run) for recipe, outputs in accepted]
+    doubts = (_doubt(recipe, outputs, graph, run) for recipe, outputs in accepted if outputs)
     calls = tuple(Call(recipe.draw(), signature.name) for recipe, _ in accepted)
-    return Generated(calls, accepted[0][0].float_ranges(), str(doubts[0]) if all(doubts) else "")
+    return Generated(calls, accepted[0][0].float_ranges(), next(filter(None, doubts), ""))
 
 
 def _recipe(

@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.core.case import Call
 from opdiff.core.expectation import Expectation, Expectations
 from opdiff.core.result import Difference, Judgement, Symptom, Verdict
-from opdiff.core.tensors import Array, Tensors, dtype_name, is_nothing, is_sequence
+from opdiff.core.tensors import Array, Tensors, dtype_name, is_inexact, is_nothing, is_sequence
 from opdiff.judge.difference import is_non_finite, picture, worst_elements
 from opdiff.judge.distance import budgets_used, gap
 
@@ -159,14 +159,20 @@ def _agreement(passed: Sequence[tuple[_Output, float]]) -> Judgement:
         return Judgement(Verdict.INCONCLUSIVE, "the case has no outputs to compare", EXACT, 0.0)
     closest, used = max(passed, key=lambda each: (each[1], each[0].expectation.rule != EXACT))
     rule = closest.expectation.rule
+    for output, _ in passed:
+        if is_inexact(output.expectation.value.dtype) and _is_nan_throughout(output.expectation.value):
+            return Judgement(
+                Verdict.INCONCLUSIVE, f"{output.label}: the right answer is NaN throughout", rule, used
+            )
     blind = [output for output, _ in passed if _is_blind(output.expectation)]
-    if not blind:
-        return Judgement(Verdict.PASS, "", rule, used)
-    reason = _why_blind(blind[0])
-    derived = all(output.expectation.rule.startswith((BUDGET, UNSPECIFIED)) for output in blind)
-    if derived and all(_zeros_pass(output.expectation) for output, _ in passed):
-        return Judgement(Verdict.INCONCLUSIVE, reason, blind[0].expectation.rule, used)
-    return Judgement(Verdict.PASS, reason, rule, used)
+    for output in blind:
+        if output.expectation.rule.startswith((BUDGET, UNSPECIFIED)):
+            return Judgement(Verdict.INCONCLUSIVE, _why_blind(output), output.expectation.rule, used)
+    return Judgement(Verdict.PASS, _why_blind(blind[0]) if blind else "", rule, used)
+
+
+def _is_nan_throughout(value: Array) -> bool:
+    return bool(value.size and np.isnan(value.flat[0]) and np.isnan(value).all())
 
 
 def _zeros_pass(expectation: Expectation) -> bool:
