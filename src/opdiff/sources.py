@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opdiff import catalog
@@ -11,10 +11,11 @@ from opdiff.compat import detect, onnx_data
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, unknown
 from opdiff.engine import registry
+from opdiff.suites.discovery import suite_files
 
 ONNX_BACKEND = "onnx-backend"
 _NATIVE = "opdiff.suites.files:load"
-_SUITE_WORDS = (b"tensorflow_suite", b"onnx_suite", b"module_suite")
+_TEST_DATA = "opdiff.compat.onnx_data:load_folder"
 # The package that each part of the catalog needs, and the extra that has it.
 _NEEDS = {
     "tf": ("tensorflow", "tensorflow"),
@@ -25,22 +26,29 @@ _NEEDS = {
 
 @dataclass
 class Sources:
-    """`left_out` counts the catalog's suites whose framework is not installed, by what installs it."""
+    """`left_out` counts the catalog's suites whose framework is not installed, by what installs it.
+
+    `named` holds the sources that each name stands for, less those.
+    """
 
     found: list[Source] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
+    named: dict[str, list[Source]] = field(default_factory=dict)
 
 
 def resolve(names: Sequence[str], arguments: Sequence[str] = ()) -> Sources:
     """No names mean the whole catalog. `arguments` go to files written for other harnesses."""
     sources = Sources()
-    every = [source for name in names or catalog.FRAMEWORKS for source in _named(name, tuple(arguments))]
-    for source in {_identity(source): source for source in every}.values():
+    meant = {name: _named(name, tuple(arguments)) for name in names or catalog.FRAMEWORKS}
+    distinct = {_identity(source): source for each in meant.values() for source in each}
+    for identity, source in list(distinct.items()):
         package, extra = _NEEDS.get(source.location.partition("/")[0], ("", "")) if source.plain else ("", "")
         if package and not registry.version(package):
             sources.left_out[f'pip install "opdiff[{extra}]"'] += 1
-        else:
-            sources.found.append(source)
+            del distinct[identity]
+    sources.found = list(distinct.values())
+    for name in names:
+        sources.named[name] = [distinct[key] for key in map(_identity, meant[name]) if key in distinct]
     if arguments and not any(source.arguments for source in sources.found):
         raise UsageError(f"none of these suites takes flags of its own, such as {arguments[0]}")
     return sources
@@ -60,7 +68,7 @@ def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
     if not name.startswith((".", "/")) and folded in catalog.names():
         return [catalog.source(suite) for suite in catalog.names()[folded]]
     if name and path.is_dir():
-        if found := list(_folder(path, arguments)):
+        if found := _folder(path, arguments):
             return found
         raise UsageError(f"{name} holds no suite: no Python file with suites or tests, and no ONNX test data")
     if path.suffix or name.startswith((".", "/")):
@@ -77,17 +85,29 @@ def _file(path: Path, arguments: tuple[str, ...]) -> Source:
     return Source(loader, str(path), arguments) if loader else Source(_NATIVE, str(path))
 
 
-def _folder(folder: Path, arguments: tuple[str, ...]) -> Iterator[Source]:
-    if onnx_data.is_test_data(folder):
-        yield Source("opdiff.compat.onnx_data:load_folder", str(folder))
+def _folder(folder: Path, arguments: tuple[str, ...]) -> list[Source]:
+    sources = {
+        path: Source(_TEST_DATA, str(path)) if path.is_dir() else _file(path, arguments)
+        for path in _contents(folder, set())
+    }
+    native = suite_files([path for path, source in sources.items() if source.loader == _NATIVE])
+    return [
+        replace(source, optional=not native[path]) if path in native else source
+        for path, source in sources.items()
+        if source.loader != _NATIVE or path in native
+    ]
+
+
+def _contents(folder: Path, seen: set[Path], *, among_test_data: bool = False) -> Iterator[Path]:
+    """The Python files and the folders of test data in and below it."""
+    seen.add(folder.resolve())
+    if onnx_data.is_test_data(folder, among_others=among_test_data):
+        yield folder
         return
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if path.is_dir():
-            if not path.is_symlink() and not (path / "pyvenv.cfg").exists():
-                yield from _folder(path, arguments)
-        elif path.suffix.lower() == ".py":
-            source = _file(path, arguments)
-            if source.loader != _NATIVE or any(word in path.read_bytes() for word in _SUITE_WORDS):
-                yield source
+    paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    holds_test_data = any(map(onnx_data.is_test_data, paths))
+    for path in paths:
+        if not path.is_dir():
+            yield from [path] if path.suffix.lower() == ".py" else []
+        elif path.resolve() not in seen and not (path / "pyvenv.cfg").exists():
+            yield from _contents(path, seen, among_test_data=holds_test_data)

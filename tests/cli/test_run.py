@@ -19,6 +19,7 @@ from opdiff.report.results_file import read_results, write_results
         (["run", "softsgn"], "unknown suite 'softsgn'; did you mean 'softsign'?"),
         (["run", "absent.py"], "no such file or folder: absent.py"),
         (["run", "onnx/cast", "-k", "nothing like it"], "no case's id holds"),
+        (["run", "onnx/cast", "-k", "int8", "-k", "flaot"], "no case's id holds 'flaot'"),
         (["run", "--op", "Casst"], "did you mean 'Cast'?"),
         (["run", "onnx/cast", "--case", "onnx/cast"], "no case has the id"),
         (["run", "--json", "/no/such/folder/out.json"], "cannot write /no/such/folder/out.json"),
@@ -59,7 +60,8 @@ def test_a_broken_suite_file_is_named_and_the_others_run(cli, write_suite, sizes
     assert outcome.status == 2
     assert said in outcome.err
     assert outcome.err.count("\n") == 1
-    assert list(outcome.verdicts().values()) == ["pass"] * 3
+    assert list(outcome.verdicts().values()) == ["pass"] * 3 + ["invalid"]
+    assert said in outcome.results[-1]["message"]
 
 
 def test_a_suite_file_as_windows_saves_it(cli, sizes, tmp_path):

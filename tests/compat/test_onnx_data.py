@@ -26,7 +26,8 @@ def write_case(folder, graph, *data_sets):
 def test_folders_are_judged_by_their_stored_answers(cli, tmp_path):
     right = ([X, Y], [X - Y])
     named = [numpy_helper.from_array(Y, "y"), numpy_helper.from_array(X, "x")]
-    write_case(tmp_path / "a/sub", SUBTRACT, right, (named, [X - Y]), ([Y, X], []))
+    write_case(tmp_path / "a/sub", SUBTRACT, right, (named, [X - Y]))
+    write_case(tmp_path / "a/unanswered", SUBTRACT, right, ([Y, X], []))
     write_case(tmp_path / "b/sub", SUBTRACT, right, ([X, Y], [X + Y]))
     lists = [([numpy_helper.from_list([X] * size)], [np.array(size)]) for size in (3, 0)]
     write_case(tmp_path / "a/sequence", LENGTH, *lists)
@@ -43,6 +44,7 @@ def test_folders_are_judged_by_their_stored_answers(cli, tmp_path):
         "a/sequence": "pass",
         "a/optional": "pass",
         "a/short": "invalid",
+        "a/unanswered": "invalid",
         "a/damaged": "invalid",
     }
     assert "takes 2 values" in results["a/short"]["message"]

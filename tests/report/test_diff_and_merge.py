@@ -1,5 +1,6 @@
 import pytest
 
+from opdiff.core.result import Culprit
 from opdiff.report.results_file import Results, read_results, write_results
 
 
@@ -53,19 +54,45 @@ def test_only_a_turn_for_the_worse_is_a_regression(cli, result, save, old, new, 
     assert cli("diff", save("a", [result(old)]), save("b", [result(new, known=known)])).status == status
 
 
-def test_report_merges_and_the_later_result_counts(cli, result, save, tmp_path):
+def test_diff_is_red_for_what_was_not_tested(cli, result, save):
+    one, two = result("pass", {"n": 1}), result("pass", {"n": 2})
+    old = save("old", [one, two])
+    assert cli("diff", old, save("more", [one, two, result("pass", {"n": 3})])).status == 0
+    assert cli("diff", old, save("failing", [one, two, result("error", {"n": 3})])).status == 1
+    assert cli("diff", old, save("cut", [one, two], complete=False)).status == 1
+    assert cli("diff", old, save("skipped", [one, result("invalid", {"n": 2}, declared=True)])).status == 1
+    fewer = save("fewer", [one])
+    assert (cli("diff", old, fewer).status, cli("diff", old, fewer, "--allow-gone").status) == (1, 0)
+
+
+def test_diff_sees_a_second_culprit(cli, result, save):
+    first, second = Culprit(("a",), ("Abs",)), Culprit(("c",), ("CumSum",))
+    old, new = result("mismatch", culprits=(first,)), result("mismatch", culprits=(first, second))
+    assert cli("diff", save("a", [old]), save("b", [new])).status == 1
+
+
+def test_no_pass_erases_a_failure_in_a_merge(cli, result, save, tmp_path):
     first = save("a", [result("crash", {"n": 1}), result("error", {"n": 2})], iree="3.13")
-    second = save("b", [result("pass", {"n": 1}), result("pass", {"n": 3})], complete=False, iree="3.14")
-    assert cli("report", first, second, "--json", tmp_path / "all").status == 0
-    merged = read_results(tmp_path / "all")
-    assert [each.verdict for each in merged.results] == ["pass", "error", "pass"]
-    assert (merged.versions, merged.complete) == ({"iree": "3.13, 3.14"}, False)
+    second = save("b", [result("pass", {"n": 1}), result("mismatch", {"n": 2})], iree="3.14")
+    for files in ((first, second), (second, first)):
+        outcome = cli("report", *files, "--json", tmp_path / "all")
+        assert outcome.status == 1
+        assert sorted(each["verdict"] for each in outcome.results) == ["crash", "error", "mismatch"]
+    assert read_results(tmp_path / "all").versions == {"iree": "3.14, 3.13"}
+    assert cli("report", first, "--exit-zero").status == 0
     assert "would overwrite an input" in cli("report", first, "--html", first).err
 
 
+def test_report_of_nothing_is_red(cli, save):
+    assert cli("report", save("a", [])).status == 1
+
+
+@pytest.mark.parametrize(
+    "text", ['{"format": 1, "results": [', '{"format": 1, "x": ' + "[" * 100_000], ids=len
+)
 @pytest.mark.parametrize("command", ["diff", "report"])
-def test_a_file_that_holds_no_results_is_refused(cli, save, tmp_path, command):
-    (tmp_path / "cut").write_text('{"format": 1, "results": [')
+def test_a_file_that_holds_no_results_is_refused(cli, save, tmp_path, command, text):
+    (tmp_path / "cut").write_text(text)
     outcome = cli(command, save("a", []), tmp_path / "cut")
     assert outcome.status == 2
     assert "not a results file" in outcome.err

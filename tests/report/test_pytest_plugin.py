@@ -93,3 +93,43 @@ def test_assert_same():
     with pytest.raises(AssertionError, match=r"(?s)on faulty:value: mismatch.*expected 3.0.*culprit: root"):
         opdiff.assert_same(model, inputs, targets=["onnxruntime", "faulty:value"])
     opdiff.assert_same(model, inputs, targets="faulty:value", rtol=0.01)
+
+
+def test_suites_without_a_name_are_collected_and_a_target_with_no_case_fails(run_pytest, tmp_path):
+    (tmp_path / "test_roots.py").write_text(
+        "import opdiff\nfor op in ('Abs', 'Neg'):\n"
+        "    opdiff.onnx_suite(name=op)(lambda case: case.node(op, case.input('x', [2])))"
+    )
+    assert "2 failed, 2 passed" in run_pytest("--opdiff-target", "onnxruntime,litert")
+
+
+COUNTED = """
+import tensorflow as tf
+from tflite.testing.zip_test_utils import *
+
+def graph(p):
+    x = tf.compat.v1.placeholder(tf.float32, [p["rows"], 3], name="x")
+    return [x], [tf.squeeze(x, 0)]
+
+def feed(p, sess, inputs, outputs):
+    values = [create_tensor_data(tf.float32, inputs[0].shape.as_list())]
+    return values, sess.run(outputs, dict(zip(inputs, values)))
+
+@register_make_test_function()
+def make_right_tests(options):
+    make_zip_of_tests(options, [{"rows": [1, 2, 3]}], graph, feed, expected_tf_failures=2)
+
+@register_make_test_function()
+def make_wrong_tests(options):
+    make_zip_of_tests(options, [{"rows": [1, 2, 3]}], graph, feed, expected_tf_failures=1)
+"""
+
+
+def test_a_count_of_rejections_is_checked_for_a_part_of_a_suite_too(cli, run_pytest, tmp_path):
+    (tmp_path / "counted.py").write_text(COUNTED)
+    for name, status in (("right", 0), ("wrong", 1)):
+        assert (
+            cli("run", tmp_path / "counted.py", "-t", "tensorflow", "-k", f"{name}[rows=2").status == status
+        )
+    out = run_pytest("--opdiff-suite", "counted.py", "--opdiff-target", "tensorflow", "-k", "right or wrong")
+    assert "2 failed, 2 passed, 2 skipped" in out

@@ -13,6 +13,7 @@ from opdiff.cli import terminal
 from opdiff.cli.main import INTERRUPTED
 from opdiff.cli.options import add_engine_options, decisive_flags, settings_from, targets_text
 from opdiff.cli.outputs import add_output_options, check_outputs, finish
+from opdiff.core import fingerprint
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Layer, Result, Verdict
 from opdiff.diagnose.check import plan_check, run_check
@@ -151,9 +152,8 @@ def run(args: argparse.Namespace) -> int:
     for result in results:
         _print_details(result)
     notes += [f"{result.target}: {note}" for result in results for note in result.notes]
-    status = finish(
-        args, Results(results, registry.versions(plan.routes), complete), whole=False, notes=notes
-    )
+    outcome = Results(results, registry.versions(plan.routes), complete, processor=fingerprint.of_processor())
+    status = finish(args, outcome, whole=False, notes=notes)
     return status if complete else INTERRUPTED
 
 

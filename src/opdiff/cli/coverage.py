@@ -10,7 +10,7 @@ from opdiff.core.model import Format
 from opdiff.core.target import Target
 from opdiff.engine.lab import Lab
 from opdiff.engine.plan import make_plan, with_ops
-from opdiff.engine.run import run_plan
+from opdiff.engine.run import preload, run_plan
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 
@@ -53,6 +53,7 @@ def _builtins_reached(cases: Sequence[CaseRef], settings: Settings) -> Iterator[
     plan = make_plan(cases, [Target("litert")], settings)
     for reason in plan.left_out:
         print(f"LiteRT builtin operators are not counted: {reason}")
+    preload(plan)
     with terminal.progress(plan.size) as advance, closing(run_plan(plan, settings)) as results:
         for result in results:
             advance(result)

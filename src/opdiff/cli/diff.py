@@ -23,7 +23,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all", action="store_true", help=f"name every case, not {_CASES_SHOWN} of each group"
     )
-    parser.epilog = "The exit status is 1 if something broke."
+    parser.add_argument("--allow-gone", action="store_true", help="accept that NEW lacks cases of OLD")
+    parser.epilog = (
+        "The exit status is 1 if a case broke, is new and fails, or is gone, or if a run is incomplete."
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -47,9 +50,10 @@ def run(args: argparse.Namespace) -> int:
             screen.out(body, end="\n\n")
     for path, results in ((args.old, old), (args.new, new)):
         if not results.complete:
-            screen.out(f"{terminal.plain(str(path))} is of a run that was cut short")
+            screen.out(f"{terminal.plain(str(path))} is of a run that was cut short, or lacks a part")
     screen.out(_closing(changes))
-    return 1 if changes.regressions else 0
+    whole = old.complete and new.complete and new.results and (args.allow_gone or not changes.gone)
+    return 0 if whole and not changes.regressions else 1
 
 
 def _changed(changes: Sequence[Change], most: int | None) -> Iterator[str]:
@@ -95,7 +99,7 @@ def _more(total: int, most: int | None) -> list[str]:
 
 def _closing(changes: Changes) -> str:
     numbers = {
-        "broke but known": len(changes.broke) - changes.regressions,
+        "broke but known": sum(change.new.known is not None for change in changes.broke),
         "mended": len(changes.mended),
         "failing in another way": len(changes.altered),
         "nearer the budget": len(changes.grew),

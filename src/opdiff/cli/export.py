@@ -13,7 +13,7 @@ from opdiff.bundles.litert_zip_writer import LiteRTZipWriter, label_of
 from opdiff.bundles.onnx_folder_writer import OnnxFolderWriter
 from opdiff.cli import terminal
 from opdiff.cli.options import add_engine_options, settings_from, targets_text
-from opdiff.cli.selecting import add_selection_options, plan_for, select
+from opdiff.cli.selecting import add_selection_options, left_out, plan_for, select
 from opdiff.core.errors import UsageError
 from opdiff.core.files import require_writable
 from opdiff.core.model import Format
@@ -21,6 +21,7 @@ from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry
 from opdiff.engine.plan import Plan
+from opdiff.engine.rejections import miscounted
 from opdiff.report.messages import count
 
 # The formats that hold one kind of model, with that kind and the default target.
@@ -62,11 +63,13 @@ def run(args: argparse.Namespace) -> int:
     as_folder = args.format == "onnx" and args.output.suffix.lower() != ".zip"
     _require_free(args, as_folder)
     selection = select(args, settings)
+    if not selection.cases:
+        return 2
     if args.edgetpu and targets[0].quantized_mode is None:
         selection = replace(
-            selection, cases=[case for case in selection.cases if "int8" in case.info.options]
+            selection, chosen=[case for case in selection.chosen if "int8" in case.info.options]
         )
-    plan, notes = plan_for(selection, targets, settings)
+    plan, gaps = plan_for(selection, targets, settings, asked_for=args.targets is not None)
     results = []
     with (
         (writing_folder if as_folder else writing_zip)(args.output) as add,
@@ -78,11 +81,12 @@ def run(args: argparse.Namespace) -> int:
             results.append(_excused(args, result))
         if not (written := sum(result.verdict is Verdict.PASS for result in results)):
             raise UsageError(f"nothing could be exported; {results[0].case}: {results[0].message}")
+    results += miscounted(selection.listed, results, settings)
     if omitted := [result for result in results if result.verdict is not Verdict.PASS]:
         print("Not exported:")
         terminal.summarize(omitted)
-    print("\n".join([*notes, f"Wrote {count(written, 'case')} to {args.output}"]))
-    return 2 if selection.broken else 0 if all(result.ok for result in results) else 1
+    print("\n".join([*left_out(selection, plan), f"Wrote {count(written, 'case')} to {args.output}"]))
+    return 2 if selection.problems or gaps else 0 if all(result.ok for result in results) else 1
 
 
 def _targets(args: argparse.Namespace) -> list[Target]:

@@ -22,6 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = Settings()
     selection = select(args, settings)
+    if not selection.cases:
+        return 2
     infos = [case.info for case in selection.cases]
     if args.cases:
         print("\n".join(info.id for info in infos))
@@ -33,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         _print_suites(infos)
     if selection.notes and not args.cases:
         print("\n".join(selection.notes))
-    return 2 if selection.broken else 0
+    return 2 if selection.problems else 0
 
 
 def _print_suites(infos: list[CaseInfo]) -> None:

@@ -18,14 +18,13 @@ _FILES = {
 }
 
 
-def add_output_options(parser: argparse.ArgumentParser, *, exit_zero: bool = True) -> None:
+def add_output_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("results").add_argument
     for name, summary in _FILES.items():
         add(f"--{name}", type=Path, metavar="FILE", help=summary)
     add("--known", type=Path, metavar="FILE", help="the known failures, which are no findings")
     add("--update-known", action="store_true", help="bring the --known file up to date with these results")
-    if exit_zero:
-        add("--exit-zero", action="store_true", help="exit with status 0 even if there are findings")
+    add("--exit-zero", action="store_true", help="exit with status 0 even if there are findings")
 
 
 def check_outputs(args: argparse.Namespace, inputs: Iterable[str | Path] = ()) -> None:
@@ -52,39 +51,52 @@ def check_outputs(args: argparse.Namespace, inputs: Iterable[str | Path] = ()) -
 def finish(args: argparse.Namespace, results: Results, *, whole: bool, notes: Sequence[str] = ()) -> int:
     """Writes the files, prints the summary with `notes` under it, and returns the exit status.
 
-    `whole` says that no case of the suites was filtered out.
+    `whole` says that no case of the suites was filtered out. Raises UsageError, after doing all else, if a
+    file cannot be written.
     """
     remarks: list[str] = []
-    if args.known:
-        from opdiff.cli import known
+    try:
+        if args.known:
+            from opdiff.cli import known
 
-        # A bundle, or a file that was given flags, may hold only a part of its suites.
-        bundled = any(result.source.lower().endswith(".zip") for result in results.results)
-        whole = whole and not bundled and not getattr(args, "file_flags", ())
-        try:
+            # A bundle, or a file that was given flags, may hold only a part of its suites.
+            bundled = any(result.source.lower().endswith(".zip") for result in results.results)
+            whole = whole and not bundled and not getattr(args, "file_flags", ())
             results, remarks, said = known.apply(args, results, whole)
-        except (UsageError, OSError):
-            # The file was changed while the cases ran, and their results are worth keeping.
-            _write_files(args, results, remarks)
-            raise
-        notes = [*notes, *remarks, *said]
-    _write_files(args, results, remarks)
-    terminal.summarize(results.results, notes)
-    return 0 if getattr(args, "exit_zero", False) or all(result.ok for result in results.results) else 1
+            notes = [*notes, *remarks, *said]
+    finally:
+        try:
+            write_files(args, results, remarks)
+        finally:
+            terminal.summarize(results.results, notes)
+    return 0 if args.exit_zero or results.ok else 1
 
 
-def _write_files(args: argparse.Namespace, results: Results, remarks: Sequence[str]) -> None:
-    if args.json:
-        write_results(args.json, results)
-    if args.html:
+def write_files(args: argparse.Namespace, results: Results, remarks: Sequence[str] = ()) -> None:
+    """Tries each, since they may lie on different disks."""
+    problems = []
+    for name in _FILES:
+        if path := getattr(args, name):
+            try:
+                _write(name, path, results, remarks)
+            except OSError as error:
+                problems.append(f"cannot write {path}: {error.strerror}")
+    if problems:
+        raise UsageError("; ".join(problems))
+
+
+def _write(name: str, path: Path, results: Results, remarks: Sequence[str]) -> None:
+    if name == "json":
+        write_results(path, results)
+    elif name == "html":
         from opdiff.report.page.build import html_report
 
-        write_atomically(args.html, html_report(results, remarks))
-    if args.junit:
+        write_atomically(path, html_report(results, remarks))
+    elif name == "junit":
         from opdiff.report.junit import junit_report
 
-        write_atomically(args.junit, junit_report(results))
-    if args.markdown:
+        write_atomically(path, junit_report(results))
+    else:
         from opdiff.report.markdown import markdown_report
 
-        write_atomically(args.markdown, markdown_report(results, remarks))
+        write_atomically(path, markdown_report(results, remarks))

@@ -1,27 +1,26 @@
 """`opdiff report`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from opdiff.cli.outputs import add_output_options, check_outputs, finish
-from opdiff.report.merging import merged
+from opdiff.report.merging import merged, missing_parts
 from opdiff.report.results_file import read_results
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "files",
-        nargs="+",
-        type=Path,
-        metavar="RESULTS",
-        help="files that --json wrote; where two have the same case and target, the later one counts",
+    parser.add_argument("files", nargs="+", type=Path, metavar="RESULTS", help="files that --json wrote")
+    add_output_options(parser)
+    parser.epilog = (
+        "The exit status is 1 if a result is a finding, or if a shard or any other part is missing."
     )
-    add_output_options(parser, exit_zero=False)
 
 
 def run(args: argparse.Namespace) -> int:
     check_outputs(args, args.files)
-    results = merged(map(read_results, args.files))
-    notes = [] if results.complete else ["The run was cut short, so cases are missing"]
-    finish(args, results, whole=False, notes=notes)
-    return 0
+    results = merged([read_results(path) for path in args.files])
+    if not results.results:
+        results = replace(results, complete=False)
+    notes = [] if results.complete else missing_parts(results.parts) or ["Cases are missing"]
+    return finish(args, results, whole=False, notes=notes)

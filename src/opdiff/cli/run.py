@@ -2,10 +2,11 @@
 
 import argparse
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from opdiff import catalog
 from opdiff.bundles.actual import judge_outputs
@@ -14,21 +15,25 @@ from opdiff.bundles.bundle_writer import portable_spelling
 from opdiff.cli import terminal
 from opdiff.cli.main import INTERRUPTED
 from opdiff.cli.options import add_engine_options, rerun_command, settings_from, targets_text
-from opdiff.cli.outputs import add_output_options, check_outputs, finish
-from opdiff.cli.selecting import add_selection_options, plan_for, select
+from opdiff.cli.outputs import add_output_options, check_outputs, finish, write_files
+from opdiff.cli.rerun import Rerun, remember
+from opdiff.cli.selecting import Selection, add_selection_options, left_out, plan_for, select
 from opdiff.compat.iree.flags import harness_flags
+from opdiff.core import fingerprint
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Result
+from opdiff.core.target import Target
 from opdiff.diagnose.hook import Diagnose
 from opdiff.engine import ready_made, registry
 from opdiff.engine.batch import Hook, Job
 from opdiff.engine.cluster import run_on_cluster
 from opdiff.engine.journal import Journal
 from opdiff.engine.plan import Plan
-from opdiff.engine.run import miscounted_rejections, run_plan
+from opdiff.engine.rejections import miscounted
+from opdiff.engine.run import preload, run_plan
 from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings
 from opdiff.report.messages import count
-from opdiff.report.results_file import Results, read_results
+from opdiff.report.results_file import Results
 
 # The catalog's cases take a second or two, and one hang must not cost a quick run minutes.
 _QUICK_TIMEOUT = 20.0
@@ -57,51 +62,101 @@ def run(args: argparse.Namespace) -> int:
     harness = harness_flags(args.file_flags)
     args.targets = [harness.targets] if harness.targets else args.targets
     args.reference = harness.reference or args.reference
-    wanted = _failed_before(args) if args.rerun_failed else None
-    if wanted is not None and not wanted:
-        print(f"Nothing failed in {args.rerun_failed}.")
-        return 0
+    rerun = Rerun(args.rerun_failed) if args.rerun_failed else None
+    if rerun and rerun.failed:
+        rerun.set_defaults(args)
     targets = registry.parse_targets(targets_text(args)) if args.targets else []
     upstream = args.tolerance == "upstream"
     settings = replace(settings_from(args), upstream_tolerance=upstream, pack=not args.no_pack)
-    check_outputs(args)
+    check_outputs(args, [args.rerun_failed] if rerun else [])
+    if rerun and not rerun.failed:
+        notes = [f"Nothing failed in {args.rerun_failed}.", *rerun.notes]
+        return finish(args, _results([], {}, rerun.complete), whole=False, notes=notes)
     after = _hook(args, harness.artifacts_dir)
     selection = select(args, settings)
+    remember(dict.fromkeys(case.source for case in selection.listed))
+    if not selection.cases:
+        labels = [str(target) for target in targets or registry.parse_targets(None)]
+        write_files(args, _results(selection.unloaded(labels), {}, complete=False))
+        return 2
     small = all(catalog.owns(case.source) for case in selection.cases)
     if args.quick and small and settings.timeout == DEFAULT_TIMEOUT:
         settings = replace(settings, timeout=_QUICK_TIMEOUT)
-    notes: list[str] = []
     if args.actual:
-        cases = [
-            case
-            for case in selection.cases
-            if not targets or case.info.made_for in map(portable_spelling, targets)
-        ]
-        if not cases:
-            raise UsageError(f"the bundle has no case that was made for {targets_text(args)}")
-        outcome = Results(list(judge_outputs(cases, args.actual, settings)), registry.versions([]))
-    else:
-        targets = targets or ready_made.own_targets(selection.cases) or registry.parse_targets(None)
-        plan, notes = plan_for(selection, targets, settings)
-        if wanted is not None:
-            plan = _narrowed(plan, lambda case, target: (case, target) in wanted)
-            if not plan.jobs:
-                raise UsageError(f"nothing that failed in {args.rerun_failed} is in this selection")
-        outcome = _carry_out(args, plan, settings, after, notes)
-    whole = outcome.complete and selection.whole and not selection.broken and wanted is None
-    status = finish(args, outcome, whole=whole, notes=notes)
-    return INTERRUPTED if not outcome.complete else 2 if selection.broken else status
+        return _judge_actual(args, selection, targets, settings)
+    return _run_selection(args, selection, targets, settings, after, rerun)
+
+
+def _results(results: list[Result], versions: dict[str, str], complete: bool, **fields: Any) -> Results:
+    return Results(results, versions, complete, processor=fingerprint.of_processor(), **fields)
+
+
+def _judge_actual(
+    args: argparse.Namespace, selection: Selection, targets: Sequence[Target], settings: Settings
+) -> int:
+    wanted = {portable_spelling(target): target for target in targets}
+    if absent := wanted.keys() - {case.info.made_for for case in selection.cases}:
+        raise UsageError(f"the bundle has no case that was made for {wanted[min(absent)]}")
+    cases = [case for case in selection.cases if not wanted or case.info.made_for in wanted]
+    results = list(judge_outputs(cases, args.actual, settings))
+    labels = list(dict.fromkeys(result.target for result in results))
+    results += selection.unloaded(labels)
+    parts = selection.parts(labels, finished=True)
+    outcome = Results(results, registry.versions([]), not selection.problems, parts)
+    status = finish(args, outcome, whole=selection.whole)
+    return 2 if selection.problems else status
+
+
+def _run_selection(
+    args: argparse.Namespace,
+    selection: Selection,
+    asked: Sequence[Target],
+    settings: Settings,
+    after: Hook,
+    rerun: Rerun | None,
+) -> int:
+    targets = asked or ready_made.own_targets(selection.cases) or registry.parse_targets(None)
+    labels = [str(target) for target in targets]
+    plan, gaps = plan_for(selection, targets, settings, asked_for=bool(asked) and not rerun)
+    notes, gaps = left_out(selection, plan), [*selection.unloaded(labels), *gaps]
+    bad_input = bool(gaps)
+    if rerun:
+        plan = rerun.narrowed(plan)
+        gaps += rerun.vanished(selection, plan, targets)
+        notes += rerun.notes
+    if not args.cluster:
+        preload(plan)
+    journal = Journal(plan, settings)
+    results, finished = _carry_out(args, plan, settings, after, journal, notes)
+    results = _in_order(plan.jobs, results, settings)
+    if finished:
+        results += miscounted(selection.listed, results, settings)
+    outcome = _results(
+        [*(map(rerun.linked, results) if rerun else results), *gaps],
+        registry.versions(plan.routes),
+        finished and not gaps and (rerun is None or rerun.complete),
+        parts=() if rerun else selection.parts(labels, finished=finished),
+        left_out=dict(plan.left_out),
+    )
+    try:
+        status = finish(args, outcome, whole=outcome.complete and selection.whole and not rerun, notes=notes)
+    except UsageError as error:
+        raise UsageError(f"{error}; --resume writes these results without running them again") from error
+    if not finished:
+        return INTERRUPTED
+    journal.discard()
+    return 2 if bad_input else status
 
 
 def _carry_out(
-    args: argparse.Namespace, plan: Plan, settings: Settings, after: Hook, notes: list[str]
-) -> Results:
-    journal = Journal(plan, settings)
+    args: argparse.Namespace, plan: Plan, settings: Settings, after: Hook, journal: Journal, notes: list[str]
+) -> tuple[list[Result], bool]:
+    """The results, and whether they are all there."""
     results = journal.read() if args.resume else []
     if args.resume:
         notes.append(f"Resumed: {count(len(results), 'result')} kept from a run that was cut short")
     done = {(result.case, result.target) for result in results}
-    rest = _narrowed(plan, lambda case, target: (case, target) not in done) if done else plan
+    rest = plan.narrowed(lambda case, target: (case.info.id, str(target)) not in done) if done else plan
     start = functools.partial(run_on_cluster, args.cluster) if args.cluster else run_plan
     try:
         with (
@@ -115,11 +170,7 @@ def _carry_out(
                 advance(result)
     except KeyboardInterrupt:
         notes.append(f"Interrupted after {len(results)} of {plan.size} results; --resume does the rest")
-    if complete := len(results) == plan.size:
-        journal.discard()
-    results = _in_order(plan.jobs, results, settings)
-    results += miscounted_rejections(plan.jobs, results)
-    return Results(results, registry.versions(plan.routes), complete)
+    return results, len(results) == plan.size
 
 
 def _hook(args: argparse.Namespace, artifacts: Path | None) -> Hook:
@@ -130,22 +181,6 @@ def _hook(args: argparse.Namespace, artifacts: Path | None) -> Hook:
         return diagnose
     artifacts.mkdir(parents=True, exist_ok=True)
     return KeepArtifacts(artifacts, diagnose)
-
-
-def _failed_before(args: argparse.Namespace) -> set[tuple[str, str]]:
-    """The cases and targets to run again. Their suites and targets become the defaults."""
-    failed = [result for result in read_results(args.rerun_failed).results if not result.ok]
-    args.suites = args.suites or list(dict.fromkeys(result.source or result.suite for result in failed))
-    args.targets = args.targets or list(dict.fromkeys(result.target for result in failed))
-    return {(result.case, result.target) for result in failed}
-
-
-def _narrowed(plan: Plan, keep: Callable[[str, str], bool]) -> Plan:
-    jobs = (
-        Job(job.case, tuple(target for target in job.targets if keep(job.case.info.id, str(target))))
-        for job in plan.jobs
-    )
-    return replace(plan, jobs=[job for job in jobs if job.targets])
 
 
 def _in_order(jobs: Sequence[Job], results: Iterable[Result], settings: Settings) -> list[Result]:

@@ -1,29 +1,65 @@
 """The arguments that choose cases, for `run`, `list` and `export`."""
 
 import argparse
+import functools
+import hashlib
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdiff import sources
 from opdiff.cli.main import complain
+from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
+from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import selection
 from opdiff.engine.plan import Plan, list_cases, make_plan, with_ops
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 from opdiff.report.messages import count
+from opdiff.report.results_file import Part
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`whole` is true if no case of the suites was filtered out, and `broken` if a suite did not load."""
+    """`listed` are all the cases of the suites, and `chosen` those that the filters keep, in all shards.
 
-    cases: list[CaseRef]
+    `named` holds the sources of each name that was given, and `problems` why some did not load.
+    """
+
+    listed: list[CaseRef]
+    chosen: list[CaseRef]
+    shard: tuple[int, int]
+    named: Mapping[str, Sequence[Source]]
     notes: list[str]
-    whole: bool
-    broken: bool
+    problems: Mapping[str, str]
+
+    @functools.cached_property
+    def cases(self) -> list[CaseRef]:
+        return selection.shard(self.chosen, *self.shard)
+
+    @property
+    def whole(self) -> bool:
+        """Whether no case of the suites is missing from it."""
+        return len(self.cases) == len(self.listed) and not self.problems
+
+    def parts(self, targets: Sequence[str], *, finished: bool) -> tuple[Part, ...]:
+        ids = "\0".join(sorted({case.info.id for case in self.chosen}))
+        digest = hashlib.sha256(ids.encode(errors="replace")).hexdigest()[:16]
+        return tuple(Part(target, digest, *self.shard, finished) for target in targets)
+
+    def unloaded(self, targets: Sequence[str]) -> list[Result]:
+        return [
+            _gap(name, target, Verdict.INVALID, message)
+            for name, message in self.problems.items()
+            for target in targets
+        ]
+
+
+def _gap(name: str, target: str, verdict: Verdict, message: str) -> Result:
+    return Result(name, name, target, verdict, Stage.COLLECT, message)
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -59,43 +95,91 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
 
 
 def select(args: argparse.Namespace, settings: Settings) -> Selection:
-    """Says at once which suites did not load. Raises UsageError if no case is chosen."""
+    """Says at once which suites did not load. Raises UsageError if no case is chosen for another reason."""
     resolved = sources.resolve(args.suites, args.file_flags)
     notes = [
         f"Left out {count(number, 'suite')}: to add, run {how}" for how, number in resolved.left_out.items()
     ]
     listing = list_cases(resolved.found, settings)
-    problems = list(listing.problems)
-    last_problem = problems.pop() if problems and not listing.cases else None
-    for problem in problems:
+    for name, meant in resolved.named.items():
+        if not meant:
+            listing.problems[name] = f"{name} cannot run; run {' and '.join(resolved.left_out)}"
+    for problem in listing.problems.values():
         complain(problem)
-    if not listing.cases:
-        raise UsageError(last_problem or "; ".join(["these suites have no case to run", *notes]))
-    cases = listing.cases
+    if not listing.cases and not listing.problems:
+        raise UsageError("; ".join(["these suites have no case to run", *notes]))
+    cases = _filtered(args, listing.cases, settings, notes) if listing.cases else []
+    chosen = Selection(listing.cases, cases, args.shard or (1, 1), resolved.named, notes, listing.problems)
+    if cases and not chosen.cases:
+        raise UsageError("shard {}/{} has no case; use fewer shards".format(*args.shard))
+    return chosen
+
+
+def _filtered(
+    args: argparse.Namespace, cases: list[CaseRef], settings: Settings, notes: Sequence[str]
+) -> list[CaseRef]:
     if args.ids:
         cases = selection.by_id(cases, args.ids)
-    if args.texts and not (cases := selection.by_text(cases, args.texts)):
-        raise UsageError(f"no case's id holds {' or '.join(map(repr, args.texts))}")
+    if args.texts:
+        cases = selection.by_text(cases, args.texts)
     if args.ops:
         names = [name.strip() for each in args.ops for name in each.split(",")]
         try:
             cases = selection.by_op(with_ops(cases, settings), names)
         except UsageError as error:
             raise UsageError("; ".join([f"no case matches: {error}", *notes])) from None
-    if args.quick:
-        cases = selection.quick_sample(cases)
-    if args.shard and not (cases := selection.shard(cases, *args.shard)):
-        raise UsageError("shard {}/{} has no case; use fewer shards".format(*args.shard))
-    return Selection(cases, notes, len(cases) == len(listing.cases), bool(listing.problems))
+    return selection.quick_sample(cases) if args.quick else cases
 
 
-def plan_for(selection: Selection, targets: Sequence[Target], settings: Settings) -> tuple[Plan, list[str]]:
-    """The plan, and a line for each thing that was left out. Raises UsageError if nothing can run."""
-    plan = make_plan(selection.cases, targets, settings)
-    notes = [
-        *selection.notes,
+def plan_for(
+    chosen: Selection, targets: Sequence[Target], settings: Settings, *, asked_for: bool
+) -> tuple[Plan, list[Result]]:
+    """The plan, and a result for each suite, and each target that was `asked_for`, of which nothing can run.
+
+    Says at once which those are. Raises UsageError if nothing can run at all.
+    """
+    planned = functools.partial(make_plan, targets=targets, settings=settings)
+    plan = planned(chosen.cases)
+    if not plan.jobs:
+        raise UsageError("; ".join(["no case of this selection can run", *left_out(chosen, plan)]))
+    # Another shard may hold the cases that this one lacks.
+    whole = plan if len(chosen.cases) == len(chosen.chosen) else planned(chosen.chosen)
+    gaps = list(_idle_suites(chosen, whole, targets, planned))
+    reached = {target for job in whole.jobs for target in job.targets}
+    for target in (each for each in targets if asked_for and each not in reached):
+        why = "; ".join(make_plan(chosen.chosen, [target], settings).left_out)
+        gaps.append(
+            _gap("all suites", str(target), Verdict.UNSUPPORTED, f"no case can run on {target}: {why}")
+        )
+    for message in dict.fromkeys(gap.message for gap in gaps):
+        complain(message)
+    return plan, gaps
+
+
+def _idle_suites(
+    chosen: Selection, plan: Plan, targets: Sequence[Target], planned: Callable[[Sequence[CaseRef]], Plan]
+) -> Iterator[Result]:
+    """A user's own suites count one by one, and those of the catalog by the name that was given."""
+    names: dict[Source, list[str]] = defaultdict(list)
+    for name, meant in chosen.named.items():
+        for source in meant:
+            names[source].append(name)
+
+    def groups(case: CaseRef) -> list[str]:
+        return names[case.source] if case.source.plain else [case.info.suite]
+
+    running = {name for job in plan.jobs for name in groups(job.case)}
+    idle: dict[str, list[CaseRef]] = defaultdict(list)
+    for case in chosen.chosen:
+        for name in set(groups(case)) - running:
+            idle[name].append(case)
+    for name, cases in idle.items():
+        message = f"no case of {name} can run: {'; '.join(planned(cases).left_out)}"
+        yield from (_gap(name, str(target), Verdict.UNSUPPORTED, message) for target in targets)
+
+
+def left_out(chosen: Selection, plan: Plan) -> list[str]:
+    return [
+        *chosen.notes,
         *(f"Left out {count(number, 'result')}: {why}" for why, number in plan.left_out.items()),
     ]
-    if not plan.jobs:
-        raise UsageError("; ".join(["no case of this selection can run", *notes]))
-    return plan, notes

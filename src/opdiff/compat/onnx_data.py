@@ -66,16 +66,16 @@ def _held(value: Any) -> Array:
     return as_array(onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value)
 
 
-def is_test_data(path: Path) -> bool:
-    """Whether the folder itself holds a model and its data sets."""
-    return path.is_dir() and any(path.glob("*.onnx")) and bool(_data_sets(path))
+def is_test_data(path: Path, *, among_others: bool = False) -> bool:
+    """Whether the folder holds data sets or, beside other such folders, a model that has lost its own."""
+    return path.is_dir() and (bool(_data_sets(path)) or (among_others and (path / "model.onnx").exists()))
 
 
 def load_folder(source: Source) -> Iterator[Case]:
     """One case, with a call for each data set."""
     folder = Path(source.location)
     model_file = _model_file(folder)
-    data_sets = [(_numbered(each, "input"), _numbered(each, "output")) for each in _data_sets(folder)]
+    data_sets = [(_numbered(each, "input"), _numbered(each, "output")) for each in _all_data_sets(folder)]
     suite = folder.resolve().parent.name
     info = CaseInfo(
         # Collections keep a folder of the same name for each opset.
@@ -83,13 +83,15 @@ def load_folder(source: Source) -> Iterator[Case]:
         suite=suite,
         formats=(Format.ONNX,),
         upstream=_upstream_tolerance(folder / "data.json"),
-        has_answers=all(outputs for _, outputs in data_sets),
+        has_answers=True,
     )
     yield Case(info, partial(_build_folder, model_file, data_sets))
 
 
 def _model_file(folder: Path) -> Path:
     models = sorted(folder.glob("*.onnx"))
+    if not models:
+        raise UsageError(f"{folder} holds data sets but no .onnx file")
     if len(models) == 1:
         return models[0]
     if folder / "model.onnx" not in models:
@@ -100,6 +102,16 @@ def _model_file(folder: Path) -> Path:
 def _data_sets(folder: Path) -> list[Path]:
     found = (each for each in folder.glob(_DATA_SETS) if each.is_dir())
     return sorted(found, key=lambda each: (len(each.name), each.name))
+
+
+def _all_data_sets(folder: Path) -> list[Path]:
+    found = _data_sets(folder)
+    if not found:
+        raise UsageError(f"{folder} holds a model but no test_data_set_0")
+    numbers = [int(digits[0]) for each in found if (digits := re.search(r"\d+$", each.name))]
+    if sorted(numbers) != list(range(len(numbers))):
+        raise UsageError(f"{folder}: its data sets are not numbered from 0 without a gap")
+    return found
 
 
 def _numbered(data_set: Path, role: str) -> list[Path]:
@@ -114,7 +126,7 @@ def _upstream_tolerance(path: Path) -> Tolerance:
     try:
         text = path.read_text(encoding="utf-8-sig") if path.exists() else "{}"
         thresholds = msgspec.json.decode(text, type=_Thresholds)
-    except (OSError, ValueError, msgspec.DecodeError) as error:
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise UsageError(f"cannot read {path}: {error}") from error
     return Tolerance(thresholds.rtol, thresholds.atol)
 
@@ -125,7 +137,7 @@ def _build_folder(model_file: Path, data_sets: Sequence[tuple[list[Path], list[P
     calls = (
         Call(
             _read_values(inputs, signature.inputs, f"{model_file} takes"),
-            expected=_read_values(outputs, signature.outputs, f"{model_file} gives") if outputs else None,
+            expected=_read_values(outputs, signature.outputs, f"{model_file} gives"),
         )
         for inputs, outputs in data_sets
     )

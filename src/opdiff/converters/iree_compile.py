@@ -1,6 +1,5 @@
 """IREE's compiler, as a child process."""
 
-import hashlib
 import importlib.util
 import platform
 import re
@@ -11,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from opdiff.converters.child import run_tool
-from opdiff.core import foreign
+from opdiff.core import fingerprint, foreign
 from opdiff.core.frameworks import threads
 from opdiff.core.model import Format, Model
 from opdiff.core.plugins import Converter
@@ -48,14 +47,18 @@ def _back_end(target: Target) -> dict[str, str]:
     if "vmvx" in target.options:
         return {"backend": "vmvx"}
     cpu = target.options.get("cpu", "host")
-    return {"backend": "llvm-cpu", "cpu": cpu, "processor": _host() if cpu == "host" else platform.machine()}
+    return {
+        "backend": "llvm-cpu",
+        "cpu": cpu,
+        "processor": fingerprint.of_processor() if cpu == "host" else platform.machine(),
+    }
 
 
 def _own_compiler(target: Target) -> dict[str, str]:
     """The compiler of the target's own environment, if it has one: a runtime loads only its own modules."""
     python = target.options.get("python")
     version = foreign.installed(python).get("iree-base-compiler") if python else None
-    return {"compiler": _compiler_of(python), "version": version} if python and version else {}
+    return {"compiler": _compiler_of(python), "python": python} if python and version else {}
 
 
 @cache
@@ -86,11 +89,3 @@ def _compiler() -> Path:
     folders = spec.submodule_search_locations if spec else None
     pattern = "compiler/_mlir_libs/iree-compile*"
     return next(path for folder in folders or () for path in Path(folder).glob(pattern))
-
-
-@cache
-def _host() -> str:
-    """Tells this processor from those that could not run its code."""
-    detected = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    features = sorted(name for name, has in detected.items() if has)
-    return f"{platform.machine()}-{hashlib.sha256(' '.join(features).encode()).hexdigest()[:12]}"

@@ -1,7 +1,6 @@
 """onnx2tf, which pins its own ONNX, NumPy and TensorFlow and so lives in an environment of its own."""
 
 import functools
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -57,12 +56,6 @@ def _child(interpreter: str) -> foreign.Foreign:
     return foreign.Foreign("onnx2tf", interpreter)
 
 
-@functools.cache
-def _glue_digest() -> str:
-    """The cache knows only this file, and half of the converter is in the other."""
-    return hashlib.sha256(Path(onnx2tf_child.__file__).read_bytes()).hexdigest()
-
-
 class Onnx2Tf(Converter):
     """Stops at a TensorFlow graph. From there, TFLite is one more step on the route, as it is for onnx2tf."""
 
@@ -80,10 +73,10 @@ class Onnx2Tf(Converter):
         self._conversions = 0
 
     def settings(self, target: Target) -> Mapping[str, str]:
-        return {"onnx2tf": version() or "", "glue": _glue_digest()}
+        return {"python": python()} if version() else {}
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-        if not settings["onnx2tf"]:
+        if "python" not in settings:
             raise Unsupported(f"the route from ONNX to TensorFlow needs: {SETUP_COMMAND}")
         signature = model.signature()
         for spec in (*signature.inputs, *signature.outputs):

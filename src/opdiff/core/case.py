@@ -1,12 +1,13 @@
 """What is tested. A case knows no target."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from opdiff.core.expectation import Expectations, Tolerance
 from opdiff.core.model import MAIN, Model
-from opdiff.core.tensors import Tensors
+from opdiff.core.tensors import Tensors, add_tensors
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,26 @@ class Program:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     calibration: tuple[Tensors, ...] = ()
 
+    def digest(self) -> str:
+        """Changes with all that it holds."""
+        digest = hashlib.sha256(repr((self.model, self.against, self.ranges)).encode())
+        for model in (self.model, *self.against):
+            digest.update(model.read())
+        for call in self.calls:
+            digest.update(repr((call.entry, call.tolerance)).encode())
+        for tensors in (
+            *self.calibration,
+            *(each for call in self.calls for each in (call.inputs, call.expected or {})),
+        ):
+            add_tensors(digest, tensors)
+        return digest.hexdigest()[:16]
+
 
 @dataclass(frozen=True, slots=True)
 class RejectionCount:
-    """The reference must reject exactly `expected` of the `size` cases in `group`, whichever they are."""
+    """The reference must reject exactly `expected` of the cases in `group`, whichever they are."""
 
     group: str
-    size: int
     expected: int
 
 
@@ -54,6 +68,7 @@ class CaseInfo:
     `rejected` says that the reference must reject it, and `upstream` is the tolerance of the harness that it
     was written for. A case `made_for` a target brings a converted model and its answers, so it needs no
     reference; its id may stand once for each such target. With `has_answers`, every call's are stored.
+    `origin` is the file that made it, which several sources may import.
     """
 
     id: str
@@ -67,6 +82,7 @@ class CaseInfo:
     upstream: Tolerance | None = None
     made_for: str = ""
     has_answers: bool = False
+    origin: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +120,8 @@ class Source:
     the same order in every process. It raises UsageError for bad input. `location` is a path or a catalog
     name, as it would be typed after `opdiff run`, and `arguments` are what followed `--`.
     A `plain` source loads without running a framework or a user's code, so any process may load it.
-    A `light` one lists its cases from a table, which needs no worker.
+    A `light` one lists its cases from a table, which needs no worker. An `optional` one was found in a
+    folder and may turn out to be a helper, which has no case.
     """
 
     loader: str
@@ -113,3 +130,9 @@ class Source:
     plain: bool = False
     part: str = ""  # which of several sources at one location
     light: bool = False
+    optional: bool = False
+
+    @property
+    def is_code(self) -> bool:
+        """Whether loading it runs a user's file."""
+        return not self.plain and self.location.lower().endswith(".py")

@@ -19,6 +19,7 @@ class Verdict(StrEnum):
 
 
 class Stage(StrEnum):
+    COLLECT = "collect"  # of a result that stands for a whole suite or target of which nothing ran
     BUILD = "build"
     REFERENCE = "reference"
     BUDGET = "budget"
@@ -107,6 +108,8 @@ class Result:
 
     `declared` marks an invalid case that its suite foresaw, and `known` is the reason of the known-failure
     rule that covers the result. `source` and `command` say where the case lives and how to run it again.
+    `digest` is of the model and inputs that a user's suite built. `replaces` is the digest of the failing
+    result that this one is a rerun of.
     """
 
     case: str
@@ -133,6 +136,8 @@ class Result:
     reproducer: str | None = None
     source: str = ""
     command: str = ""
+    digest: str = ""
+    replaces: str = ""
 
     @property
     def ok(self) -> bool:

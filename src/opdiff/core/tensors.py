@@ -56,6 +56,16 @@ def as_array(value: Any) -> Array:
     return held.reshape(array.shape)
 
 
+def add_tensors(digest: Any, tensors: Tensors) -> None:
+    """Feeds their names, forms and values to a hash."""
+    for name, array in tensors.items():
+        digest.update(repr((name, array.dtype.name, array.shape)).encode())
+        if is_sequence(array):
+            add_tensors(digest, {str(at): item for at, item in enumerate(array.flat)})
+        else:
+            digest.update(repr(array.tolist()).encode() if array.dtype.kind == "O" else array.tobytes())
+
+
 def as_sequence(items: Sequence[Any]) -> Array:
     held = np.empty(len(items), object)
     for index, item in enumerate(items):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from opdiff.core.case import RejectionCount
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
@@ -76,12 +75,9 @@ def _size(trial: Trial) -> int:
 
 
 def unbuilt(case: CaseRef, target: Target, failure: Failure) -> Result:
-    rejected = case.info.rejected
-    foreseen = rejected.expected > 0 if isinstance(rejected, RejectionCount) else rejected
     result = failed(case.info, target, failure)
-    return (
-        replace(result, declared=True, log="") if foreseen and failure.verdict is Verdict.INVALID else result
-    )
+    rejection = failure.verdict is Verdict.INVALID and (failure.rejected or failure.stage is Stage.REFERENCE)
+    return replace(result, declared=True, log="") if rejection and case.info.rejected else result
 
 
 def _run_script(lab: Lab, case: CaseRef, target: Target) -> Result:
@@ -115,6 +111,8 @@ def _finished(
 ) -> Result:
     try:
         result = so_far if isinstance(so_far, Result) else _run_alone(lab, case, trial, target, so_far)
+        if case.source.is_code:
+            result = replace(result, digest=trial.program.digest())
         return after(lab, trial, target, result) if after else result
     except UsageError:
         raise

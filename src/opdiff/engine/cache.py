@@ -1,12 +1,14 @@
 """Conversions kept on disk between runs.
 
-An entry is a SHA-256 of the rest, a line of JSON and the converted model. It is written under another name
-and renamed, so runs need no lock. One that is damaged or cannot be read or written is a miss.
+A suite may hold weights that are not public, and CI servers share their caches. So an entry is encrypted with
+its key, which is a hash of the source model and is stored nowhere: only who has that model can read it.
+
+An entry is an HMAC of the rest, a nonce, and then a line of JSON and the converted model under SHAKE-256's
+key stream. It appears whole, so runs need no lock. One that is damaged or unreadable is a miss.
 """
 
-import functools
 import hashlib
-import inspect
+import hmac
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,18 +16,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import platformdirs
 
 from opdiff.core.errors import UsageError
 from opdiff.core.files import write_atomically
 from opdiff.core.model import Model, Signature
 from opdiff.core.result import Stage, Verdict
-from opdiff.core.tensors import Tensors
-from opdiff.engine import registry
+from opdiff.core.tensors import Tensors, add_tensors
+from opdiff.engine import builds, registry
 from opdiff.engine.failure import Failure
 
 _DEFAULT_MIB = 2048
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_NONCE_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -53,39 +57,47 @@ def limit() -> int:
     return int(text) << 20
 
 
-@functools.cache
-def _identity(name: str) -> bytes:
-    converter = registry.converters()[name]
-    versions = [registry.version(package) for package in ("opdiff", *converter.packages)]
-    return repr((name, versions)).encode() + Path(inspect.getfile(type(converter))).read_bytes()
+def private_folder(name: str) -> Path:
+    """A folder in the cache that only its user can enter. Raises OSError."""
+    path = folder() / name
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    if path.stat().st_mode & 0o077:
+        path.chmod(0o700)
+    return path
 
 
 def key(name: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> str | None:
     """None for a model that lives in a user's files, which may refer to others that we do not see."""
     if isinstance(model.content, Path):
         return None
-    digest = hashlib.sha256(_identity(name))
+    digest = hashlib.sha256(
+        f"{name} {builds.of_tool(registry.converters()[name], settings.get('python'))}".encode()
+    )
     # As it is stored, so that a model from the cache has the key of a fresh one.
     digest.update(msgspec.json.encode((_header_of(model), sorted(settings.items()), len(model.content))))
     digest.update(model.content)
     for sample in calibration:
-        for input_name, array in sample.items():
-            digest.update(repr((input_name, array.dtype.name, array.shape)).encode())
-            digest.update(repr(array.tolist()).encode() if array.dtype.kind == "O" else array.tobytes())
+        add_tensors(digest, sample)
     return digest.hexdigest()
 
 
 def _path(entry: str) -> Path:
-    return folder() / "conversions" / f"{entry}.entry"
+    return folder() / "conversions" / f"{hashlib.sha256(entry.encode()).hexdigest()}.entry"
+
+
+def _masked(entry: str, nonce: bytes, data: bytes) -> bytes:
+    """Encrypts, and decrypts too."""
+    stream = hashlib.shake_256(entry.encode() + nonce).digest(len(data))
+    return bytes((np.frombuffer(data, np.uint8) ^ np.frombuffer(stream, np.uint8)).data)
 
 
 def get(entry: str) -> Model | Failure | None:
     try:
         stored = _path(entry).read_bytes()
         body = stored[_DIGEST_SIZE:]
-        if hashlib.sha256(entry.encode() + body).digest() != stored[:_DIGEST_SIZE]:
+        if hmac.digest(entry.encode(), body, "sha256") != stored[:_DIGEST_SIZE]:
             return None
-        line, _, content = body.partition(b"\n")
+        line, _, content = _masked(entry, body[:_NONCE_SIZE], body[_NONCE_SIZE:]).partition(b"\n")
         header = msgspec.json.decode(line, type=_Header)
     except (OSError, msgspec.DecodeError):
         return None
@@ -105,10 +117,11 @@ def put(entry: str, outcome: Model | Failure) -> None:
         header, content = _Header(failure=(outcome.verdict, outcome.stage, outcome.message, outcome.log)), b""
     else:
         header, content = _header_of(outcome), outcome.read()
-    body = msgspec.json.encode(header) + b"\n" + content
+    nonce = os.urandom(_NONCE_SIZE)
+    body = nonce + _masked(entry, nonce, msgspec.json.encode(header) + b"\n" + content)
     with suppress(OSError):
-        _path(entry).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(_path(entry), hashlib.sha256(entry.encode() + body).digest() + body)
+        private_folder("conversions")
+        write_atomically(_path(entry), hmac.digest(entry.encode(), body, "sha256") + body, mode=0o600)
     _written_since_trim += len(body)
     if _written_since_trim > limit() // 10:
         trim()

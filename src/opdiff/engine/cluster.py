@@ -8,7 +8,7 @@ import logging
 import os
 import platform
 import threading
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def run_on_cluster(
 
         def submit(jobs: Sequence[Job]) -> Any:
             parcels = [sent[source] for source in _own_sources(jobs)]
-            task = functools.partial(_run_there, jobs, settings, after, plan.routes, wanted)
+            task = functools.partial(_run_there, client.id, jobs, settings, after, plan.routes, wanted)
             return client.submit(task, *parcels, key=f"opdiff-{os.urandom(8).hex()}")
 
         lanes = sum(client.nthreads().values())
@@ -134,13 +134,16 @@ def _held(parcel: _Parcel) -> _Parcel:
 
 
 _own = threading.local()
+_preloading = threading.Lock()
+_runs: dict[str, str] = {}
 
 
 def _run_there(
+    run: str,
     jobs: Sequence[Job],
     settings: Settings,
     after: Hook | None,
-    routes: Iterable[Route],
+    routes: Collection[Route],
     wanted: Mapping[str, str],
     *parcels: _Parcel,
 ) -> list[Result]:
@@ -154,7 +157,11 @@ def _run_there(
         replace(job, case=replace(job.case, source=moved.get(job.case.source, job.case.source)))
         for job in jobs
     ]
-    lab.preload(routes, [job.case.source for job in jobs if job.case.source.plain])
+    with _preloading:
+        if _runs.get("latest") != run:
+            _runs["latest"] = run
+            lab.preload(routes)
+    lab.preload([], [job.case.source for job in jobs if job.case.source.plain])
     # Other workers may share the machine, so each lab takes one thread.
     settings = replace(settings, jobs=cores())
     if getattr(_own, "settings", None) != settings:

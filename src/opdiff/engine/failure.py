@@ -15,6 +15,19 @@ _LONGEST_MESSAGE = 500
 _PACKAGE = Path(__file__).parents[1]
 # Raised by a line of ours, these are slips in our code. Native code reports by other types.
 _SLIPS = (AssertionError, AttributeError, LookupError, NameError, StopIteration, TypeError)
+_NEVER_REJECTIONS = (
+    NameError,
+    AttributeError,
+    ImportError,
+    SyntaxError,
+    OSError,
+    MemoryError,
+    RecursionError,
+)
+_MISCALLED = re.compile(
+    r"unexpected keyword argument|multiple values for|required (positional|keyword-only) argument"
+    r"|positional arguments? but|object is not callable|data type .* not understood"
+)
 
 
 @dataclass
@@ -24,12 +37,13 @@ class Failure(Exception):
     message: str
     log: str = ""
     declared: bool = False  # an invalid case that its own test foresaw
+    rejected: bool = False  # a case that its framework would not build, through no slip of its suite
 
     def __str__(self) -> str:
         return self.message
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Failure, (self.verdict, self.stage, self.message, self.log, self.declared)
+        return Failure, (self.verdict, self.stage, self.message, self.log, self.declared, self.rejected)
 
 
 def one_line(text: str) -> str:
@@ -51,6 +65,21 @@ def describe(error: BaseException) -> str:
 
 def raised(verdict: Verdict, stage: Stage, error: BaseException) -> Failure:
     return Failure(verdict, stage, describe(error), shorten("".join(traceback.format_exception(error))))
+
+
+def is_rejection(error: Exception, suite: Path) -> bool:
+    """Whether building a case raised this because the framework refused it, and not through a typo."""
+    if isinstance(error, _NEVER_REJECTIONS) or (
+        isinstance(error, TypeError) and _MISCALLED.search(str(error))
+    ):
+        return False
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    innermost = Path(frame.filename).resolve()
+    if innermost.is_relative_to(_PACKAGE):
+        # A framework's native code has no frame of its own, but has its own exceptions.
+        return type(error).__module__ != "builtins"
+    in_suite = innermost.is_relative_to(suite.resolve().parent) and "site-packages" not in innermost.parts
+    return not in_suite or (frame.line or "").startswith("raise ")
 
 
 def blame(error: Exception, stage: Stage, name: str, tool: Tool) -> Failure:

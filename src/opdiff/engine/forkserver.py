@@ -47,6 +47,8 @@ class ForkServer:
         self._lock = threading.Lock()
         self._workers: set[int] = set()
         self._preloaded: set[str | Source] = set()
+        # For its user: which build of each tool it has imported.
+        self.builds: dict[object, str] = {}
         with theirs:
             self._process = subprocess.Popen(
                 python_command("opdiff.engine.forking", "serve", theirs.fileno(), str(self.folder)),

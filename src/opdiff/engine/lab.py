@@ -1,6 +1,6 @@
 """Converts and runs any model on any target, in a worker that may die."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -10,7 +10,7 @@ from opdiff.core.plugins import IN_PACK
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
-from opdiff.engine import cache, forkserver, registry, steps
+from opdiff.engine import builds, cache, forkserver, registry, steps
 from opdiff.engine.applied import Applied, merged_facts
 from opdiff.engine.failure import Failure
 from opdiff.engine.registry import Route
@@ -36,10 +36,19 @@ class Run:
         return tuple(dict.fromkeys(note for model in self.loaded for note in model.notes))
 
 
-def preload(routes: Iterable[Route], also: Iterable[str | Source] = ()) -> None:
+def preload(routes: Collection[Route], also: Collection[str | Source] = ()) -> None:
     """Starts importing, once, what workers on these routes would each import."""
-    modules = [module for route in routes for tool in route.tools for module in tool.preload]
-    forkserver.shared().preload([*modules, *also])
+    tools = dict.fromkeys(tool for route in routes for tool in route.tools)
+    items = [*(module for tool in tools for module in tool.preload), *also]
+    server = forkserver.shared()
+    server.preload(items)
+    if tools:
+        builds.forget()
+    # The server holds the code that it imported, which may have been edited since an earlier run.
+    current = {tool: builds.of_tool(tool) for tool in tools if tool.preload}
+    if any(server.builds.setdefault(tool, build) != build for tool, build in current.items()):
+        forkserver.shut_down()
+        preload(routes, also)
 
 
 class Lab:
@@ -76,23 +85,25 @@ class Lab:
         self, model: Model, target: Target, calibration: Calibration = tuple, *, is_pack: bool = False
     ) -> Model:
         """The model as the target's runtime loads it. `calibration` is called only if it is needed."""
+        # What is made from a user's own file is the user's too.
+        stored = self.settings.cache and isinstance(model.content, bytes)
         for name in self.route(model, target).converters:
             converter = registry.converters()[name]
             settings = {**converter.settings(target), **({IN_PACK: ""} if is_pack else {})}
             samples = calibration() if converter.calibrates(settings) else ()
-            outcome = self._convert_once(name, model, settings, samples)
+            outcome = self._convert_once(name, model, settings, samples, stored)
             if isinstance(outcome, Failure):
                 raise replace(outcome)
             model = outcome
         return model
 
     def _convert_once(
-        self, name: str, model: Model, settings: Mapping[str, str], samples: Sequence[Tensors]
+        self, name: str, model: Model, settings: Mapping[str, str], samples: Sequence[Tensors], stored: bool
     ) -> Model | Failure:
         key = cache.key(name, model, settings, samples)
         if key in self._recent:
             return self._recent[key]
-        outcome = cache.get(key) if key and self.settings.cache else None
+        outcome = cache.get(key) if key and stored else None
         if outcome is None:
             try:
                 outcome = self.call(steps.convert, name, model, settings, samples, stage=Stage.CONVERT)
@@ -102,7 +113,7 @@ class Lab:
             lasting = (
                 isinstance(outcome, Model) or outcome.verdict is Verdict.UNSUPPORTED or IN_PACK in settings
             )
-            if key and self.settings.cache and lasting:
+            if key and stored and lasting:
                 cache.put(key, outcome)
         if key:
             self._remember(key, outcome)

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,10 +23,10 @@ from opdiff.engine.steps import CaseRef
 
 @dataclass(frozen=True)
 class Listing:
-    """`problems` has a line for each source that could not be loaded."""
+    """`problems` has a line for each source that could not be loaded, by its location."""
 
     cases: list[CaseRef]
-    problems: list[str]
+    problems: dict[str, str]
 
 
 @dataclass
@@ -41,6 +41,12 @@ class Plan:
     def size(self) -> int:
         return sum(len(job.targets) for job in self.jobs)
 
+    def narrowed(self, keep: Callable[[CaseRef, Target], bool]) -> "Plan":
+        jobs = (
+            Job(job.case, tuple(each for each in job.targets if keep(job.case, each))) for job in self.jobs
+        )
+        return replace(self, jobs=[job for job in jobs if job.targets])
+
 
 def list_cases(sources: Sequence[Source], settings: Settings) -> Listing:
     listed: dict[Source, list[CaseRef] | str] = {}
@@ -48,28 +54,46 @@ def list_cases(sources: Sequence[Source], settings: Settings) -> Listing:
     if others := [source for source in sources if source not in listed]:
         labs.preload([], [each for source in others for each in _worth_preloading(source)])
         listed.update(in_labs(_list, others, settings))
-    listing = Listing([], [])
-    homes: dict[str, str] = {}
+    listing = Listing([], {})
+    homes: dict[str, CaseRef] = {}
+    imported = []
     for source in sources:
-        cases, place = listed[source], source.location
+        cases = listed[source]
         if isinstance(cases, str):
-            listing.problems.append(cases)
-        elif twin := next((case.info for case in cases if homes.get(case.info.id, place) != place), None):
-            first = homes[twin.id]
-            listing.problems.append(
-                f"{source.location}: {first} has a suite named {twin.suite!r} too; rename one"
+            listing.problems[source.location] = cases
+        elif not cases and not source.optional:
+            listing.problems[source.location] = f"{source.location} defines no suite with a case"
+        elif other := next(filter(None, (_namesake(case, homes) for case in cases)), None):
+            listing.problems[source.location] = (
+                f"{source.location}: {other.source.location} has a suite named {other.info.suite!r} too; "
+                "rename one"
             )
         else:
-            homes.update((case.info.id, place) for case in cases)
-            listing.cases.extend(cases)
+            homes.update((case.info.id, case) for case in cases)
+            imported += cases
+    # A suite that several files import runs once, from its own file if that is among them.
+    files = {source: str(Path(source.location).resolve()) for source in sources if source.is_code}
+    owners: dict[str, Source] = {}
+    for case in (case for case in imported if case.source in files):
+        if case.info.id not in owners or case.info.origin == files[case.source]:
+            owners[case.info.id] = case.source
+    listing.cases.extend(case for case in imported if owners.get(case.info.id, case.source) == case.source)
     return listing
+
+
+def _namesake(case: CaseRef, homes: Mapping[str, CaseRef]) -> CaseRef | None:
+    """Another case of the same id. One file may hold a case once for each target that it was made for."""
+    other = homes.get(case.info.id)
+    if other is None or other.source.location == case.source.location:
+        return None
+    return None if case.info.origin and case.info.origin == other.info.origin else other
 
 
 def _worth_preloading(source: Source) -> list[str | Source]:
     if source.plain:
         return [source]
     path = Path(source.location)
-    return ["tensorflow"] if path.suffix == ".py" and b"tensorflow" in path.read_bytes() else []
+    return ["tensorflow"] if source.is_code and path.is_file() and b"tensorflow" in path.read_bytes() else []
 
 
 def _list(lab: Lab, source: Source) -> Iterator[tuple[Source, list[CaseRef] | str]]:

@@ -14,8 +14,8 @@ def _target(spelling: str) -> Target | None:
     name, *parts = spelling.split(":")
     if name not in registry.runtime_names():
         return None
-    options = dict(part.partition("=")[::2] for part in parts)
-    return Target(name, options).without("python", "command")
+    harmless = (part for part in parts if registry.names_no_program(f"{name}:{part}"))
+    return Target(name, dict(part.partition("=")[::2] for part in harmless))
 
 
 def _effect(target: Target) -> object:

@@ -1,6 +1,7 @@
 """The runtimes and converters that are installed, and the routes from a format to a target."""
 
 import functools
+import re
 import shlex
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -183,6 +184,23 @@ def _named_target(name: str, named: config.Config) -> tuple[str, Mapping[str, st
         return own, target_text.parse_options(text, own, _runtime(own).options, named.path.parent)
     except UsageError as error:
         raise UsageError(f"{named.path}: {name}: {error}") from error
+
+
+def names_no_program(text: str, named: config.Config | None = None) -> bool:
+    """Whether a target's text may be taken from a data file: its options are switches, numbers and names."""
+    name, *parts = (part.strip() for part in target_text.split(text, ":"))
+    base = named.targets.get(name.lower(), name) if named else name
+    if (base := base.partition(":")[0].strip().lower()) not in _runtime_entry_points():
+        return not parts
+    harmless = {
+        option.name
+        for option in _runtime(base).options
+        if option.value in ("", "N", "NAME") or "|" in option.value
+    }
+    options = (part.partition("=") for part in parts)
+    return all(
+        key.strip().lower() in harmless and re.fullmatch(r"[\w +-]*", value) for key, _, value in options
+    )
 
 
 def parse_targets(text: str | None) -> list[Target]:

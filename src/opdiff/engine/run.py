@@ -1,13 +1,12 @@
-"""Runs a plan: cuts it into batches, and checks what no single case can."""
+"""Runs a plan: cuts it into batches."""
 
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 
-from opdiff.core.case import RejectionCount
 from opdiff.core.model import Format
-from opdiff.core.result import Result, Stage, Verdict
+from opdiff.core.result import Result
 from opdiff.engine import lab
 from opdiff.engine.batch import Hook, Job, run_batch
 from opdiff.engine.lanes import in_labs
@@ -41,35 +40,5 @@ def preload(plan: Plan) -> None:
 
 
 def run_plan(plan: Plan, settings: Settings, after: Hook | None = None) -> Generator[Result, None, None]:
-    """Yields results as they arrive. Closing the generator stops the run."""
-    preload(plan)
+    """Yields results as they arrive, once the plan is preloaded. Closing the generator stops the run."""
     return in_labs(functools.partial(run_batch, after=after), batches(plan.jobs, settings.jobs), settings)
-
-
-def miscounted_rejections(jobs: Sequence[Job], results: Sequence[Result]) -> Iterator[Result]:
-    """A result for each group that ran whole without the declared number of rejections."""
-    counts = {
-        job.case.info.id: count for job in jobs if isinstance(count := job.case.info.rejected, RejectionCount)
-    }
-    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in results:
-        if result.case in counts:
-            groups[counts[result.case].group, result.target].append(result)
-    for (group, target), members in groups.items():
-        first = members[0]
-        size, expected = counts[first.case].size, counts[first.case].expected
-        rejected = sum(each.verdict is Verdict.INVALID for each in members)
-        # With none expected, each rejection is a finding already.
-        if expected and len(members) == size and rejected != expected:
-            message = (
-                f"the suite declares that the reference rejects {expected} cases, but it rejects {rejected}"
-            )
-            yield Result(
-                f"{group}[rejections]",
-                first.suite,
-                target,
-                Verdict.INVALID,
-                Stage.REFERENCE,
-                message,
-                source=first.source,
-            )

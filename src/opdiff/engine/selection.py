@@ -15,8 +15,12 @@ def _stable_hash(text: str) -> int:
 
 def by_text(cases: Sequence[CaseRef], texts: Sequence[str]) -> list[CaseRef]:
     """Those whose id holds any of the texts, in any letter case."""
-    wanted = [text.casefold() for text in texts]
-    return [case for case in cases if any(text in case.info.id.casefold() for text in wanted)]
+    ids = [case.info.id.casefold() for case in cases]
+    wanted = {text.casefold(): text for text in texts}
+    # One mistyped text among several would drop its cases without a word.
+    if absent := [text for folded, text in wanted.items() if not any(folded in each for each in ids)]:
+        raise UsageError(f"no case's id holds {absent[0]!r}")
+    return [case for case, each in zip(cases, ids, strict=True) if any(text in each for text in wanted)]
 
 
 def by_id(cases: Sequence[CaseRef], ids: Sequence[str]) -> list[CaseRef]:

@@ -1,5 +1,6 @@
 """What workers are asked to do. Each step announces who it belongs to."""
 
+import functools
 import pkgutil
 import traceback
 import unittest
@@ -16,8 +17,8 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_array
 from opdiff.engine import expect, registry
 from opdiff.engine.applied import Applied, observe, without_effect
-from opdiff.engine.failure import Failure, describe, one_line, raised
-from opdiff.engine.worker import announce, using
+from opdiff.engine.failure import Failure, describe, is_rejection, one_line, raised
+from opdiff.engine.worker import announce, on_each_import, using
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +41,15 @@ def cases_of(source: Source) -> Mapping[str, Case | ScriptCase]:
 
 
 def _load(source: Source) -> Mapping[str, Case | ScriptCase]:
-    announce(Stage.BUILD, source.location, slow=True)
+    progress = functools.partial(announce, Stage.BUILD, source.location, slow=not source.is_code)
+    progress()
     cases: dict[str, Case | ScriptCase] = {}
     try:
-        for case in pkgutil.resolve_name(source.loader)(source):
-            if cases.setdefault(case.info.id, case) is not case:
-                raise UsageError(f"{source.location} defines the case {case.info.id} twice")
+        with on_each_import(progress):
+            for case in pkgutil.resolve_name(source.loader)(source):
+                progress()
+                if cases.setdefault(case.info.id, case) is not case:
+                    raise UsageError(f"{source.location} defines the case {case.info.id} twice")
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
@@ -88,7 +92,9 @@ def build(source: Source, case_id: str) -> Program:
     except unittest.SkipTest as skip:
         raise _skipped(f"the test skips itself: {skip}") from skip
     except Exception as error:
-        raise _raised_in(source, Verdict.INVALID, Stage.BUILD, error) from error
+        failure = _raised_in(source, Verdict.INVALID, Stage.BUILD, error)
+        failure.rejected = is_rejection(error, Path(source.location))
+        raise failure from error
 
 
 def _skipped(reason: str) -> Failure:

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from opdiff.core.errors import UsageError
@@ -45,6 +46,24 @@ def announce(stage: Stage, owner: str, *, slow: bool = False) -> None:
     """Also restarts the clock, so a long job of many steps calls it before each."""
     if _noticeboard is not None:
         _noticeboard.post(stage, owner, slow)
+
+
+@contextmanager
+def on_each_import(action: Callable[[], None]) -> Iterator[None]:
+    """Calls `action` when a module is first looked for. A slow import is no hang while it moves on."""
+    seen = set()
+
+    def find_spec(name: str, *_: Any) -> None:
+        if name not in seen:
+            seen.add(name)
+            action()
+
+    finder: Any = SimpleNamespace(find_spec=find_spec)
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def move_on_to(position: int) -> None:

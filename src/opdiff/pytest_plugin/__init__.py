@@ -5,7 +5,6 @@ pytest loads this in every project of the environment, so it imports nothing unt
 
 import sys
 from collections.abc import Generator
-from typing import Any
 
 import pytest
 
@@ -37,19 +36,6 @@ def pytest_configure(config: pytest.Config) -> None:
         runner(config)
 
 
-def pytest_pycollect_makeitem(collector: pytest.Collector, obj: Any) -> Any:
-    # Only a file that has imported this module can hold a suite.
-    authoring = sys.modules.get("opdiff.suites.suite")
-    if authoring is None or not isinstance(collector, pytest.Module):
-        return None
-    members: list[Any] = obj if type(obj) is list else [obj]
-    if not (names := {each.name for each in members if issubclass(type(each), authoring.Suite)}):
-        return None
-    from opdiff.pytest_plugin.items import items_in_module
-
-    return items_in_module(collector, names)
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(
     collector: pytest.Collector,
@@ -59,4 +45,9 @@ def pytest_make_collect_report(
         from opdiff.pytest_plugin.items import NamedSuites
 
         report.result.append(NamedSuites.from_parent(collector, name="opdiff", nodeid="opdiff"))
+    elif isinstance(collector, pytest.Module) and report.passed and "opdiff.suites.suite" in sys.modules:
+        # Only a process that has imported that module can hold a suite.
+        from opdiff.pytest_plugin.items import add_suites
+
+        return add_suites(collector, report)
     return report

@@ -1,6 +1,5 @@
 """One test item for each case and target."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +14,10 @@ from opdiff.engine.steps import CaseRef
 from opdiff.pytest_plugin.runner import runner
 from opdiff.report.describe import describe
 from opdiff.report.messages import log_excerpt
+from opdiff.suites.files import suites_in
+from opdiff.suites.suite import origins
 
 _LONGEST_LOG = 8000
-_UNCOLLECTED = pytest.StashKey[dict[str, list[CaseRef]]]()
 
 
 class CaseItem(pytest.Item):
@@ -32,6 +32,10 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         engine = runner(self.config)
         if obstacle := engine.obstacle(self.case, self.target):
+            if engine.is_idle(self.case, self.target):
+                pytest.fail(
+                    f"nothing of this suite, or nothing on {self.target}, can run: {obstacle}", pytrace=False
+                )
             pytest.skip(f"left out: {obstacle}")
         result = engine.run(self.case, self.target)
         if engine.review:
@@ -60,16 +64,15 @@ class NamedSuites(pytest.Collector):
         return _items(self, _cases(self, self.config.getoption("opdiff_suite")))
 
 
-def items_in_module(module: pytest.Module, suites: Iterable[str]) -> list[CaseItem]:
-    """A suite that the module holds under two names is collected once."""
-    if _UNCOLLECTED not in module.stash:
-        by_suite: dict[str, list[CaseRef]] = defaultdict(list)
-        for case in _cases(module, [str(module.path)]):
-            by_suite[case.info.suite].append(case)
-        module.stash[_UNCOLLECTED] = by_suite
-    return _items(
-        module, [case for suite in sorted(suites) for case in module.stash[_UNCOLLECTED].pop(suite, ())]
-    )
+def add_suites(module: pytest.Module, report: pytest.CollectReport) -> pytest.CollectReport:
+    """With an item for each case of the suites that the module makes or names."""
+    if not suites_in(module.obj) and not any(module.obj.__file__ in files for files in origins):
+        return report
+    try:
+        report.result.extend(_items(module, _cases(module, [str(module.path)])))
+    except module.CollectError as error:
+        return pytest.CollectReport(module.nodeid, "failed", str(error), [])
+    return report
 
 
 def _cases(collector: pytest.Collector, suites: Sequence[str]) -> list[CaseRef]:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pytest
 
@@ -16,6 +17,7 @@ from opdiff.engine import registry
 from opdiff.engine.batch import Job, run_batch
 from opdiff.engine.lab import Lab
 from opdiff.engine.plan import Plan, list_cases, make_plan
+from opdiff.engine.rejections import count_id, miscounted
 from opdiff.engine.run import preload
 from opdiff.engine.steps import CaseRef
 from opdiff.report.known.file import read_known
@@ -35,6 +37,9 @@ class Runner:
         )
         self.targets = registry.parse_targets(targets_text(args))
         self.settings = settings_from(args)
+        self._asked_for = args.targets is not None
+        self._listed: list[CaseRef] = []
+        self._miscounts: dict[str | None, list[Result]] = {}
         path = config.getoption("opdiff_known")
         self._known = read_known(config.invocation_params.dir / path) if path else None
         self._config = config
@@ -47,15 +52,27 @@ class Runner:
         """Raises UsageError for a suite that does not load."""
         resolved = sources.resolve(suites)
         listing = list_cases(resolved.found, self.settings)
-        if problems := [*listing.problems, *(f"these suites need: {how}" for how in resolved.left_out)]:
+        if problems := [
+            *listing.problems.values(),
+            *(f"these suites need: {how}" for how in resolved.left_out),
+        ]:
             raise UsageError("\n".join(problems))
         plan = make_plan(listing.cases, self.targets, self.settings)
         self._plan.jobs += plan.jobs
         self._plan.routes |= plan.routes
+        self._listed += listing.cases
         return listing.cases
 
     def obstacle(self, case: CaseRef, target: Target) -> str | None:
         return next(iter(make_plan([case], [target], self.settings).left_out), None)
+
+    def is_idle(self, case: CaseRef, target: Target) -> bool:
+        """Whether no case at all runs of this suite of the user's, or on this target that was asked for."""
+        jobs = self._plan.jobs
+        suite_runs = any(job.case.info.suite == case.info.suite for job in jobs)
+        return not (suite_runs or case.source.plain) or (
+            self._asked_for and all(target not in job.targets for job in jobs)
+        )
 
     def run(self, case: CaseRef, target: Target) -> Result:
         if self._lab is None:
@@ -63,7 +80,16 @@ class Runner:
             lab = self._lab = Lab(self.settings).__enter__()
             self._config.add_cleanup(lambda: lab.__exit__())
         (result,) = run_batch(self._lab, [Job(case, (target,))], self._diagnose)
-        return result
+        if not result.declared or (group := count_id(case.info)) is None:
+            return result
+        if group not in self._miscounts:
+            self._miscounts[group] = miscounted(self._listed, [result], self.settings)
+        wrong = self._miscounts[group]
+        return (
+            replace(result, declared=False, message=f"{wrong[0].message}: {result.message}")
+            if wrong
+            else result
+        )
 
     @property
     def review(self) -> Review | None:

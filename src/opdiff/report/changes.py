@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opdiff.core.result import Result, Verdict
-from opdiff.report.findings import signature
+from opdiff.report.findings import SEVERITY, blamed_ops, signature
 from opdiff.report.merging import identity
 
 # Rounding alone moves the use of a budget severalfold while it is small, so growth must also end high.
@@ -22,7 +22,7 @@ class Change(NamedTuple):
 
 @dataclass
 class Changes:
-    """`broke` also holds failures that got graver, and `altered` those that are merely different."""
+    """`broke` also holds failures that got graver or spread, and `altered` those that merely differ."""
 
     broke: list[Change] = field(default_factory=list)
     mended: list[Change] = field(default_factory=list)
@@ -34,11 +34,14 @@ class Changes:
 
     @property
     def regressions(self) -> int:
-        return sum(not change.new.ok for change in self.broke)
+        """A case that passed and now is skipped counts, and so does a new one that fails."""
+        broke = sum(change.new.known is None for change in self.broke)
+        return broke + sum(not result.ok for result in self.new)
 
 
 def compare_runs(old: Sequence[Result], new: Sequence[Result]) -> Changes:
-    before, after = ({identity(result): result for result in run} for run in (old, new))
+    # A merged file may hold several failures of one case, of which the gravest counts.
+    before, after = ({identity(result): result for result in sorted(run, key=_concern)} for run in (old, new))
     changes = Changes(gone=[result for key, result in before.items() if key not in after])
     for key, result in after.items():
         if key in before:
@@ -46,6 +49,10 @@ def compare_runs(old: Sequence[Result], new: Sequence[Result]) -> Changes:
         else:
             changes.new.append(result)
     return changes
+
+
+def _concern(result: Result) -> tuple[bool, int]:
+    return not result.ok, -SEVERITY.index(result.verdict)
 
 
 def _kind(changes: Changes, old: Result, new: Result) -> list[Change]:
@@ -57,10 +64,12 @@ def _kind(changes: Changes, old: Result, new: Result) -> list[Change]:
         return changes.mended
     if old.declared and new.declared:
         return changes.same
-    was_fine = old.verdict is Verdict.PASS or old.declared
-    if not new.declared and (was_fine or _GRAVITY.get(new.verdict, 0) > _GRAVITY.get(old.verdict, 0)):
-        return changes.broke
     alike = old.verdict is new.verdict and signature(old) == signature(new)
+    graver = _GRAVITY.get(new.verdict, 0) > _GRAVITY.get(old.verdict, 0)
+    spread = bool(old.culprits and new.culprits) and not set(blamed_ops(new)) <= set(blamed_ops(old))
+    uncovered = old.known is not None and not new.ok and not alike
+    if old.verdict is Verdict.PASS or old.declared or graver or spread or uncovered:
+        return changes.broke
     return changes.same if alike else changes.altered
 
 

@@ -120,8 +120,12 @@ def blamed_ops(result: Result) -> tuple[str, ...]:
 def _name(ops: Sequence[str], result: Result) -> str:
     if 0 < len(ops) <= _MOST_NAMED:
         return " + ".join(ops)
-    is_model = result.case == result.source != result.suite
-    return PurePath(result.case).name or result.case if is_model else result.suite
+    return PurePath(result.case).name or result.case if is_model(result) else result.suite
+
+
+def is_model(result: Result) -> bool:
+    """Whether it is of a checked model, and not of a suite's case."""
+    return result.case == result.source != result.suite
 
 
 def tested(result: Result) -> str:

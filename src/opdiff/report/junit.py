@@ -23,11 +23,8 @@ def junit_report(results: Results) -> bytes:
         suites[result.suite, result.target].append(result)
     root = Element("testsuites", name="opdiff")
     root.extend(_suite(f"{suite} on {target}", group) for (suite, target), group in suites.items())
-    if not results.complete:
-        case = SubElement(
-            SubElement(root, "testsuite", name="opdiff"), "testcase", classname="opdiff", name="run"
-        )
-        SubElement(case, "error", type="incomplete", message="the run was cut short")
+    if results.left_out or not results.complete:
+        root.append(_not_run(results))
     for parent in (root, *root):
         parent.set("tests", str(sum(1 for _ in parent.iter("testcase"))))
         for attribute, tag in _COUNTED.items():
@@ -37,6 +34,17 @@ def junit_report(results: Results) -> bytes:
     indent(root)
     text = _ILLEGAL.sub(lambda found: ascii(found[0])[1:-1], tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.encode()
+
+
+def _not_run(results: Results) -> Element:
+    suite = Element("testsuite", name="opdiff")
+    if not results.complete:
+        case = SubElement(suite, "testcase", classname="opdiff", name="run")
+        SubElement(case, "error", type="incomplete", message="cases that were asked for are missing")
+    for reason, number in results.left_out.items():
+        case = SubElement(suite, "testcase", classname="opdiff", name=f"left out: {reason}")
+        SubElement(case, "skipped", message=f"{number:,} left out: {reason}")
+    return suite
 
 
 def _suite(name: str, results: Sequence[Result]) -> Element:

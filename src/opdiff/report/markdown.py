@@ -28,7 +28,7 @@ def markdown_report(results: Results, remarks: Sequence[str] = ()) -> bytes:
     )
     parts = [f"## opdiff: {title}\n\n"]
     if not results.complete:
-        parts.append("**The run was cut short, so cases are missing.**\n\n")
+        parts.append("**Cases are missing: a run was cut short, or a part of it is absent.**\n\n")
     parts += [*_within(_TABLE_BYTES, _table(results.results)), "\n"]
     if remarks:
         shown = _within(_REMARK_BYTES, (f"- {_text(remark)}\n" for remark in remarks))

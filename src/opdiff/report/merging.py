@@ -1,11 +1,17 @@
 """Several runs' results as one."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from opdiff.core.result import Result
+import msgspec
+
+from opdiff.core.result import Result, Verdict
+from opdiff.report.findings import blamed_ops, signature
 from opdiff.report.known.rules import canonical_target
-from opdiff.report.results_file import Results
+from opdiff.report.messages import listed
+from opdiff.report.results_file import Part, Results
 
 
 def identity(result: Result) -> tuple[str, str]:
@@ -13,16 +19,66 @@ def identity(result: Result) -> tuple[str, str]:
     return result.case, canonical_target(result.target)
 
 
-def merged(runs: Iterable[Results]) -> Results:
-    """A later result replaces an earlier one. A package that ran in several versions lists them all."""
-    results: dict[tuple[str, str], Result] = {}
+def failure_digest(result: Result) -> str:
+    """By which a rerun names the result that it replaces."""
+    return hashlib.sha256(msgspec.json.encode(replace(result, known=None))).hexdigest()[:16]
+
+
+def merged(runs: Sequence[Results]) -> Results:
+    """The verdicts do not depend on the order. A package that ran in several versions lists them all."""
     versions: dict[str, dict[str, None]] = defaultdict(dict)
-    complete = True
+    alike: dict[tuple[str, str], list[tuple[Result, str]]] = defaultdict(list)
     for run in runs:
-        results.update((identity(result), result) for result in run.results)
+        for result in run.results:
+            alike[identity(result)].append((result, run.processor))
         for name, version in run.versions.items():
             versions[name][version] = None
-        complete &= run.complete
+    parts = tuple(dict.fromkeys(part for run in runs for part in run.parts))
+    # Another run may fill in a shard, but nothing tells what else an incomplete run lacks.
+    explained = all(run.complete or missing_parts(run.parts) for run in runs)
+    processors = {run.processor for run in runs}
     return Results(
-        list(results.values()), {name: ", ".join(each) for name, each in versions.items()}, complete
+        [result for group in alike.values() for result in _standing(group)],
+        {name: ", ".join(each) for name, each in versions.items()},
+        explained and not missing_parts(parts),
+        parts,
+        {reason: number for run in runs for reason, number in run.left_out.items()},
+        processors.pop() if len(processors) == 1 else "",
     )
+
+
+def _standing(group: Sequence[tuple[Result, str]]) -> Iterable[Result]:
+    """Of one case on one target: each way in which it failed and was not mended, or else its last result."""
+    if len(group) == 1:
+        return [group[0][0]]
+    replaced = {(result.replaces, processor) for result, processor in group if processor}
+    left = [result for result, processor in group if (failure_digest(result), processor) not in replaced]
+    failing = [result for result in left if result.verdict is not Verdict.PASS and not result.declared]
+    # Of equal failures, one that no rule covered comes last, and so counts.
+    failing.sort(key=lambda result: not result.ok)
+    ways = {(result.verdict, signature(result), blamed_ops(result)): result for result in failing}
+    return ways.values() or left[-1:]
+
+
+def missing_parts(parts: Iterable[Part]) -> list[str]:
+    """A line for each selection of cases that no runs together have finished."""
+    finished: dict[tuple[str, str], dict[int, set[int]]] = defaultdict(dict)
+    for part in parts:
+        shards = finished[canonical_target(part.target), part.selection].setdefault(part.shards, set())
+        shards.update([part.shard] if part.finished else [])
+    targets: dict[str, dict[str, None]] = defaultdict(dict)
+    for (target, _), splits in finished.items():
+        if all(len(done) < shards for shards, done in splits.items()):
+            for line in _gaps(splits):
+                targets[line][target] = None
+    return [f"{line}, on {listed(list(names))}" for line, names in targets.items()]
+
+
+def _gaps(splits: dict[int, set[int]]) -> Iterator[str]:
+    for shards, done in splits.items():
+        first = next(shard for shard in range(1, shards + 1) if shard not in done)
+        more = shards - len(done) - 1
+        if shards == 1:
+            yield "A run was cut short"
+        else:
+            yield f"Shard {first}/{shards} is missing or was cut short" + f", like {more} more" * (more > 0)

@@ -5,13 +5,13 @@ import importlib.machinery
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from types import ModuleType
 
 from opdiff.core.case import Case, Source
 from opdiff.core.errors import UsageError
-from opdiff.suites.suite import Suite
+from opdiff.suites.suite import Suite, recording
 
 
 def run_file(path: Path) -> ModuleType:
@@ -22,6 +22,7 @@ def run_file(path: Path) -> ModuleType:
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=str(path)))
     module.__file__ = str(path)
     sys.modules[name] = module
+    known = set(sys.modules)
     # Last on the path, or a neighbour named like a standard module (select.py) would take its place.
     sys.path.append(str(path.parent))
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
@@ -30,16 +31,25 @@ def run_file(path: Path) -> ModuleType:
     finally:
         sys.dont_write_bytecode = writes_bytecode
         sys.path.remove(str(path.parent))
-        _forget_neighbours(path.parent, but=name)
+        _forget_neighbours(path.parent, sys.modules.keys() - known)
     return module
 
 
-def _forget_neighbours(folder: Path, but: str) -> None:
+def _forget_neighbours(folder: Path, imported: Collection[str]) -> None:
     """A file in another folder may have a neighbour of the same name."""
-    for neighbour in folder.glob("*.py"):
-        loaded = sys.modules.get(neighbour.stem)
-        if neighbour.stem != but and getattr(loaded, "__file__", None) == str(neighbour):
-            del sys.modules[neighbour.stem]
+
+    def is_beside(name: str) -> bool:
+        names = getattr(sys.modules[name], "__dict__", {})
+        places = [names.get("__file__"), *names.get("__path__", ())]
+        # A package that is on the path anyway may be a library, which cannot be imported twice.
+        return str(folder / f"{name}.py") in places or (
+            str(folder / name) in places and str(folder) not in sys.path
+        )
+
+    neighbours = {name for name in imported if "." not in name and is_beside(name)}
+    for name in imported:
+        if name.partition(".")[0] in neighbours:
+            del sys.modules[name]
 
 
 def suites_in(module: ModuleType) -> list[Suite]:
@@ -47,18 +57,26 @@ def suites_in(module: ModuleType) -> list[Suite]:
     members = [
         each for value in vars(module).values() for each in (value if type(value) is list else [value])
     ]
-    return list({id(each): each for each in members if isinstance(each, Suite)}.values())
+    return list(dict.fromkeys(each for each in members if isinstance(each, Suite)))
 
 
 def load(source: Source) -> Iterator[Case]:
-    suites = suites_in(run_file(Path(source.location)))
-    if not suites:
-        raise UsageError(f"{source.location} defines no suite")
-    for suite in suites:
+    """The cases of every suite that is made while the file runs."""
+    known = set(sys.modules)
+    with recording() as made:
+        module = run_file(Path(source.location))
+    # The next file that imports such a helper must see it make its suites too.
+    for name in {name for suite in made for name in suite.modules} - known - {module.__name__}:
+        helper = sys.modules.pop(name, None)
+        package, _, own = name.rpartition(".")
+        if helper and getattr(sys.modules.get(package), own, None) is helper:
+            delattr(sys.modules[package], own)
+    for suite in dict.fromkeys([*made, *suites_in(module)]):
         try:
             yield from suite.cases()
         except (TypeError, ValueError) as error:
             code = suite.function.__code__
             if any(frame.filename == code.co_filename for frame in traceback.extract_tb(error.__traceback__)):
                 raise
-            raise UsageError(f"{source.location}:{code.co_firstlineno}: {error}") from error
+            place = source.location if code.co_filename == module.__file__ else code.co_filename
+            raise UsageError(f"{place}:{code.co_firstlineno}: {error}") from error

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opdiff.core.tensors import dtype_name
+from opdiff.suites.late_binding import AsDefined
 
 MAX_CASES = 1_000_000
 _LONGEST_SPELLED_ARRAY = 8
@@ -40,7 +41,8 @@ class Grid:
 
     def where(self, keep: Callable[[Params], bool]) -> "Grid":
         """Only the combinations for which `keep(params)` is true."""
-        return Grid(lambda: filter(keep, self), self.size)
+        bound = AsDefined(keep)
+        return Grid(lambda: filter(bound, self), self.size)
 
 
 def grid(**axes: Iterable[Any]) -> Grid:

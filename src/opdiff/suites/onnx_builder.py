@@ -42,6 +42,8 @@ class OnnxCase(GraphBuilder):
         An input that is None is omitted, and one that is no name becomes a constant. An attribute that is
         None is omitted, and one that is a dtype or an array is turned into ONNX's form.
         """
+        if "domain" not in attributes and not onnx.defs.has(op):
+            raise AttributeError(f"ONNX has no operator {op!r}")
         name = f"{op.lower()}_{len(self._graph.node)}"
         produced = [name] if outputs == 1 else [f"{name}_{at}" for at in range(outputs)]
         read = [
@@ -50,6 +52,8 @@ class OnnxCase(GraphBuilder):
         while read and not read[-1]:
             read.pop()
         converted = {key: _attribute(value) for key, value in attributes.items() if value is not None}
+        if stray := [key for key in converted if "domain" not in converted and not _ever_has(op, key)]:
+            raise AttributeError(f"{op} has no attribute {stray[0]!r} in any opset")
         self._graph.node.append(onnx.helper.make_node(op, read, produced, name, **converted))
         return produced[0] if outputs == 1 else tuple(produced)
 
@@ -97,6 +101,15 @@ class OnnxCase(GraphBuilder):
         if set(wanted) != set(self._inputs):
             raise ValueError(f"the model's inputs are {wanted}, but the case declares {list(self._inputs)}")
         return model
+
+
+@functools.cache
+def _ever_has(op: str, attribute: str) -> bool:
+    """A name that no opset knows is a typo, which must not count as a rejection."""
+    schema = onnx.defs.get_schema(op)
+    while attribute not in schema.attributes and onnx.defs.has(op, schema.since_version - 1):
+        schema = onnx.defs.get_schema(op, schema.since_version - 1)
+    return attribute in schema.attributes or attribute == "doc_string"
 
 
 @functools.cache

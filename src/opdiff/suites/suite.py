@@ -3,8 +3,11 @@
 import functools
 import inspect
 import operator
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from types import FrameType
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
@@ -16,6 +19,7 @@ from opdiff.core.model import Format
 from opdiff.core.target import QUANTIZED_MODES
 from opdiff.suites.builder import Builder
 from opdiff.suites.grid import Grid, Params, case_id, distinct, grid
+from opdiff.suites.late_binding import AsDefined
 from opdiff.suites.onnx_builder import DEFAULT_OPSET, OnnxCase
 from opdiff.suites.tensorflow_builder import ModuleCase, TensorFlowCase
 from opdiff.suites.values import generator
@@ -36,21 +40,51 @@ class SuiteOptions(TypedDict, total=False):
     atol: float
 
 
-@dataclass(frozen=True)
+_recordings: list[list["Suite"]] = []
+# For each suite that users' code has made in this process, the files that were being imported.
+origins: list[frozenset[str]] = []
+
+
+@contextmanager
+def recording() -> Iterator[list["Suite"]]:
+    """Yields a list that gets each suite made in the block, whether or not a name is bound to it."""
+    made: list[Suite] = []
+    _recordings.append(made)
+    try:
+        yield made
+    finally:
+        _recordings.pop()
+
+
+def _running_modules(frame: FrameType | None) -> Iterator[dict[str, Any]]:
+    """The globals of each module whose top level is running, innermost first."""
+    while frame is not None:
+        if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
+            yield frame.f_globals
+        frame = frame.f_back
+
+
 class Suite:
-    function: Function
-    format: Format
-    grid: Grid
-    options: SuiteOptions = field(default_factory=SuiteOptions)
-    opset: int = DEFAULT_OPSET
+    """`modules` are those that were being imported when it was made, and `origin` is the innermost's file."""
 
-    def __post_init__(self) -> None:
-        if stray := self.options.keys() - SuiteOptions.__annotations__.keys():
+    def __init__(
+        self, function: Function, model_format: Format, grid: Grid, options: SuiteOptions, opset: int
+    ) -> None:
+        if stray := options.keys() - SuiteOptions.__annotations__.keys():
             raise TypeError(f"a suite has no option {min(stray)!r}; parameters go in opdiff.grid(...)")
-
-    @property
-    def name(self) -> str:
-        return self.options.get("name", self.function.__name__.strip("_"))
+        self.function, self.format, self.grid, self.opset = function, model_format, grid, opset
+        self.options = options
+        self.name: str = options["name"] if "name" in options else function.__name__.strip("_")
+        self._call = AsDefined(function)
+        self._rejects = AsDefined(options["rejects"]) if "rejects" in options else None
+        self._ops = AsDefined(ops) if callable(ops := options.get("ops")) else ops
+        running = list(_running_modules(sys._getframe()))
+        self.modules: list[str] = [each["__name__"] for each in running]
+        self.origin: str = os.path.realpath(running[0]["__file__"]) if running else ""
+        if not next(iter(self.modules), "").startswith("opdiff."):
+            origins.append(frozenset(each["__file__"] for each in running))
+            for made in _recordings[-1:]:
+                made.append(self)
 
     def cases(self, prefix: str = "") -> Iterator[Case]:
         suite = prefix + self.name
@@ -66,6 +100,8 @@ class Suite:
             info = self._info(suite, params, spelled)
             opset = params.get("opset", self.opset)
             yield Case(info, functools.partial(self._build, info.id, arguments, opset))
+        if not checked:
+            raise ValueError(f"suite {self.name!r} has no case, since `where` keeps none of its grid")
 
     def _require_parameters(self, signature: inspect.Signature, arguments: Params) -> None:
         try:
@@ -77,8 +113,9 @@ class Suite:
         mode = params.get("quantize")
         if mode is not None and mode not in QUANTIZED_MODES:
             raise ValueError(f"quantize is {mode!r}, but must be None or one of {', '.join(QUANTIZED_MODES)}")
-        ops = self.options.get("ops", [params["op"]] if isinstance(params.get("op"), str) else [])
-        ops = ops(params) if callable(ops) else ops
+        ops = self._ops(params) if callable(self._ops) else self._ops
+        if ops is None:
+            ops = [params["op"]] if isinstance(params.get("op"), str) else []
         tolerance = None
         if "rtol" in self.options or "atol" in self.options:
             tolerance = Tolerance(self.options.get("rtol", 0.0), self.options.get("atol", 0.0))
@@ -89,13 +126,14 @@ class Suite:
             ops=(ops,) if isinstance(ops, str) else tuple(ops),
             params=spelled,
             options=(mode,) if mode else (),
-            rejected="rejects" in self.options and bool(self.options["rejects"](params)),
+            rejected=bool(self._rejects and self._rejects(params)),
             tolerance=tolerance,
+            origin=self.origin,
         )
 
     def _build(self, identity: str, arguments: Params, opset: int) -> Program:
         def build_with(case: Builder) -> Program:
-            return case.finish(self.function(case, **arguments))
+            return case.finish(self._call(case, **arguments))
 
         # A function that draws numbers on its own still gets the same ones each time.
         seed = int(generator(identity).integers(2**31))

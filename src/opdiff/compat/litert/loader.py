@@ -76,7 +76,7 @@ def _cases(tests: _TestSet) -> list[Case]:
         # The harness counts each duplicate as a failure, valid or not.
         expected = grid.expected_tf_failures - duplicates
         group = f"{tests.name}~{position + 1}" if position else tests.name
-        rejected = expected > 0 and RejectionCount(group, len(combinations), expected)
+        rejected = expected > 0 and RejectionCount(group, expected)
         for parameters in combinations:
             info = CaseInfo(
                 id=_unique_id(tests.name, parameters, ids),
@@ -92,6 +92,8 @@ def _cases(tests: _TestSet) -> list[Case]:
             cases.append(Case(info, build, check if inspection.has_checks(grid) else None))
 
     tests.run(add_cases)
+    if not cases:
+        raise UsageError(f"{tests.path}: {tests.function.__name__} makes no case")
     return cases
 
 

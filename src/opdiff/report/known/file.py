@@ -21,7 +21,7 @@ MOST_BYTES = 20 * 2**20
 
 _KEYS = (
     *("reason", "link", "target", "versions", "suite", "case", "op", "params"),
-    *("verdict", "stage", "symptom", "message", "culprits", "strict"),
+    *("verdict", "stage", "symptom", "message", "culprits", "culprit_ops", "strict"),
 )
 _HEADER = re.compile(r"""[ \t]*\[\[\s*["']?known["']?\s*\]\]""")
 _STRING_OR_COMMENT = re.compile(
@@ -121,11 +121,12 @@ def _rule(table: Mapping[str, Any], line: int) -> Rule:
         ops=frozenset(op.strip().casefold() for op in _texts(table, "op")),
         params=_boxes(table["params"]) if "params" in table else (),
         versions=_versions(table.get("versions", {})),
-        stages=_choices(table, "stage", Stage),
+        stages=_choices(table, "stage", set(Stage) - {Stage.COLLECT}),
         symptoms=_choices(table, "symptom", get_args(Symptom)),
         # A backslash at the end would escape the wildcard.
         messages=Patterns("*" + text.strip().rstrip("\\") + "*" for text in _texts(table, "message")),
         culprits=frozenset(_texts(table, "culprits")),
+        culprit_ops=frozenset(op.strip().casefold() for op in _texts(table, "culprit_ops")),
         strict=strict,
     )
 

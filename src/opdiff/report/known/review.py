@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
 
-from opdiff.core.result import Result, Verdict
+from opdiff.core.result import Result, Stage, Verdict
 from opdiff.report.known.file import KnownFile
 from opdiff.report.known.rules import Rule, canonical_target
 from opdiff.report.messages import count, first_line, shorten
@@ -76,7 +76,7 @@ class Review:
         run = self._run_on(result.target)
         run.suites.add(result.suite)
         run.suite_of_case[result.case.strip()] = result.suite
-        rules = [] if result.declared else self.selecting(result)
+        rules = [] if result.declared or result.stage is Stage.COLLECT else self.selecting(result)
         expecting = [rule for rule in rules if rule.expects(result)]
         for rule in expecting:
             self.usage[rule].expected.append(result)

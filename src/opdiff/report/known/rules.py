@@ -8,10 +8,14 @@ from typing import TypeAlias
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from opdiff.core.result import Result
+from opdiff.core.result import Result, Verdict
+from opdiff.report.findings import blamed_ops, is_model
 
 # Parameters, each with the values that it may have.
 Box: TypeAlias = Mapping[str, frozenset[str]]
+
+# The verdicts for which culprits are sought.
+DIAGNOSED = (Verdict.MISMATCH, Verdict.CRASH)
 
 _WILDCARD = re.compile(r"(?<!\\)\*")
 
@@ -76,6 +80,7 @@ class Rule:
     symptoms: frozenset[str] = frozenset()
     messages: Patterns = field(default_factory=Patterns)
     culprits: frozenset[str] = frozenset()
+    culprit_ops: frozenset[str] = frozenset()
     strict: bool = True
 
     def is_for(self, target: str) -> bool:
@@ -100,14 +105,27 @@ class Rule:
 
     def expects(self, result: Result) -> bool:
         symptom = result.difference.symptom if result.difference else None
-        blamed = {node for culprit in result.culprits for node in culprit.nodes}
         return (
             result.verdict in self.verdicts
             and (not self.stages or result.stage in self.stages)
             and (not self.symptoms or symptom in self.symptoms)
-            and (not self.culprits or blamed <= self.culprits)
+            and self._explains(result)
             and self.messages.match(result.message)
         )
+
+    def _explains(self, result: Result) -> bool:
+        """Whether all that is at fault is what the rule was written for."""
+        nodes = {node for culprit in result.culprits for node in culprit.nodes}
+        groups = {frozenset(op.casefold() for op in culprit.ops) for culprit in result.culprits}
+        unlocated = is_model(result) and result.verdict in DIAGNOSED and not nodes
+        if self.culprits and (unlocated or not nodes <= self.culprits):
+            return False
+        if self.culprit_ops:
+            return {op.casefold() for op in blamed_ops(result)} <= self.culprit_ops
+        if self.ops:
+            return all(group & self.ops for group in groups)
+        # A model's path says nothing of its faults, so a rule that names none stands for one.
+        return bool(self.culprits) or not is_model(result) or len(groups) <= 1
 
 
 def inside(box: Box, params: Mapping[str, str]) -> bool:

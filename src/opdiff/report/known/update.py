@@ -8,12 +8,12 @@ from typing import Any
 
 import tomlkit
 
-from opdiff.core.result import Result
+from opdiff.core.result import Result, Stage
 from opdiff.report.findings import Finding, group_findings, signature
 from opdiff.report.known.cover import Selectors
 from opdiff.report.known.file import FORMAT
 from opdiff.report.known.review import Review, Usage
-from opdiff.report.known.rules import Rule, literal
+from opdiff.report.known.rules import DIAGNOSED, Rule, literal
 from opdiff.report.messages import count
 
 _PREAMBLE = f"""\
@@ -59,7 +59,7 @@ def updated(review: Review, results: Sequence[Result]) -> Update:
         pieces.append(block)
     added = [
         _table({"reason": _reason(finding, earlier), **selector, **_expectation(finding)})
-        for finding in group_findings(results)
+        for finding in group_findings([result for result in results if result.stage is not Stage.COLLECT])
         for selector in selectors.cover(finding.results)
     ]
     text = "".join(pieces) if any(known.lines) else _PREAMBLE
@@ -122,6 +122,8 @@ def _expectation(finding: Finding) -> dict[str, Any]:
         nodes = {node for result in finding.results for culprit in result.culprits for node in culprit.nodes}
         if nodes and all(node.strip() for node in nodes):
             keys["culprits"] = sorted(nodes)
+    if finding.verdict in DIAGNOSED and finding.ops:
+        keys["culprit_ops"] = list(finding.ops)
     return keys
 
 

@@ -28,7 +28,7 @@ function wordsOf({ name, target, state, context, line, finding, detail }) {
 function showHeader({ versions, complete, remarks }) {
   filled(byId("versions"), {}, Object.entries(versions).map(([name, version]) =>
     html("span", {}, `${name} `, html("b", {}, version))));
-  if (!complete) byId("notices").append(html("p", { class: "notice" }, "The run was cut short, so cases are missing."));
+  if (!complete) byId("notices").append(html("p", { class: "notice" }, "Cases are missing: a run was cut short, or a part of it is absent."));
   if (remarks.length) {
     byId("notices").append(disclosure({ class: "notice" }, `Known failures to review (${whole(remarks.length)})`, () =>
       html("ul", {}, remarks.map((remark) => html("li", {}, remark)))));
