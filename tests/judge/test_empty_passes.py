@@ -46,3 +46,14 @@ def test_operators_decide_only_if_each_of_them_does(second, verdict):
     layers = (Layer("a", "ADD", Verdict.PASS), Layer("b", "MUL", Verdict(second)))
     result = Result("model", "check", "litert", Verdict.INCONCLUSIVE, Stage.COMPARE, layers=layers)
     assert _settled(result, quantized=True).verdict == verdict
+
+
+def test_a_suite_may_test_for_nan_and_so_may_its_bundle(cli, write_suite, tmp_path):
+    suite = write_suite("""
+        @opdiff.onnx_suite(grid(meant=[True, False]), all_nan=lambda params: params["meant"])
+        def roots(case, meant):
+            return case.op.Sqrt(case.input("x", values=[-1.0, -2.0]))
+    """)
+    cli("export", suite, "-t", "onnxruntime", "-o", tmp_path / "cases.zip")
+    for source in (suite, tmp_path / "cases.zip"):
+        assert list(cli("run", source, "-t", "onnxruntime").verdicts().values()) == ["pass", "inconclusive"]

@@ -68,7 +68,8 @@ class CaseInfo:
     `rejected` says that the reference must reject it, and `upstream` is the tolerance of the harness that it
     was written for. A case `made_for` a target brings a converted model and its answers, so it needs no
     reference; its id may stand once for each such target. With `has_answers`, every call's are stored.
-    `origin` is the file that made it, which several sources may import.
+    With `all_nan`, an answer of nothing but NaN is what it tests. `origin` is the file that made it, which
+    several sources may import.
     """
 
     id: str
@@ -82,6 +83,7 @@ class CaseInfo:
     upstream: Tolerance | None = None
     made_for: str = ""
     has_answers: bool = False
+    all_nan: bool = False
     origin: str = ""
 
 

@@ -15,7 +15,7 @@ from opdiff.engine import expect, ready_made, registry, steps
 from opdiff.engine.applied import Applied, without_effect
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.lab import Lab, Run
-from opdiff.judge.compare import BUDGET, if_identical, judge
+from opdiff.judge.compare import BUDGET, if_identical, judge, with_nan_declared
 from opdiff.judge.tolerance import fixed
 from opdiff.suites.values import Uniform, generator
 
@@ -161,7 +161,19 @@ def expected_for(
 
     Without `applied`, as before any run, the precision is the one that the target asks for.
     """
-    program, applied = trial.program, applied or {}
+    expected = _expected(lab, trial, target, loaded, actual, applied or {})
+    return [with_nan_declared(each) for each in expected] if trial.info.all_nan else expected
+
+
+def _expected(
+    lab: Lab,
+    trial: Trial,
+    target: Target,
+    loaded: Sequence[Model],
+    actual: Sequence[Tensors],
+    applied: Mapping[str, Applied],
+) -> list[Expectations]:
+    program = trial.program
     overrides = [
         fixed(outputs, *tolerance) if tolerance else _stored(trial, call, applied.get(call.entry))
         for call, outputs, tolerance in zip(

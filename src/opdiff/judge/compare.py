@@ -1,7 +1,7 @@
 """The one judge: structure, dtype, shape, non-finite values, then values."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
@@ -17,6 +17,7 @@ EXACT = "exact"
 UNSPECIFIED = "exact where specified"
 RANGE = "range"
 IDENTICAL = "identical"
+DECLARED_NAN = "NaN, as the suite declares"
 # Rules that opdiff derived start with this word. Only they can be inconclusive: a fixed one was asked for.
 BUDGET = "budget"
 # JSON holds no infinity, so this stands for an error where none is allowed.
@@ -78,6 +79,14 @@ def if_identical(right: Sequence[Tensors], actual: Sequence[Tensors]) -> list[Ex
     if bits(right) != bits(actual):
         return None
     return [{name: Expectation(value, rule=IDENTICAL) for name, value in each.items()} for each in right]
+
+
+def with_nan_declared(expected: Expectations) -> Expectations:
+    """For a case that tests whether an answer is NaN throughout."""
+    return {
+        name: replace(each, rule=DECLARED_NAN) if _is_nan_throughout(each.value) else each
+        for name, each in expected.items()
+    }
 
 
 def _tensors(output: _Output) -> Iterator[_Output]:
@@ -160,19 +169,19 @@ def _agreement(passed: Sequence[tuple[_Output, float]]) -> Judgement:
     closest, used = max(passed, key=lambda each: (each[1], each[0].expectation.rule != EXACT))
     rule = closest.expectation.rule
     for output, _ in passed:
-        if is_inexact(output.expectation.value.dtype) and _is_nan_throughout(output.expectation.value):
+        if output.expectation.rule != DECLARED_NAN and _is_nan_throughout(output.expectation.value):
             return Judgement(
                 Verdict.INCONCLUSIVE, f"{output.label}: the right answer is NaN throughout", rule, used
             )
     blind = [output for output, _ in passed if _is_blind(output.expectation)]
     for output in blind:
-        if output.expectation.rule.startswith((BUDGET, UNSPECIFIED)):
+        if output.expectation.rule.startswith((BUDGET, UNSPECIFIED, DECLARED_NAN)):
             return Judgement(Verdict.INCONCLUSIVE, _why_blind(output), output.expectation.rule, used)
     return Judgement(Verdict.PASS, _why_blind(blind[0]) if blind else "", rule, used)
 
 
 def _is_nan_throughout(value: Array) -> bool:
-    return bool(value.size and np.isnan(value.flat[0]) and np.isnan(value).all())
+    return bool(value.size and is_inexact(value.dtype) and np.isnan(value.flat[0]) and np.isnan(value).all())
 
 
 def _zeros_pass(expectation: Expectation) -> bool:

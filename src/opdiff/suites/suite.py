@@ -36,6 +36,7 @@ class SuiteOptions(TypedDict, total=False):
     name: str
     ops: Sequence[str] | Callable[[Params], Sequence[str]]
     rejects: Callable[[Params], bool]
+    all_nan: Callable[[Params], bool]
     rtol: float
     atol: float
 
@@ -77,6 +78,7 @@ class Suite:
         self.name: str = options["name"] if "name" in options else function.__name__.strip("_")
         self._call = AsDefined(function)
         self._rejects = AsDefined(options["rejects"]) if "rejects" in options else None
+        self._all_nan = AsDefined(options["all_nan"]) if "all_nan" in options else None
         self._ops = AsDefined(ops) if callable(ops := options.get("ops")) else ops
         running = list(_running_modules(sys._getframe()))
         self.modules: list[str] = [each["__name__"] for each in running]
@@ -128,6 +130,7 @@ class Suite:
             options=(mode,) if mode else (),
             rejected=bool(self._rejects and self._rejects(params)),
             tolerance=tolerance,
+            all_nan=bool(self._all_nan and self._all_nan(params)),
             origin=self.origin,
         )
 

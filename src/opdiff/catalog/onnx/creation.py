@@ -36,6 +36,7 @@ def range_(
     typed(["ConstantOfShape"], EACH_KIND) * grid(shape=[(2, 3)]),
     grid(op=["ConstantOfShape"], shape=[(2, 3), (), (2, 0)], constant=[True, False], dtype=[None]),
     grid(op=["ConstantOfShape"], shape=[(3,)], dtype=["float32"], values=["all_neg_inf", "all_nan"]),
+    all_nan=lambda params: params.get("values") == "all_nan",
 )
 def constant_of_shape(
     case: OnnxCase, shape: Sizes, dtype: str | None, values: str = "ordinary", constant: bool = False

@@ -54,6 +54,7 @@ def leaky_relu(case: TensorFlowCase, alpha: float) -> Any:
     SOFTMAXES * (ORDINARY + grid(values=["wide", "offset", "huge", "nan", "all_neg_inf"])),
     SOFTMAXES * one_at_a_time(shape=["ones", "empty", "rank_7", "dynamic"], dtype=["float16"]),
     SOFTMAXES * grid(quantize=["int8", "int16x8"]),
+    all_nan=lambda params: params.get("values") == "all_neg_inf",
 )
 def softmax(
     case: TensorFlowCase, op: str, dtype: str = "float32", values: str = "ordinary", shape: str = "matrix"

@@ -26,6 +26,7 @@ L2_FORMS: dict[str, Callable[[Any, Any, float], Any]] = {
     grid(form=["maximum", "added"], epsilon=[1e-12, 5e-4, 3.0], scale=[1e-2]),
     grid(form=["maximum"]) * one_at_a_time(scale=[1e-7], quantize=["int8"]),
     ops=["Square", "Sum"],
+    all_nan=lambda params: params["form"] == "rsqrt" and params.get("values") == "all_zero",
 )
 def l2_norm(
     case: TensorFlowCase,

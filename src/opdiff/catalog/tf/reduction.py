@@ -33,6 +33,7 @@ LOGICAL = grid(op=["Any", "All"])
     grid(op=["Sum", "Mean", "Max"], constant=[True]),
     NUMERIC * grid(quantize=["int8"]),
     SUMS * grid(axes=[(1, 2)], keepdims=[True], quantize=[None, "int8", "int16x8"]),
+    all_nan=lambda params: params["op"] == "Mean" and params.get("shape") == "empty",
 )
 def reduce(
     case: TensorFlowCase,
