@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
+import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -19,14 +20,42 @@ from opdiff.suites.grid import spell
 FORMAT = 1
 MOST_BYTES = 20 * 2**20
 
-_KEYS = (
-    *("reason", "link", "target", "versions", "suite", "case", "op", "params"),
-    *("verdict", "stage", "symptom", "message", "culprits", "culprit_ops", "strict"),
-)
 _HEADER = re.compile(r"""[ \t]*\[\[\s*["']?known["']?\s*\]\]""")
 _STRING_OR_COMMENT = re.compile(
     r'"""(?:\\.|[^\\])*?"{3,5}' r"|'''.*?'{3,5}" r'|"(?:\\.|[^\\"])*"' r"|'[^']*'|#[^\n]*", re.DOTALL
 )
+
+
+_Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
+_Texts = _Text | Annotated[list[_Text], msgspec.Meta(min_length=1)]
+_Value = str | int | float | bool | dict[str, Any] | Annotated[list[Any], msgspec.Meta(min_length=1)]
+_Params = Annotated[dict[str, _Value], msgspec.Meta(min_length=1)]
+_RANGE = 'as in { onnxruntime = ">=1.30,<1.33" }'
+_WANTED = {
+    "params": 'must give parameters their values, as in { dtype = ["uint8", "uint16"] }',
+    "versions": f"must give packages a range, {_RANGE}",
+    "strict": "must be true or false, without quotes",
+}
+
+
+class _Table(msgspec.Struct, forbid_unknown_fields=True):
+    """A [[known]] table."""
+
+    target: _Texts
+    verdict: _Texts
+    reason: _Texts = []
+    link: _Texts = []
+    versions: dict[str, str] = {}
+    suite: _Texts = []
+    case: _Texts = []
+    op: _Texts = []
+    params: _Params | Annotated[list[_Params], msgspec.Meta(min_length=1)] = []
+    stage: _Texts = []
+    symptom: _Texts = []
+    message: _Texts = []
+    culprits: _Texts = []
+    culprit_ops: _Texts = []
+    strict: bool = True
 
 
 @dataclass(frozen=True)
@@ -100,34 +129,47 @@ def _check_top_level(document: Mapping[str, Any], headers: int) -> None:
         raise _Mistake("known", "each rule starts with the line [[known]]")
 
 
-def _rule(table: Mapping[str, Any], line: int) -> Rule:
-    for key in table:
-        if key.casefold() != key and key.casefold() in _KEYS:
-            raise _Mistake(key, f"keys are in lower case: write {key.casefold()}")
-        if key not in _KEYS:
-            raise _Mistake(key, unknown("key", key, _KEYS))
-    for needed in (("target",), ("verdict",), ("reason", "link"), ("suite", "case", "op", "params")):
-        if not any(key in table for key in needed):
+def _validated(content: Mapping[str, Any]) -> _Table:
+    """msgspec finds the mistake, and this says it in the words of someone who edits the file."""
+    try:
+        return msgspec.convert(content, _Table)
+    except msgspec.ValidationError as error:
+        said = str(error)
+    if found := re.fullmatch(r"Object contains unknown field `(.*)`", said, re.DOTALL):
+        key, keys = found[1], _Table.__struct_fields__
+        cased = key.casefold() in keys
+        raise _Mistake(
+            key, f"keys are in lower case: write {key.casefold()}" if cased else unknown("key", key, keys)
+        )
+    key = re.findall(r"`(?:\$\.)?(\w+)[^`]*`$", said)[0]
+    if key not in content:
+        raise _Mistake("known", f"this rule needs the key {key}")
+    wanted = "must be text in quotes, or a list of such" if ", got " in said else "is empty"
+    raise _Mistake(key, f"{key} {_WANTED.get(key, wanted)}")
+
+
+def _rule(content: Mapping[str, Any], line: int) -> Rule:
+    table = _validated(content)
+    for needed in (("reason", "link"), ("suite", "case", "op", "params")):
+        if not any(key in content for key in needed):
             raise _Mistake("known", f"this rule needs the key {' or '.join(needed)}")
-    if not isinstance(strict := table.get("strict", True), bool):
-        raise _Mistake("strict", "strict must be true or false, without quotes")
     return Rule(
         line=line,
-        reason=" ".join(" ".join([*_texts(table, "reason"), *_texts(table, "link")]).split()),
-        targets=Patterns(map(canonical_target, _texts(table, "target"))),
-        verdicts=_choices(table, "verdict", set(Verdict) - {Verdict.PASS}),
-        suites=Patterns(_texts(table, "suite")),
-        cases=Patterns(_texts(table, "case")),
-        ops=frozenset(op.strip().casefold() for op in _texts(table, "op")),
-        params=_boxes(table["params"]) if "params" in table else (),
-        versions=_versions(table.get("versions", {})),
-        stages=_choices(table, "stage", set(Stage) - {Stage.COLLECT}),
-        symptoms=_choices(table, "symptom", get_args(Symptom)),
+        reason=" ".join(" ".join([*_listed(table.reason), *_listed(table.link)]).split()),
+        targets=Patterns(map(canonical_target, _listed(table.target))),
+        verdicts=_choices("verdict", table.verdict, set(Verdict) - {Verdict.PASS}),
+        suites=Patterns(_listed(table.suite)),
+        cases=Patterns(_listed(table.case)),
+        ops=_folded(table.op),
+        params=tuple(map(_box, _listed(table.params))),
+        versions=_versions(table.versions),
+        stages=_choices("stage", table.stage, set(Stage) - {Stage.COLLECT}),
+        symptoms=_choices("symptom", table.symptom, get_args(Symptom)),
         # A backslash at the end would escape the wildcard.
-        messages=Patterns("*" + text.strip().rstrip("\\") + "*" for text in _texts(table, "message")),
-        culprits=frozenset(_texts(table, "culprits")),
-        culprit_ops=frozenset(op.strip().casefold() for op in _texts(table, "culprit_ops")),
-        strict=strict,
+        messages=Patterns("*" + text.strip().rstrip("\\") + "*" for text in _listed(table.message)),
+        culprits=frozenset(_listed(table.culprits)),
+        culprit_ops=_folded(table.culprit_ops),
+        strict=table.strict,
     )
 
 
@@ -135,44 +177,25 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _texts(table: Mapping[str, Any], key: str) -> list[str]:
-    if key not in table:
-        return []
-    texts = _listed(table[key])
-    if not all(isinstance(text, str) for text in texts):
-        raise _Mistake(key, f"{key} must be text in quotes, or a list of such")
-    if not texts or not all(text.strip() for text in texts):
-        raise _Mistake(key, f"{key} is empty")
-    return texts
+def _folded(texts: _Texts) -> frozenset[str]:
+    return frozenset(text.strip().casefold() for text in _listed(texts))
 
 
-def _choices(table: Mapping[str, Any], key: str, allowed: Iterable[str]) -> frozenset[str]:
-    chosen = frozenset(text.strip().casefold() for text in _texts(table, key))
-    names = set(map(str, allowed))
+def _choices(key: str, texts: _Texts, allowed: Iterable[str]) -> frozenset[str]:
+    chosen, names = _folded(texts), set(map(str, allowed))
     if stray := chosen - names:
         raise _Mistake(key, f"{key} cannot be {min(stray)!r}; choose from {', '.join(sorted(names))}")
     return chosen
 
 
-def _boxes(value: Any) -> tuple[Box, ...]:
-    tables = _listed(value)
-    if not tables or not all(
-        isinstance(table, dict) and table and [] not in table.values() for table in tables
-    ):
-        raise _Mistake(
-            "params", 'params must give parameters their values, as in { dtype = ["uint8", "uint16"] }'
-        )
-    return tuple(
-        {name: frozenset(squeezed(spell(each)) for each in _listed(values)) for name, values in table.items()}
-        for table in tables
-    )
+def _box(params: Mapping[str, Any]) -> Box:
+    return {
+        name: frozenset(squeezed(spell(each)) for each in _listed(values)) for name, values in params.items()
+    }
 
 
-def _versions(table: Any) -> dict[str, SpecifierSet]:
-    example = 'as in { onnxruntime = ">=1.30,<1.33" }'
-    if not isinstance(table, dict) or not all(isinstance(wanted, str) for wanted in table.values()):
-        raise _Mistake("versions", f"versions must give packages a range, {example}")
+def _versions(ranges: Mapping[str, str]) -> dict[str, SpecifierSet]:
     try:
-        return {canonicalize_name(name): SpecifierSet(wanted) for name, wanted in table.items()}
+        return {canonicalize_name(name): SpecifierSet(wanted) for name, wanted in ranges.items()}
     except InvalidSpecifier as error:
-        raise _Mistake("versions", f"{error}; write a range {example}") from None
+        raise _Mistake("versions", f"{error}; write a range {_RANGE}") from None
