@@ -3,25 +3,25 @@
 import functools
 import importlib
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
+from opdiff.converters import onnx2tf_layout
+from opdiff.converters.onnx2tf_layout import CHANNEL_RANKS, Layout, Node, Sizes, Tensor
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.frameworks import lazy
-from opdiff.core.model import Signature, TensorSpec
-from opdiff.core.tensors import Array, as_dtype, is_float
+from opdiff.core.model import Signature
 from opdiff.formats import graphdef
 
 tf = lazy("tensorflow")
 onnx = lazy("onnx")
-
-# The ranks whose second axis onnx2tf takes for channels, and moves to the end.
-CHANNEL_RANKS = (3, 4, 5)
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,13 @@ class Answer:
 
 def convert(content: bytes, signature: Signature) -> Answer:
     """Inputs and outputs keep ONNX's layout. Inside, the graph is as onnx2tf makes it by default."""
-    model = _keras_model(content, signature)
+    with _recording() as record:
+        model = _keras_model(content, signature)
     try:
         if len(model.outputs) != len(signature.outputs):
             made, wanted = len(model.outputs), len(signature.outputs)
             raise ToolError(f"it made {made} of the model's {wanted} outputs")
-        moved = _channels_last_outputs(model, content, signature)
+        moved = _channels_last_outputs(signature, record)
 
         def run(*inputs: Any) -> list[Any]:
             outputs = _called(model, inputs)
@@ -74,6 +75,35 @@ def _onnx2tf() -> Any:
     # It would download photographs as sample inputs. Any values serve to tell layouts apart.
     module.download_test_image_data = lambda: np.random.default_rng(0).random((20, 128, 128, 3), np.float32)
     return module
+
+
+@dataclass
+class _Record:
+    """What onnx2tf keeps to itself: the nodes that it converted, and its notes on each tensor by name."""
+
+    nodes: Sequence[Any] = ()
+    tensors: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+
+
+@contextmanager
+def _recording() -> Iterator[_Record]:
+    converter, record = _onnx2tf(), _Record()
+    surgeon, get_outputs = converter.gs, converter.get_tf_model_outputs
+    graphs = []
+
+    def import_onnx(proto: Any) -> Any:
+        graphs.append(surgeon.import_onnx(proto))
+        return graphs[-1]
+
+    def outputs(tf_layers_dict: Mapping[str, Any], output_names: Sequence[str]) -> Any:
+        record.nodes, record.tensors, record.outputs = graphs[-1].nodes, tf_layers_dict, output_names
+        return get_outputs(tf_layers_dict=tf_layers_dict, output_names=output_names)
+
+    # Its other modules import graphs too, so only this one's view of the package changes.
+    watched = SimpleNamespace(**{**vars(surgeon), "import_onnx": import_onnx})
+    with mock.patch.multiple(converter, gs=watched, get_tf_model_outputs=outputs):
+        yield record
 
 
 def _keras_model(content: bytes, signature: Signature) -> Any:
@@ -111,57 +141,39 @@ def _called(model: Any, inputs: Sequence[Any]) -> list[Any]:
     return list(tf.nest.flatten(model(fed)))
 
 
-def _first_order(rank: int) -> list[int]:
-    return [0, rank - 1, *range(1, rank - 1)]
-
-
 def _channels_first(tensor: Any) -> Any:
-    return tf.transpose(tensor, _first_order(len(tensor.shape)))
+    return tf.transpose(tensor, onnx2tf_layout.first_order(len(tensor.shape)))
 
 
-def _channels_last_outputs(model: Any, content: bytes, signature: Signature) -> list[bool]:
-    """onnx2tf does not say which outputs it left with their channels last.
-
-    The shape tells, or else the values on sample inputs. An output that fits neither way stays as it is.
-    """
-    sampled = functools.cache(lambda: _sample_outputs(model, content, signature))
-    moved = []
-    for index, (spec, tensor) in enumerate(zip(signature.outputs, model.outputs, strict=True)):
-        if tensor.shape.rank not in CHANNEL_RANKS:
-            moved.append(False)
-            continue
-        declared, order = graphdef.tensor_shape(spec), _first_order(tensor.shape.rank)
-        fits_moved = declared.is_compatible_with([tensor.shape[axis] for axis in order])
-        if not (fits_moved and declared.is_compatible_with(tensor.shape)):
-            moved.append(fits_moved)
-        elif pairs := sampled():
-            right, made = pairs[index]
-            moved.append(_distance(right, made.transpose(order)) < _distance(right, made))
-        else:
-            moved.append(any(len(each.shape or ()) in CHANNEL_RANKS for each in signature.inputs))
-    return moved
-
-
-def _sample_outputs(model: Any, content: bytes, signature: Signature) -> list[tuple[Array, Array]] | None:
-    random = np.random.default_rng(0)
-    inputs = {spec.tensor: _sample(spec, random) for spec in signature.inputs}
-    try:
-        right = lazy("onnxruntime").InferenceSession(content).run(None, inputs)
-        made = [np.asarray(each) for each in _called(model, list(inputs.values()))]
-    except Exception:
+def _sizes(shape: Any) -> Sizes:
+    if shape is None or getattr(shape, "rank", 0) is None:
         return None
-    return list(zip(right, made, strict=True))
+    return tuple(size if isinstance(size, int) and size >= 0 else None for size in shape)
 
 
-def _sample(spec: TensorSpec, random: np.random.Generator) -> Array:
-    shape = [size if isinstance(size, int) else 3 for size in spec.shape or ()]
-    dtype = as_dtype(spec.dtype)
-    return np.array(random.uniform(0.1, 4, shape) if is_float(dtype) else random.integers(0, 2, shape), dtype)
-
-
-def _distance(right: Array, made: Array) -> float:
-    if right.shape != made.shape:
-        return np.inf
-    if right.dtype.kind == "O":
-        return float(np.sum(right.astype(bytes) != made.astype(bytes)))
-    return float(np.nansum(np.abs(np.nan_to_num(right.astype(complex) - made.astype(complex)))))
+def _channels_last_outputs(signature: Signature, record: _Record) -> list[bool]:
+    """Raises Unsupported for an output whose layout cannot be told."""
+    specs = list(zip(record.outputs, signature.outputs, strict=True))
+    declared = {name: notes.get("shape") for name, notes in record.tensors.items()}
+    declared |= {each.name: each.shape for node in record.nodes for each in node.outputs}
+    declared |= {name: spec.shape for name, spec in specs if spec.is_static}
+    tensors = {
+        name: Tensor(
+            _sizes(declared[name]), _sizes(getattr(notes["tf_node"], "shape", None)), bool(notes.get("nhwc"))
+        )
+        for name, notes in record.tensors.items()
+        if "tf_node" in notes
+    }
+    inputs = [name for name, notes in record.tensors.items() if notes.get("optype") == "Input"]
+    nodes = [
+        Node(node.op, [each.name for each in node.inputs], [each.name for each in node.outputs])
+        for node in record.nodes
+    ]
+    found = onnx2tf_layout.layouts(inputs, nodes, tensors)
+    moved = []
+    for name, spec in specs:
+        layout = found.get(name) if onnx2tf_layout.has_channels(tensors[name]) else Layout.FIRST
+        if layout is Layout.UNKNOWN:
+            raise Unsupported(f"neither it nor the shape tells where it left the channels of {spec.name}")
+        moved.append(layout in (Layout.LAST, Layout.FED_LAST))
+    return moved
