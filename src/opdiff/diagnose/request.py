@@ -11,7 +11,7 @@ import ml_dtypes
 
 from opdiff.core.case import Call, Program
 from opdiff.core.errors import Unsupported, UsageError, unknown
-from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.model import MAIN, Format, Model, Signature, TensorSpec
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_dtype, is_inexact, is_integer
@@ -20,7 +20,7 @@ from opdiff.diagnose.inputs import Range, generate
 from opdiff.diagnose.study import graph_of
 from opdiff.engine import registry, steps
 from opdiff.engine.worker import announce
-from opdiff.formats import saved_model, tensor_files
+from opdiff.formats import saved_model, side_effects, tensor_files
 from opdiff.formats.graphs.base import NativeGraph
 
 _CUSTOM_OPERATOR = re.compile(
@@ -65,15 +65,12 @@ def custom_operator(message: str) -> str | None:
 def build(request: Request, reference: Target | None, scratch: Path) -> tuple[Program, str]:
     """Runs in a worker. The text says why generated inputs show nothing, if they do not."""
     model = _read(request.model, scratch / "keras-model")
-    signatures = _chosen(model, request)
+    effects = side_effects.side_effects(model)
+    signatures = _chosen(model, request, effects)
     against = None
     if request.against is not None:
-        against = models.aligned(
-            _read(request.against, scratch / "keras-against"), replace(model, signatures=signatures)
-        )
-        signatures = tuple(
-            each for each in signatures if any(each.name == own.name for own in against.signatures)
-        )
+        against = _paired(_read(request.against, scratch / "keras-against"), model, signatures)
+    model = side_effects.without(model, effects) if effects else model
     model = replace(model, signatures=signatures)
     _check_ranges(request.ranges, [spec for each in signatures for spec in each.inputs])
     first = signatures[0]
@@ -95,17 +92,37 @@ def _read(given: Path | Model, scratch: Path) -> Model:
     return given if isinstance(given, Model) else models.read(given, scratch)
 
 
-def _chosen(model: Model, request: Request) -> tuple[Signature, ...]:
-    if request.entry is None:
-        if request.inputs or request.calibration:
-            return model.signatures[:1]
-        return (
+def _chosen(model: Model, request: Request, effects: Mapping[str, str]) -> tuple[Signature, ...]:
+    """Raises UsageError rather than give one with a side effect, or none."""
+    if request.entry is not None:
+        named = {name: each for each in model.signatures for name in (each.name, each.symbol) if name}
+        if request.entry not in named:
+            raise unknown("entry point", request.entry, named)
+        wanted: tuple[Signature, ...] = (named[request.entry],)
+    elif request.inputs or request.calibration:
+        fitting = (each for each in model.signatures if each.name == MAIN or each.name not in effects)
+        wanted = (next(fitting, model.signature()),)
+    else:
+        wanted = (
             saved_model.distinct_signatures(model) if model.format == Format.SAVED_MODEL else model.signatures
         )
-    named = {name: each for each in model.signatures for name in (each.name, each.symbol) if name}
-    if request.entry not in named:
-        raise unknown("entry point", request.entry, named)
-    return (named[request.entry],)
+    harmless = tuple(each for each in wanted if each.name not in effects)
+    if side_effects.ON_LOADING in effects or not harmless:
+        entry = side_effects.ON_LOADING if side_effects.ON_LOADING in effects else wanted[0].name
+        raise UsageError(side_effects.refusal(effects, entry))
+    return harmless
+
+
+def _paired(converted: Model, model: Model, signatures: tuple[Signature, ...]) -> Model:
+    """The converted model with a counterpart for each of these entry points, and no other."""
+    effects, wanted = side_effects.side_effects(converted), replace(model, signatures=signatures)
+    against = models.aligned(converted, wanted)
+    present = {each.name for each in against.signatures}
+    if missing := [repr(each.symbol or each.name) for each in signatures if each.name not in present]:
+        raise UsageError(f"--against has no entry point {', '.join(missing)}; --entry checks just one")
+    if called := side_effects.side_effects(against) if effects else {}:
+        raise UsageError(f"--against: {side_effects.refusal(called, min(called))}")
+    return models.aligned(side_effects.without(converted, effects), wanted) if effects else against
 
 
 def _sets(

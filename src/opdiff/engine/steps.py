@@ -19,6 +19,7 @@ from opdiff.engine import expect, registry
 from opdiff.engine.applied import Applied, observe, without_effect
 from opdiff.engine.failure import Failure, describe, is_rejection, one_line, raised
 from opdiff.engine.worker import announce, on_each_import, using
+from opdiff.formats.side_effects import refusal, side_effects
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,13 +89,23 @@ def build(source: Source, case_id: str) -> Program:
     assert isinstance(case, Case)
     announce(Stage.BUILD, "building the case")
     try:
-        return case.build()
+        program = case.build()
+        _refuse_side_effects(program)
+        return program
+    except Failure:
+        raise
     except unittest.SkipTest as skip:
         raise _skipped(f"the test skips itself: {skip}") from skip
     except Exception as error:
         failure = _raised_in(source, Verdict.INVALID, Stage.BUILD, error)
         failure.rejected = is_rejection(error, Path(source.location))
         raise failure from error
+
+
+def _refuse_side_effects(program: Program) -> None:
+    for model in {program.model, *program.against}:
+        if effects := side_effects(model):
+            raise Failure(Verdict.UNSUPPORTED, Stage.BUILD, refusal(effects, min(effects)))
 
 
 def _skipped(reason: str) -> Failure:

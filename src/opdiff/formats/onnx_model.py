@@ -39,9 +39,8 @@ def read(path: Path) -> Model:
         raise UsageError(f"{path} is not an ONNX model, or is cut short: it has no graph with outputs")
     if proto.ir_version >= 3 and not proto.opset_import:
         raise UsageError(f"{path} is cut short or damaged: it names no opset")
-    for tensor in _stored_tensors(proto):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            _check_external_data(path, tensor)
+    for tensor in external_tensors(proto):
+        _check_external_data(path, tensor)
     return replace(_described(proto, b""), content=path)
 
 
@@ -121,14 +120,23 @@ def _dimension(dim: Any) -> int | str | None:
     return dim.dim_param or None
 
 
-def _stored_tensors(proto: Any) -> Iterator[Any]:
-    yield from proto.graph.initializer
-    for node in all_nodes(proto):
-        for graph in subgraphs(node):
-            yield from graph.initializer
-        for attribute in node.attribute:
-            yield attribute.t
-            yield from attribute.tensors
+def messages(root: Any) -> Iterator[Any]:
+    """A protobuf message and all those within it, at any depth."""
+    yield root
+    # Unlike ListFields, this copies no tensor's bytes.
+    for field in root.DESCRIPTOR.fields:
+        if field.message_type is None:
+            continue
+        value = getattr(root, field.name)
+        is_single = hasattr(value, "DESCRIPTOR")
+        for each in ([value] if root.HasField(field.name) else []) if is_single else value:
+            yield from messages(each)
+
+
+def external_tensors(proto: Any) -> Iterator[Any]:
+    for each in messages(proto):
+        if isinstance(each, onnx.TensorProto) and each.data_location == onnx.TensorProto.EXTERNAL:
+            yield each
 
 
 def _check_external_data(path: Path, tensor: Any) -> None:

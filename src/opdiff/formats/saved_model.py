@@ -21,6 +21,7 @@ from opdiff.formats import graphdef
 from opdiff.formats.common import read_model_file, telling_ops, unused_name
 from opdiff.formats.nesting import flatten, flatten_outputs
 from opdiff.formats.stable_names import stabilize
+from opdiff.formats.tf_side_effects import SavedGraph
 
 tf = lazy("tensorflow")
 
@@ -66,6 +67,9 @@ def read(path: Path) -> Model:
     if path.name == "saved_model.pb":
         path = path.parent
     proto = _proto(path)
+    for graph in _served(proto):
+        if effect := SavedGraph(graph).on_loading():
+            raise UsageError(f"{path} is not loaded, since {effect}")
     try:
         loaded = load(path)
     except Exception as error:
@@ -79,6 +83,24 @@ def read(path: Path) -> Model:
     names = {key: unused_name(MAIN, keys) if key == DEFAULT_SIGNATURE else key for key in keys}
     signatures = [_signature(proto, key, name) for key, name in names.items()]
     return _model(path, signatures, [loaded.signatures[key] for key in keys])
+
+
+def with_only(model: Model, signatures: Sequence[Signature]) -> Model:
+    """The model with the operators and state of just these entry points."""
+    with folder(model) as path:
+        restored = load(path)
+    return _model(model.content, signatures, [restored.signatures[each.symbol] for each in signatures])
+
+
+def served_graphs(model: Model) -> list[Any]:
+    """The MetaGraphDefs that loading may choose."""
+    with folder(model) as path:
+        return _served(_proto(path))
+
+
+def _served(proto: Any) -> list[Any]:
+    graphs = proto.meta_graphs
+    return [each for each in graphs if len(graphs) == 1 or "serve" in each.meta_info_def.tags]
 
 
 def load(path: Path) -> Any:

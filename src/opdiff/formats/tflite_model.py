@@ -1,10 +1,13 @@
 """TFLite flatbuffers. Reading them needs only LiteRT."""
 
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from opdiff.core.errors import UsageError
 from opdiff.core.frameworks import lazy
@@ -20,7 +23,13 @@ PLUMBING = frozenset({"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE"})
 
 def parse(model: Model) -> Any:
     """A `ModelT` of the caller's own. Its arrays are read-only views of the model's bytes."""
-    return schema.ModelT.InitFromPackedBuf(model.read(), 0)
+    content = model.read()
+    parsed = schema.ModelT.InitFromPackedBuf(content, 0)
+    for buffer in parsed.buffers or ():
+        if buffer.size and buffer.offset > 1:  # It is stored after the flatbuffer.
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    return parsed
 
 
 def serialize(parsed: Any) -> bytes:
@@ -88,6 +97,42 @@ def subgraph_index(root: Any, signature: Signature) -> int:
 
 def operators(graph: Any) -> list[Any]:
     return [graph.Operators(index) for index in range(graph.OperatorsLength())]
+
+
+def listed(numbers: Any) -> list[int]:
+    """A vector of a `ModelT`, which may be absent."""
+    return [] if numbers is None else [int(number) for number in numbers]
+
+
+def reached_subgraphs(parsed: Any, first: int) -> set[int]:
+    """This subgraph of a `ModelT`, and those that it calls at any depth."""
+    reached, waiting = set(), [first]
+    while waiting:
+        if (index := waiting.pop()) not in reached:
+            reached.add(index)
+            waiting += [
+                each for operator in parsed.subgraphs[index].operators or () for each in _called(operator)
+            ]
+    return reached
+
+
+def _called(operator: Any) -> Iterator[int]:
+    for options in filter(None, (operator.builtinOptions, operator.builtinOptions2)):
+        for key, value in vars(options).items():
+            if key.endswith("SubgraphIndex"):
+                yield value
+            elif key.endswith("SubgraphIndices"):
+                yield from listed(value)
+
+
+def with_only(model: Model, signatures: Sequence[Signature]) -> Model:
+    """With the other entry points emptied, since LiteRT loads no model with an operator that it lacks."""
+    root, parsed = schema.Model.GetRootAs(model.read(), 0), parse(model)
+    kept = {at for each in signatures for at in reached_subgraphs(parsed, subgraph_index(root, each))}
+    for index in set(range(len(parsed.subgraphs))) - kept:
+        parsed.subgraphs[index] = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+    parsed.signatureDefs = [each for each in parsed.signatureDefs if each.subgraphIndex in kept]
+    return replace(from_bytes(serialize(parsed)), signatures=tuple(signatures), notes=model.notes)
 
 
 def operator_names(root: Any) -> list[str]:

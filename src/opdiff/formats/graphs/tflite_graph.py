@@ -33,19 +33,14 @@ class TFLiteGraph(NativeGraph):
         self._reference = reference
         self.format = Format.TFLITE
         self.signature = model.signature(entry)
-        content = model.read()
-        root = schema.Model.GetRootAs(content, 0)
-        self._model = schema.ModelT.InitFromObj(root)
-        for buffer in self._model.buffers or ():
-            if buffer.size and buffer.offset > 1:
-                buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+        root, self._model = schema.Model.GetRootAs(model.read(), 0), tflite_model.parse(model)
         self._ops = tflite_model.operator_names(root)
         subgraph = self._model.subgraphs[tflite_model.subgraph_index(root, self.signature)]
         names = tflite_model.tensor_names(subgraph)
         self._tensors = dict(zip(names, subgraph.tensors, strict=True))
         self._names = names
         self._operators = {self._node(operator): operator for operator in subgraph.operators or ()}
-        given = {names[index] for index in _listed(subgraph.inputs)}
+        given = {names[index] for index in tflite_model.listed(subgraph.inputs)}
         given.update(name for node in self._operators for name in node.outputs)
         self.constants = Constants(
             {name: each for name, each in self._tensors.items() if name not in given}, self._decode
@@ -79,7 +74,7 @@ class TFLiteGraph(NativeGraph):
     def _node(self, operator: Any) -> Node:
         op = self._ops[operator.opcodeIndex]
         inputs, outputs = (
-            tuple("" if index < 0 else self._names[index] for index in _listed(side))
+            tuple("" if index < 0 else self._names[index] for index in tflite_model.listed(side))
             for side in (operator.inputs, operator.outputs)
         )
         attributes = {
@@ -92,7 +87,7 @@ class TFLiteGraph(NativeGraph):
         return Node(next(filter(None, outputs), op), op, inputs, outputs, attributes)
 
     def _decode(self, tensor: Any) -> Array:
-        data, shape = self._model.buffers[tensor.buffer].data, _listed(tensor.shape)
+        data, shape = self._model.buffers[tensor.buffer].data, tflite_model.listed(tensor.shape)
         dtype = as_dtype(tflite_model.dtype_of(tensor.type))
         if data is None or not len(data):
             return np.zeros(shape, dtype)
@@ -173,7 +168,9 @@ class TFLiteGraph(NativeGraph):
         for node in nodes:
             operator = part.operator(self._operators[node])
             for side in ("inputs", "outputs", "intermediates"):
-                setattr(operator, side, [place(index) for index in _listed(getattr(operator, side))])
+                setattr(
+                    operator, side, [place(index) for index in tflite_model.listed(getattr(operator, side))]
+                )
             subgraph.operators.append(operator)
         subgraph.inputs = [indices[name] for name in fed]
         subgraph.outputs = [indices[name] for name in outputs]
@@ -263,7 +260,3 @@ def _encode(value: Array) -> Array:
         return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
     ends = np.cumsum([4 * (value.size + 2), *map(len, value.flat)])
     return np.frombuffer(np.array([value.size, *ends], "<i4").tobytes() + b"".join(value.flat), np.uint8)
-
-
-def _listed(numbers: Any) -> list[int]:
-    return [] if numbers is None else [int(number) for number in numbers]
