@@ -1,13 +1,15 @@
 """The expectations of a case: its right values with an error budget. Runs in a worker."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TypeAlias
 
 from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
 from opdiff.core.expectation import Expectation, Expectations
 from opdiff.core.model import Model
-from opdiff.core.tensors import Tensors
+from opdiff.core.tensors import Array, Tensors
 from opdiff.formats import twins
 from opdiff.formats.graphs import open_graph
 from opdiff.judge import budget, fallback, quantized
@@ -49,13 +51,20 @@ def _as_a_whole(
             answers.append(run(moved))
         except Exception:  # The reference is missing, or rejects the model or the moved inputs.
             break
+    # Measured from stored answers, the spread would grow with the very disagreement that is to be found.
+    centres = outputs
+    if answers and any(call.expected or call.expectations for call in calls):
+        with suppress(Exception):
+            centres = run(calls)
+
+    def around(index: int, name: str, value: Array) -> Expectation:
+        centre = centres[index].get(name, value) if centres else value
+        centre = centre if (centre.shape, centre.dtype) == (value.shape, value.dtype) else value
+        samples = [each[index][name] for each in answers if each and name in each[index]]
+        return replace(fallback.by_inputs(centre, samples, precision), value=value)
+
     return [
-        {
-            name: fallback.by_inputs(
-                value, [each[index][name] for each in answers if each and name in each[index]], precision
-            )
-            for name, value in values.items()
-        }
+        {name: around(index, name, value) for name, value in values.items()}
         for index, values in enumerate(outputs)
     ]
 
