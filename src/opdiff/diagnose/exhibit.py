@@ -64,6 +64,7 @@ def _for_onnx_target(model: Model, target: Target, lowered: str) -> Any:
     if target.runtime == "iree" and (onnx_model.opset_of(proto) or OLDEST_OPSET) < OLDEST_OPSET:
         proto = onnx_opsets.raised(proto, OLDEST_OPSET)
     proto.graph.name = "main"
+    onnx_model.strip_comments(proto)
     return proto
 
 

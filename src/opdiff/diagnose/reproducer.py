@@ -22,7 +22,7 @@ from opdiff.core.model import Model
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import is_sequence
-from opdiff.diagnose import exhibit, shrink
+from opdiff.diagnose import disclosure, exhibit, shrink
 from opdiff.diagnose.culprits import reference_beside
 from opdiff.diagnose.probe import Outcome, try_program
 from opdiff.diagnose.script import REPRODUCED, script_for
@@ -37,7 +37,6 @@ from opdiff.formats.tensor_files import describe
 
 SCRIPT = "reproduce.py"
 MOST_REPRODUCERS = 10
-WHOLE = "This is the whole ORIGINAL MODEL with its weights and inputs: it could not be cut down."
 
 
 def require_folder(path: Path) -> None:
@@ -96,20 +95,23 @@ def _failing_call(trial: Trial, target: Target, result: Result) -> Program:
 
 
 def _shrunk(case: _Case) -> Shrunk:
-    def attempt(change: Change) -> tuple[Program, Outcome] | None:
+    def attempt(change: Change) -> Shrunk | None:
         try:
-            program = case.lab.call(shrink.changed, case.program, change, case.reference)
+            program, drawn = case.lab.call(shrink.changed, case.program, change, case.reference)
         except Failure:
             return None
         (outcome,) = try_program(case.lab, case.info, program, case.target)
         symptoms = {each.difference and each.difference.symptom for each in (outcome, case.outcome)}
-        return (program, outcome) if outcome.is_like(case.outcome) and len(symptoms) == 1 else None
+        return (
+            Shrunk(program, outcome, drawn) if outcome.is_like(case.outcome) and len(symptoms) == 1 else None
+        )
 
+    unchanged = Shrunk(case.program, case.outcome)
     try:
         contents = case.lab.call(shrink.contents_of, case.program)
     except Failure:
-        return Shrunk(case.program, case.outcome, [WHOLE])
-    return shrink.shrink(case.program, case.outcome, contents, attempt)
+        return unchanged
+    return shrink.shrink(unchanged, contents, attempt)
 
 
 def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
@@ -126,31 +128,35 @@ def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
     with tempfile.TemporaryDirectory(dir=parent.resolve(), prefix=".partial-") as partial:
         folder = Path(partial, "reproducer")
         folder.mkdir()
-        written, file = lab.call(_write_files, program, start, expected, folder, target, lowered)
+        written, files = lab.call(_write_files, program, start, expected, folder, target, lowered)
+        file, kept = files[0], lab.call(disclosure.statements, folder, files, small.drawn)
         if script := script_for(written, file, target):
             (folder / SCRIPT).write_text(script, encoding="utf-8")
             shown, printed = lab.call(_run_script, folder, small.outcome.verdict)
             status = f"{SCRIPT} was run, and {'reproduces' if shown else 'did NOT reproduce'} the fault."
         else:
             status, printed = f"There is no script for {target}, whose tools opdiff cannot spell out.", ""
+        status = " ".join([status, *kept])
         report = _report(case, small, result, written, file, status, printed)
         (folder / "report.md").write_text(report, encoding="utf-8")
         stem = re.sub(r"[^\w.=]+", "-", "-".join([*program.model.ops[:4], str(target)]), flags=re.ASCII)[:80]
         names = (parent / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
         path = next(each for each in names if not each.exists())
         shutil.move(folder, path)
-    return path, " ".join([status, *small.statements])
+    return path, status
 
 
 def _write_files(
     program: Program, start: Model, expected: Expectations, folder: Path, target: Target, lowered: str
-) -> tuple[Model, str]:
+) -> tuple[Model, list[str]]:
+    """The model as it was written, and the files of it and of the original."""
     inputs = program.calls[0].inputs
     if any(map(is_sequence, (*inputs.values(), *(each.value for each in expected.values())))):
         raise Failure(Verdict.UNSUPPORTED, Stage.BUILD, "an .npz file cannot hold a sequence")
     written, file = exhibit.write_model(start, folder, "model", target, lowered)
+    files = [file]
     if program.against:
-        exhibit.write_model(program.model, folder, "original", Target(""))
+        files.append(exhibit.write_model(program.model, folder, "original", Target(""))[1])
     before, after = start.signature(), written.signature()
     fed = {new.name: inputs[old.name] for old, new in zip(before.inputs, after.inputs, strict=True)}
     right = {new.name: expected[old.name] for old, new in zip(before.outputs, after.outputs, strict=True)}
@@ -158,7 +164,7 @@ def _write_files(
     exhibit.write_tensors(folder / "expected.npz", {name: each.value for name, each in right.items()})
     allowed = {name: each.allowed for name, each in right.items() if each.allowed is not None}
     exhibit.write_tensors(folder / "allowed.npz", allowed)
-    return written, file
+    return written, files
 
 
 def _run_script(folder: Path, verdict: Verdict) -> tuple[bool, str]:
@@ -215,7 +221,7 @@ def _report(
             f"Python {platform.python_version()} on {platform.system()} {platform.machine()}",
         ],
     }
-    parts = [f"# {ops} {what} on {target.runtime}", " ".join([status, *small.statements])]
+    parts = [f"# {ops} {what} on {target.runtime}", status]
     for title, lines in sections.items():
         # Indented, no name or message can close the block and turn into markup.
         block = "\n".join(f"    {piece}" for line in lines for piece in line.splitlines())

@@ -17,11 +17,11 @@ from opdiff.diagnose.study import on_target
 from opdiff.engine.worker import announce
 from opdiff.formats.graphs import open_graph
 from opdiff.formats.graphs.base import NativeGraph, read_from_outside
+from opdiff.formats.stored_data import digest
 
 MOST_SIZES = 6
 # A constant of no more elements is more likely a setting, such as a scale for each axis, than a weight.
 SETTING = 8
-NESTING_OPS = {"if", "loop", "scan", "while", "case", "statelessif", "statelesswhile", "statelesscase"}
 
 
 @dataclass(frozen=True)
@@ -38,28 +38,27 @@ class Change:
 
 @dataclass(frozen=True)
 class Contents:
-    """`weights` are the sizes of the constants by their hashes, for each model."""
+    """`sizes` are those of the axes that may be shortened, largest first."""
 
     sizes: list[int]
-    weights: list[dict[bytes, int]]
-    nested: bool
+    has_weights: bool
 
 
 @dataclass(frozen=True)
 class Shrunk:
-    """`statements` say what is left in it of the original's weights and data."""
+    """`drawn` are the digests of its random tensors, or None if the program is as it was."""
 
     program: Program
     outcome: Outcome
-    statements: list[str]
+    drawn: frozenset[bytes] | None = None
 
 
 # Returns the changed program if it fails as the original does.
-Attempt = Callable[[Change], tuple[Program, Outcome] | None]
+Attempt = Callable[[Change], Shrunk | None]
 
 
-def shrink(program: Program, outcome: Outcome, contents: Contents, attempt: Attempt) -> Shrunk:
-    best, change = (program, outcome), Change()
+def shrink(best: Shrunk, contents: Contents, attempt: Attempt) -> Shrunk:
+    outcome, change = best.outcome, Change()
     for size in contents.sizes[:MOST_SIZES]:
         worst = _worst_place(outcome, size)
         for length in sorted({2, max(size // 8, 2), max(size // 2, 2)}):
@@ -67,13 +66,11 @@ def shrink(program: Program, outcome: Outcome, contents: Contents, attempt: Atte
             if found := attempt(candidate):
                 best, change = found, candidate
                 break
-    for above in (1, SETTING) if any(contents.weights) else ():
+    for above in (1, SETTING) if contents.has_weights else ():
         if found := attempt(candidate := replace(change, random_above=above)):
             best, change = found, candidate
             break
-    if found := attempt(candidate := replace(change, random_inputs=True)):
-        best, change = found, candidate
-    return Shrunk(*best, [_about_weights(contents, change), _about_inputs(best[0], change)])
+    return attempt(replace(change, random_inputs=True)) or best
 
 
 def _worst_place(outcome: Outcome, size: int) -> int:
@@ -81,27 +78,6 @@ def _worst_place(outcome: Outcome, size: int) -> int:
     if not difference or not difference.elements or size not in difference.shape:
         return 0
     return difference.elements[0].index[difference.shape.index(size)]
-
-
-def _about_weights(contents: Contents, change: Change) -> str:
-    nested = " Whatever its branches and loops hold is the original's." if contents.nested else ""
-    if not any(contents.weights):
-        return f"The model holds no weights; scalars, shapes and indices are the original's.{nested}"
-    if change.random_above is None:
-        return "The model holds ORIGINAL WEIGHTS: the fault did not survive random ones."
-    if any(each.keys() != contents.weights[0].keys() for each in contents.weights):
-        return "The models hold ORIGINAL WEIGHTS where they differ, as that may be the fault."
-    kept = "scalars" if change.random_above == 1 else f"constants of up to {SETTING} elements"
-    return f"The weights are random; {kept}, shapes and indices are the original's.{nested}"
-
-
-def _about_inputs(program: Program, change: Change) -> str:
-    inputs = program.calls[0].inputs.values()
-    if change.random_inputs and all(is_float(value.dtype) or value.itemsize == 1 for value in inputs):
-        return "The inputs are random."
-    if change.random_inputs:
-        return "The inputs are random, but for integers and strings, which come from the original run."
-    return "The inputs come from the original run: the fault did not survive random ones."
 
 
 def _weights(graph: NativeGraph) -> dict[str, Array]:
@@ -127,12 +103,11 @@ def contents_of(program: Program) -> Contents:
     weights = [list(_weights(graph).values()) for graph in graphs]
     arrays = [*program.calls[0].inputs.values(), *weights[0]]
     sizes = sorted({size for array in arrays for size in array.shape if size > 3}, reverse=True)
-    nested = any(node.op.lower() in NESTING_OPS for graph in graphs for node in graph.nodes)
-    return Contents(sizes, [{_hash(each): each.size for each in own} for own in weights], nested)
+    return Contents(sizes, any(weights))
 
 
-def changed(program: Program, change: Change, reference: Target | None) -> Program:
-    """Runs in a worker, and raises anything if the change makes no valid model."""
+def changed(program: Program, change: Change, reference: Target | None) -> tuple[Program, frozenset[bytes]]:
+    """With the digests of its random tensors. Runs in a worker, and raises anything if it is not valid."""
     announce(Stage.REFERENCE, "the reference")
     graphs = _graphs(program)
     weights = [_weights(graph) for graph in graphs]
@@ -140,6 +115,11 @@ def changed(program: Program, change: Change, reference: Target | None) -> Progr
     common = set.intersection(*({_hash(value) for value in own.values()} for own in weights))
     tables = {size for value in weights[0].values() for size in value.shape}
     inputs = {name: _changed_input(value, change, tables) for name, value in program.calls[0].inputs.items()}
+    drawn = set()
+    for name, value in inputs.items():
+        if change.random_inputs and (is_float(value.dtype) or value.itemsize == 1):
+            inputs[name] = _random_like(value)
+            drawn.add(digest(inputs[name]))
     built: list[tuple[Model, Tensors]] = []
     for graph, own in zip(graphs, weights, strict=True):
         constants = {
@@ -154,9 +134,11 @@ def changed(program: Program, change: Change, reference: Target | None) -> Progr
                 and _hash(value) in common
             ):
                 constants[name] = _random_like(_sliced(value, change))
+                drawn.add(digest(constants[name]))
         built.append(_rebuilt(graph, inputs, constants, None if built else reference))
     (model, outputs), *others = built
-    return Program(model, (Call(inputs, expected=outputs),), against=tuple(each for each, _ in others))
+    against = tuple(each for each, _ in others)
+    return Program(model, (Call(inputs, expected=outputs),), against=against), frozenset(drawn)
 
 
 def _rebuilt(
@@ -206,11 +188,7 @@ def _changed_input(value: Array, change: Change, tables: Collection[int]) -> Arr
         # These may be indices into a table that is now shorter.
         fitting = [size for size in change.windows if size in tables and size > value.max()]
         return np.asarray(value % change.windows[max(fitting)][1]) if fitting else value
-    return (
-        _random_like(value)
-        if change.random_inputs and (is_float(value.dtype) or value.itemsize == 1)
-        else value
-    )
+    return value
 
 
 def _random_like(value: Array) -> Array:

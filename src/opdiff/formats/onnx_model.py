@@ -133,6 +133,15 @@ def messages(root: Any) -> Iterator[Any]:
             yield from messages(each)
 
 
+def strip_comments(proto: Any) -> None:
+    """Removes what no runtime reads, and where exporters leave their user's source code and paths."""
+    for each in messages(proto):
+        if getattr(each, "doc_string", False):
+            each.ClearField("doc_string")
+        if each is not proto and getattr(each, "metadata_props", False):
+            each.ClearField("metadata_props")
+
+
 def external_tensors(proto: Any) -> Iterator[Any]:
     for each in messages(proto):
         if isinstance(each, onnx.TensorProto) and each.data_location == onnx.TensorProto.EXTERNAL:

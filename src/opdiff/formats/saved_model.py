@@ -98,6 +98,10 @@ def served_graphs(model: Model) -> list[Any]:
         return _served(_proto(path))
 
 
+def meta_graphs(path: Path) -> Sequence[Any]:
+    return list(_proto(path).meta_graphs)
+
+
 def _served(proto: Any) -> list[Any]:
     graphs = proto.meta_graphs
     return [each for each in graphs if len(graphs) == 1 or "serve" in each.meta_info_def.tags]
