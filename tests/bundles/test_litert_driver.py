@@ -249,6 +249,7 @@ def test_what_a_right_kernel_could_fail_is_listed_and_not_exported(cli, write_su
 def test_a_zip_that_lost_any_part_is_never_green(cli, plain, tmp_path):
     path, draw = Path(shutil.copy(plain, tmp_path)), random.Random(0)
     names = [name for name in zipfile.ZipFile(path).namelist() if "/" not in name or "total" in name]
+    assert cli("run", rewritten(path, lambda files: None), "-k", "total").status == 0
 
     def without_the_last(word):
         return lambda content: content[: max(content.rfind(word), 0)]
