@@ -1,7 +1,12 @@
+import numpy as np
 import pytest
 
 from opdiff.converters import onnx2tf
 from opdiff.converters.onnx2tf_layout import Layout, Node, Tensor, layouts
+from opdiff.core.case import Call
+from opdiff.core.expectation import Expectation
+from opdiff.core.model import MAIN, Model, Signature, TensorSpec
+from opdiff.engine.open_layout import judge_in_either_layout
 
 CUBE = (1, 3, 3, 3)
 
@@ -47,6 +52,17 @@ def test_a_shape_that_tells_decides(sizes, made, layout):
     assert after("Einsum", sizes=sizes, made=made) is layout
 
 
+@pytest.mark.parametrize(
+    ("order", "verdict"), [((0, 1, 2), "inconclusive"), ((0, 2, 1), "inconclusive"), ((1, 0, 2), "mismatch")]
+)
+def test_an_open_layout_is_never_a_pass_and_still_shows_a_fault(order, verdict):
+    right = np.arange(27).reshape(3, 3, 3)
+    spec = TensorSpec("y", "int64", right.shape, "y", other_order=(0, 2, 1))
+    loaded = [Model("tflite", b"", (Signature(MAIN, (), (spec,)),))]
+    expected, actual = [{"y": Expectation(right)}], [{"y": right.transpose(order)}]
+    assert judge_in_either_layout([Call({})], expected, actual, loaded).verdict == verdict
+
+
 @pytest.mark.skipif(
     not onnx2tf.version(), reason="needs `opdiff setup onnx2tf`, and OPDIFF_ONNX2TF set to it"
 )
@@ -54,8 +70,12 @@ def test_an_output_whose_layout_is_not_known_does_not_pass(cli, write_suite):
     suite = write_suite("""
         @opdiff.onnx_suite(grid(perm=[None, (0, 2, 3, 1), (0, 1, 3, 2)]))
         def cube(case, perm):
-            y = case.op.Relu(case.input("x", (2, 3, 3, 3)))
-            return case.op.Transpose(y, perm=perm) if perm else y
+            x = case.input("x", (2, 3, 3, 3))
+            return case.op.Transpose(x, perm=perm) if perm else case.op.Relu(x)
     """)
-    outcome = cli("run", suite, "-t", "tensorflow", "-j", "1")
-    assert [each["verdict"] for each in outcome.results] == ["pass", "unsupported", "unsupported"]
+    outcome = cli("run", suite, "-t", "tensorflow,litert", "-j", "1")
+    assert (
+        [each["verdict"] for each in outcome.results[::2]]
+        == [each["verdict"] for each in outcome.results[1::2]]
+        == ["pass", "inconclusive", "mismatch"]
+    )

@@ -45,6 +45,8 @@ def require_fixed_answers(item: Item, reader: str) -> None:
         wanted, made = (call.expectations or {}).keys(), item.model.signature(call.entry).outputs
         if differing := wanted ^ {spec.name for spec in made}:
             raise cannot_hold(f"the converter lost or added the output {min(differing)!r}")
+        if undecided := [spec.name for spec in made if spec.other_order]:
+            raise cannot_hold(f"the converter does not say which layout {undecided[0]} has")
     inexact = list(with_budgets(item))
     # A budget that was not derived node by node, as with state or a fixed tolerance, knows of no range.
     draws = any(rule_for_name(op).kind is Kind.RANDOM for op in item.source.ops)

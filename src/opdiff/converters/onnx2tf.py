@@ -97,7 +97,11 @@ class Onnx2Tf(Converter):
             for tensors in (answer.inputs, answer.outputs)
         )
         converted = graphdef.from_graph(graph_def, inputs, outputs)
-        signatures = (replace(converted.signature(), name=signature.name),)
+        specs = tuple(
+            replace(spec, other_order=answer.other_orders.get(spec.name, ()))
+            for spec in converted.signature().outputs
+        )
+        signatures = (replace(converted.signature(), name=signature.name, outputs=specs),)
         return replace(converted, signatures=signatures, notes=(*model.notes, *notes, *answer.notes))
 
 

@@ -26,12 +26,16 @@ onnx = lazy("onnx")
 
 @dataclass(frozen=True)
 class Answer:
-    """A serialized GraphDef, and its tensors by the names of the ONNX model's inputs and outputs."""
+    """A serialized GraphDef, and its tensors by the names of the ONNX model's inputs and outputs.
+
+    `other_orders` has, for each output whose layout cannot be told, the transposition that it may need.
+    """
 
     graph: bytes
     inputs: dict[str, str]
     outputs: dict[str, str]
     notes: list[str]
+    other_orders: dict[str, tuple[int, ...]]
 
 
 def convert(content: bytes, signature: Signature) -> Answer:
@@ -42,7 +46,8 @@ def convert(content: bytes, signature: Signature) -> Answer:
         if len(model.outputs) != len(signature.outputs):
             made, wanted = len(model.outputs), len(signature.outputs)
             raise ToolError(f"it made {made} of the model's {wanted} outputs")
-        moved = _channels_last_outputs(signature, record)
+        layouts = _output_layouts(signature, record)
+        moved = [layout in (Layout.LAST, Layout.FED_LAST) for layout in layouts]
 
         def run(*inputs: Any) -> list[Any]:
             outputs = _called(model, inputs)
@@ -64,6 +69,11 @@ def convert(content: bytes, signature: Signature) -> Answer:
                 for spec, tensor in zip(signature.inputs, model.inputs, strict=True)
                 if tensor.dtype != tf.as_dtype(spec.dtype)
             ],
+            {
+                spec.name: tuple(onnx2tf_layout.first_order(tensor.shape.rank))
+                for spec, tensor, layout in zip(signature.outputs, model.outputs, layouts, strict=True)
+                if layout is Layout.UNKNOWN
+            },
         )
     finally:
         lazy("tf_keras").backend.clear_session()
@@ -151,8 +161,7 @@ def _sizes(shape: Any) -> Sizes:
     return tuple(size if isinstance(size, int) and size >= 0 else None for size in shape)
 
 
-def _channels_last_outputs(signature: Signature, record: _Record) -> list[bool]:
-    """Raises Unsupported for an output whose layout cannot be told."""
+def _output_layouts(signature: Signature, record: _Record) -> list[Layout]:
     specs = list(zip(record.outputs, signature.outputs, strict=True))
     declared = {name: notes.get("shape") for name, notes in record.tensors.items()}
     declared |= {each.name: each.shape for node in record.nodes for each in node.outputs}
@@ -170,10 +179,7 @@ def _channels_last_outputs(signature: Signature, record: _Record) -> list[bool]:
         for node in record.nodes
     ]
     found = onnx2tf_layout.layouts(inputs, nodes, tensors)
-    moved = []
-    for name, spec in specs:
-        layout = found.get(name) if onnx2tf_layout.has_channels(tensors[name]) else Layout.FIRST
-        if layout is Layout.UNKNOWN:
-            raise Unsupported(f"neither it nor the shape tells where it left the channels of {spec.name}")
-        moved.append(layout in (Layout.LAST, Layout.FED_LAST))
-    return moved
+    return [
+        found.get(name, Layout.FIRST) if onnx2tf_layout.has_channels(tensors[name]) else Layout.FIRST
+        for name in record.outputs
+    ]

@@ -36,13 +36,17 @@ SUFFIXES: dict[str, str] = {
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or output. `name` survives every conversion; `tensor` is its name in this model's graph."""
+    """An input or output. `name` survives every conversion; `tensor` is its name in this model's graph.
+
+    `other_order` is a transposition that an output may or may not need, since its converter does not say.
+    """
 
     name: str
     dtype: str
     shape: Shape
     tensor: str
     kind: Literal["tensor", "sequence", "optional"] = "tensor"
+    other_order: tuple[int, ...] = ()
 
     @property
     def is_static(self) -> bool:

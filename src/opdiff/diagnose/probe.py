@@ -12,8 +12,8 @@ from opdiff.diagnose.study import Part, Study, cut
 from opdiff.engine import registry
 from opdiff.engine.failure import Failure
 from opdiff.engine.lab import Lab
+from opdiff.engine.open_layout import judge_in_either_layout
 from opdiff.engine.trial import expected_of, prepare
-from opdiff.judge.compare import judge
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +63,11 @@ def try_program(
         for each in run.applied.values()
         for reason in registry.runtime(target).ignored(target, each.facts).values()
     ]
-    if ignored and judge(program.calls, expected, run.outputs).verdict is not Verdict.MISMATCH:
+    whole = judge_in_either_layout(program.calls, expected, run.outputs, run.loaded)
+    if ignored and whole.verdict is not Verdict.MISMATCH:
         return [Outcome(Verdict.UNSUPPORTED, Stage.LOAD, ignored[0])]
     if not apart:
-        return [_outcome(judge(program.calls, expected, run.outputs))]
+        return [_outcome(whole)]
     outcomes = []
     for names in apart:
         wanted = {name: expected[0][name] for name in names}
@@ -76,7 +77,8 @@ def try_program(
             for name, value in got.items()
             if value.dtype.kind in "iu" and value.shape == wanted[name].value.shape
         ]
-        outcomes.append(_outcome(judge(program.calls, [wanted], [got]), max(gaps, default=None)))
+        alone = judge_in_either_layout(program.calls, [wanted], [got], run.loaded)
+        outcomes.append(_outcome(alone, max(gaps, default=None)))
     return [next((each for each in outcomes if each.is_fault), Outcome(Verdict.PASS)), *outcomes]
 
 

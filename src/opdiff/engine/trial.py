@@ -8,14 +8,15 @@ from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations, Tolerance
 from opdiff.core.model import Model
-from opdiff.core.result import Judgement, Result, Stage, Verdict
+from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.core.tensors import Tensors, is_float
 from opdiff.engine import expect, ready_made, registry, steps
 from opdiff.engine.applied import Applied, without_effect
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.lab import Lab, Run
-from opdiff.judge.compare import BUDGET, if_identical, judge, with_nan_declared
+from opdiff.engine.open_layout import judge_in_either_layout
+from opdiff.judge.compare import BUDGET, if_identical, with_nan_declared
 from opdiff.judge.tolerance import fixed
 from opdiff.suites.values import Uniform, generator
 
@@ -217,7 +218,7 @@ def failed(info: CaseInfo, target: Target, failure: Failure) -> Result:
 
 
 def judged(trial: Trial, target: Target, run: Run, expected: Sequence[Expectations]) -> Result:
-    judgement: Judgement = judge(trial.program.calls, expected, run.outputs)
+    judgement = judge_in_either_layout(trial.program.calls, expected, run.outputs, run.loaded)
     made_for, converted_before = trial.info.made_for, bool(trial.program.against)
     binding, remarks = without_effect(target, run.applied.values(), made_for, converted_before)
     notes = list(dict.fromkeys([*trial.program.model.notes, *trial.notes, *run.notes, *remarks]))
