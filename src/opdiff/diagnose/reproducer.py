@@ -5,11 +5,9 @@ import os
 import platform
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,6 +16,7 @@ from pathlib import Path
 from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations
+from opdiff.core.files import new_folder
 from opdiff.core.model import Model
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
@@ -125,9 +124,9 @@ def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
         run = lab.run(start, target, program.calls, trial.calibration)
     (expected,), lowered = expected_of(lab, trial, target, run), run.facts.get("lowered", "")
     parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent.resolve(), prefix=".partial-") as partial:
-        folder = Path(partial, "reproducer")
-        folder.mkdir()
+    stem = re.sub(r"[^\w.=]+", "-", "-".join([*program.model.ops[:4], str(target)]), flags=re.ASCII)[:80]
+    with new_folder(parent / (stem if at == 1 else f"{stem}-{at}") for at in itertools.count(1)) as draft:
+        folder = draft.path
         written, files = lab.call(_write_files, program, start, expected, folder, target, lowered)
         file, kept = files[0], lab.call(disclosure.statements, folder, files, small.drawn)
         if script := script_for(written, file, target):
@@ -139,11 +138,7 @@ def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
         status = " ".join([status, *kept])
         report = _report(case, small, result, written, file, status, printed)
         (folder / "report.md").write_text(report, encoding="utf-8")
-        stem = re.sub(r"[^\w.=]+", "-", "-".join([*program.model.ops[:4], str(target)]), flags=re.ASCII)[:80]
-        names = (parent / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
-        path = next(each for each in names if not each.exists())
-        shutil.move(folder, path)
-    return path, status
+    return draft.path, status
 
 
 def _write_files(

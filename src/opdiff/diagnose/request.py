@@ -180,9 +180,7 @@ def _with_generated_calls(program: Program, request: Request, reference: Target)
         made.append(generate(narrowed, graph, run, dimensions.combinations(asked), request.ranges))
     ranges = {name: bounds for each in made for name, bounds in each.ranges.items()}
     calls = tuple(call for each in made for call in each.calls)
-    return replace(program, calls=calls, ranges=ranges), made[0].doubt if all(
-        each.doubt for each in made
-    ) else ""
+    return replace(program, calls=calls, ranges=ranges), next((each.doubt for each in made if each.doubt), "")
 
 
 def _graph(model: Model, signature: Signature) -> NativeGraph | None:
