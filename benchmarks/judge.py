@@ -13,10 +13,10 @@ import numpy as np
 from judge_pairs import SCALES, Pair, pairs
 
 from opdiff.core.case import Call
-from opdiff.core.frameworks import lazy
 from opdiff.core.result import Judgement, Verdict
 from opdiff.engine.expect import expectations
 from opdiff.formats.graphs import open_graph
+from opdiff.frameworks import lazy
 from opdiff.judge.compare import judge
 
 ort = lazy("onnxruntime")

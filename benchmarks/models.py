@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from opdiff.core.frameworks import WORKER_ENVIRONMENT
+from opdiff.frameworks import WORKER_ENVIRONMENT
 
 OPDIFF = Path(sys.executable).with_name("opdiff")
 MODES = ("", ":float16", ":dynamic-range", ":int8", ":int16x8")

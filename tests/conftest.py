@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from opdiff.cli.main import main
-from opdiff.core.frameworks import WORKER_ENVIRONMENT, disable_telemetry
+from opdiff.frameworks import WORKER_ENVIRONMENT, disable_telemetry
 
 os.environ.update(WORKER_ENVIRONMENT)
 disable_telemetry()

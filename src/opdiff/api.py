@@ -9,8 +9,8 @@ from opdiff.core.model import Model
 from opdiff.core.result import Verdict
 from opdiff.core.tensors import Tensors
 from opdiff.engine import registry
+from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab, preload
 from opdiff.engine.settings import Settings
 from opdiff.formats import onnx_node
 
@@ -31,10 +31,10 @@ def run_node(
         raise UsageError(f"run_node takes one target, not {target!r}")
 
     def run(model: Model, feeds: Tensors) -> Tensors:
-        with Lab(Settings(jobs=1)) as lab:
+        with Executor(Settings(jobs=1)) as executor:
             try:
-                preload([lab.route(model, chosen)])
-                return lab.run(model, chosen, [Call(feeds)]).outputs[0]
+                preload([executor.route(model, chosen)])
+                return executor.run(model, chosen, [Call(feeds)]).outputs[0]
             except Failure as failure:
                 if failure.verdict is Verdict.UNSUPPORTED:
                     raise Unsupported(failure.message) from None

@@ -28,7 +28,9 @@ def test_a_reader_that_has_left_is_no_finding(environment, suite, status):
     os.close(writing)
 
 
-@pytest.mark.parametrize("module", ["argparse", "numpy._core._multiarray_umath", "opdiff.engine.lab", "rich"])
+@pytest.mark.parametrize(
+    "module", ["argparse", "numpy._core._multiarray_umath", "opdiff.engine.executor", "rich"]
+)
 def test_ctrl_c_during_any_import_is_quiet(environment, module):
     script = f"""
 import os, signal, sys

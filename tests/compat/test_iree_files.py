@@ -10,7 +10,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Tolerance
 from opdiff.core.target import Target
 from opdiff.engine import steps
-from opdiff.engine.lab import Lab
+from opdiff.engine.executor import Executor
 from opdiff.engine.settings import Settings
 
 HEAD = """
@@ -226,33 +226,33 @@ def test_bad_arguments_are_refused(cli, folder, words, said):
 
 
 @pytest.fixture(scope="module")
-def lab():
-    with Lab(Settings()) as lab:
-        yield lab
+def executor():
+    with Executor(Settings()) as executor:
+        yield executor
 
 
-def build(lab, folder, case):
+def build(executor, folder, case):
     source = Source("opdiff.compat.iree.loader:load", str(folder / f"{case.partition('/')[0]}.py"))
-    return lab.call(steps.build, source, case)
+    return executor.call(steps.build, source, case)
 
 
-def test_calls_keep_their_values_and_tolerances(lab, folder):
-    program = build(lab, folder, "traces_test/TallyTest.test_results_feed_back")
+def test_calls_keep_their_values_and_tolerances(executor, folder):
+    program = build(executor, folder, "traces_test/TallyTest.test_results_feed_back")
     assert [call.inputs["x"].tolist() for call in program.calls] == [[1, 1, 1], [2, 2]]
     assert [call.tolerance for call in program.calls] == [Tolerance(rtol=0.25, atol=1e-5), None]
     assert [signature.name for signature in program.model.signatures] == ["twice"]
 
 
-def test_a_target_starts_from_the_state_that_the_test_did(lab, folder):
-    program = build(lab, folder, "traces_test/TallyTest.test_state")
-    run = lab.run(program.model, Target("tensorflow"), program.calls)
+def test_a_target_starts_from_the_state_that_the_test_did(executor, folder):
+    program = build(executor, folder, "traces_test/TallyTest.test_state")
+    run = executor.run(program.model, Target("tensorflow"), program.calls)
     assert run.outputs[-1]["output"] == 12
 
 
-def test_weights_and_inputs_are_the_same_each_time(lab, folder):
+def test_weights_and_inputs_are_the_same_each_time(executor, folder):
     def answer():
-        program = build(lab, folder, "table_test/TableTest.test_layer")
-        return lab.run(program.model, Target("tensorflow"), program.calls).outputs[0]["output"].tolist()
+        program = build(executor, folder, "table_test/TableTest.test_layer")
+        return executor.run(program.model, Target("tensorflow"), program.calls).outputs[0]["output"].tolist()
 
     first = answer()
     assert first != [[0, 0]]
@@ -269,9 +269,9 @@ def test_weights_and_inputs_are_the_same_each_time(lab, folder):
         "__import__('tensorflow').test.main.__globals__['_googletest'].main.__name__ != 'main'",
     ],
 )
-def test_nothing_is_left_behind(lab, folder, leak):
-    build(lab, folder, "table_test/TableTest.test_layer")
-    assert not lab.call(eval, leak)
+def test_nothing_is_left_behind(executor, folder, leak):
+    build(executor, folder, "table_test/TableTest.test_layer")
+    assert not executor.call(eval, leak)
 
 
 def test_the_flags_become_targets():

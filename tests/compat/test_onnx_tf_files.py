@@ -7,7 +7,7 @@ from opdiff.compat.onnx_tf.pooling import py_pool
 from opdiff.core.case import Source
 from opdiff.core.target import Target
 from opdiff.engine import steps
-from opdiff.engine.lab import Lab
+from opdiff.engine.executor import Executor
 from opdiff.engine.settings import Settings
 
 BACKEND = """
@@ -186,9 +186,9 @@ def test_nothing_is_left_behind(folder):
         "not __import__('tensorflow').compat.v1.control_flow_v2_enabled()",
     ]
     source = Source("opdiff.compat.onnx_tf.loader:load", str(folder / "front.py"))
-    with Lab(Settings()) as lab:
-        lab.call(steps.run_script, source, "front/Graphs.test_sum", Target("onnxruntime"))
-        assert [leak for leak in leaks if lab.call(eval, leak)] == []
+    with Executor(Settings()) as executor:
+        executor.call(steps.run_script, source, "front/Graphs.test_sum", Target("onnxruntime"))
+        assert [leak for leak in leaks if executor.call(eval, leak)] == []
 
 
 @pytest.mark.parametrize(

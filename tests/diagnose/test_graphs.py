@@ -3,10 +3,10 @@ import onnx
 import pytest
 
 from opdiff.core.errors import Unsupported
-from opdiff.core.frameworks import lazy
 from opdiff.formats import graphdef, onnx_model, saved_model, tflite_model
 from opdiff.formats.graphs import open_graph
 from opdiff.formats.graphs.onnx_graph import OnnxGraph
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 

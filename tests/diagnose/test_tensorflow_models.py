@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import opdiff
-from opdiff.core.frameworks import lazy
 from opdiff.formats import saved_model, tflite_model
+from opdiff.frameworks import lazy
 
 keras = lazy("keras")
 tf = lazy("tensorflow")

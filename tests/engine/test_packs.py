@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from opdiff.engine import lab
+from opdiff.engine import executor
 
 SUITE = """
 import tensorflow as tf
@@ -27,13 +27,13 @@ def same_constant(case, size):
 def conversions(monkeypatch):
     """The number of outputs of each model that is handed to a converter."""
     seen = []
-    original = lab.Lab._convert_once
+    original = executor.Executor._convert_once
 
     def spy(self, name, model, *rest):
         seen.append(len(model.signature().outputs))
         return original(self, name, model, *rest)
 
-    monkeypatch.setattr(lab.Lab, "_convert_once", spy)
+    monkeypatch.setattr(executor.Executor, "_convert_once", spy)
     return seen
 
 

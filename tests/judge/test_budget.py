@@ -11,10 +11,10 @@ from onnx import parser
 
 from opdiff import OnnxCase
 from opdiff.core.case import Call
-from opdiff.core.frameworks import lazy
 from opdiff.engine.expect import expectations
 from opdiff.formats import graphdef, onnx_model
 from opdiff.formats.graphs import open_graph
+from opdiff.frameworks import lazy
 from opdiff.judge.compare import judge
 
 tf = lazy("tensorflow")

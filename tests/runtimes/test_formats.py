@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.tensors import as_dtype
-from opdiff.engine.lab import Lab
+from opdiff.engine.executor import Executor
 from opdiff.engine.settings import Settings
 from opdiff.formats import nesting, onnx_model, onnx_opsets, saved_model, tflite_model
 from opdiff.runtimes import bits
@@ -98,13 +98,13 @@ first, second = (saved_model.from_module(Looping(), [("climb", (np.float32(0),),
 assert first.content == second.content
 assert not first.stateful and "AddV2" in first.ops
 """
-    with Lab(Settings()) as lab:
-        assert lab.call(exec, program, {}) is None
+    with Executor(Settings()) as executor:
+        assert executor.call(exec, program, {}) is None
 
 
 def test_a_folder_without_a_graph_is_no_saved_model(tmp_path):
-    with Lab(Settings()) as lab, pytest.raises(UsageError, match=r"holds no saved_model\.pb"):
-        lab.call(saved_model.read, tmp_path)
+    with Executor(Settings()) as executor, pytest.raises(UsageError, match=r"holds no saved_model\.pb"):
+        executor.call(saved_model.read, tmp_path)
 
 
 @quick

@@ -13,8 +13,8 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab, Run
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 from opdiff.engine.trial import expected_for, failed, judged, prepare
@@ -28,17 +28,17 @@ def judge_outputs(cases: Sequence[CaseRef], folder: Path, settings: Settings) ->
     if stray := next((case for case in cases if not case.source.part), None):
         raise UsageError(f"--actual needs a bundle of --format opdiff, and {stray.source.location} is none")
     wanted = {(case.source.location, case.info.id, case.info.made_for) for case in cases}
-    with Lab(settings) as lab:
+    with Executor(settings) as executor:
         for location in dict.fromkeys(case.source.location for case in cases):
             archive = opened(Path(location))
             for case in bundle_reader.read_manifest(archive).cases:
                 if (location, case.id, case.target) in wanted:
                     info = replace(bundle_reader.info_of(case), options=())
-                    trial = prepare(lab, info, bundle_reader.program_of(archive, case))
+                    trial = prepare(executor, info, bundle_reader.program_of(archive, case))
                     target = Target("command", label=case.target)
                     try:
                         run = Run(_outputs(case, folder), {"outputs": f"read from {folder}"}, ())
-                        result = judged(trial, target, run, expected_for(lab, trial, target))
+                        result = judged(trial, target, run, expected_for(executor, trial, target))
                     except Failure as failure:
                         result = failed(info, target, failure)
                     yield replace(result, source=location)

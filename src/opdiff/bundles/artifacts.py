@@ -14,8 +14,8 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import registry
 from opdiff.engine.batch import Hook
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
 from opdiff.engine.trial import Trial
 
 
@@ -26,7 +26,7 @@ class KeepArtifacts:
     folder: Path
     then: Hook
 
-    def __call__(self, lab: Lab, trial: Trial, target: Target, result: Result) -> Result:
+    def __call__(self, executor: Executor, trial: Trial, target: Target, result: Result) -> Result:
         program, home = trial.program, self.folder / file_name(trial.info.id)
         own = home / file_name(str(target))
         own.mkdir(parents=True, exist_ok=True)
@@ -36,12 +36,12 @@ class KeepArtifacts:
             _save(home / f"call{index}_expected.npz", expected)
         effective = registry.with_case_options(target, trial.info.options)
         with suppress(Failure):
-            run = lab.run(trial.start_for(effective), effective, program.calls, trial.calibration)
+            run = executor.run(trial.start_for(effective), effective, program.calls, trial.calibration)
             for index, model in enumerate(run.loaded):
                 write_atomically(own / f"model{index or ''}{model.suffix}", model.read())
             for index, outputs in enumerate(run.outputs):
                 _save(own / f"call{index}_outputs.npz", outputs)
-        return self.then(lab, trial, target, result)
+        return self.then(executor, trial, target, result)
 
 
 def _save(path: Path, tensors: Tensors) -> None:

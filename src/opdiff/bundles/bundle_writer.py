@@ -15,7 +15,7 @@ from opdiff.core.model import Format, Signature
 from opdiff.core.result import Result, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, dtype_name
-from opdiff.engine.lab import Lab
+from opdiff.engine.executor import Executor
 from opdiff.runtimes import bits
 
 _IREE_TYPES = {"bool": "i1", "bfloat16": "bf16", "complex64": "cf64", "complex128": "cf128"}
@@ -31,7 +31,7 @@ class BundleWriter(Writer):
     versions: Mapping[str, str]
     targets: Collection[Target]
 
-    def package(self, lab: Lab, item: Item) -> Packaged:
+    def package(self, executor: Executor, item: Item) -> Packaged:
         model, info, target = item.model, item.info, portable_spelling(item.target)
         if any(spec.kind != "tensor" for each in model.signatures for spec in each.inputs + each.outputs):
             raise cannot_hold("a bundle holds tensors, not sequences or optionals")

@@ -14,8 +14,8 @@ from opdiff.core.model import Model
 from opdiff.core.result import Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_dtype
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
 from opdiff.formats import twins
 from opdiff.formats.tflite_usage import Quantization, Usage
 from opdiff.judge.compare import judge
@@ -40,18 +40,20 @@ def dequantized_outputs(model: Model) -> dict[str, Quantization]:
     return {name: how for name, how in found.items() if how.dtype != "uint8"}
 
 
-def calls_for(lab: Lab, item: Item, model: Model, thresholds: Tolerance) -> list[tuple[Tensors, Tensors]]:
+def calls_for(
+    executor: Executor, item: Item, model: Model, thresholds: Tolerance
+) -> list[tuple[Tensors, Tensors]]:
     """Each call's inputs and outputs. Raises Failure if right kernels cannot all meet the thresholds."""
     signature = model.signature()
     inputs: Answers = [
         {spec.name: call.inputs[spec.name] for spec in signature.inputs} for call in item.calls
     ]
-    if lab.call(_has_quantized_interface, model):
+    if executor.call(_has_quantized_interface, model):
         # With integer inputs and outputs, an accelerator is held to the reference kernels.
         inputs = list(_over_the_whole_range(item, model, inputs))
-        outputs = lab.call(_dequantized, model, _run(lab, model, _REFERENCE, inputs))
+        outputs = executor.call(_dequantized, model, _run(executor, model, _REFERENCE, inputs))
     else:
-        outputs = _reachable(lab, item, model, inputs, thresholds)
+        outputs = _reachable(executor, item, model, inputs, thresholds)
     return [
         (given, {spec.name: got[spec.name] for spec in signature.outputs})
         for given, got in zip(inputs, outputs, strict=True)
@@ -76,8 +78,8 @@ def _over_the_whole_range(item: Item, model: Model, calls: Answers) -> Iterator[
         }
 
 
-def _run(lab: Lab, model: Model, kernels: Target, inputs: Answers) -> Answers:
-    return lab.run(model, kernels, [Call(each) for each in inputs]).outputs
+def _run(executor: Executor, model: Model, kernels: Target, inputs: Answers) -> Answers:
+    return executor.run(model, kernels, [Call(each) for each in inputs]).outputs
 
 
 def _dequantized(model: Model, answers: Answers) -> Answers:
@@ -91,19 +93,21 @@ def _dequantized(model: Model, answers: Answers) -> Answers:
     return [{**each, **{name: real(each[name], how) for name, how in quantized.items()}} for each in answers]
 
 
-def _reachable(lab: Lab, item: Item, model: Model, inputs: Answers, thresholds: Tolerance) -> Answers:
+def _reachable(
+    executor: Executor, item: Item, model: Model, inputs: Answers, thresholds: Tolerance
+) -> Answers:
     """The right answers, or those of a right kernel if quantization puts the former out of reach."""
     expected = [call.expectations or {} for call in item.calls]
     right = [{name: each.value for name, each in call.items()} for call in expected]
     if not (wide := _wider_than(item, thresholds, 1)):
         return right
-    quantized = lab.call(_is_quantized, model)
+    quantized = executor.call(_is_quantized, model)
     if quantized or not _wider_than(item, thresholds, _HEADROOM):
         runs = []
         for kernels in _KERNELS:
             # A kernel that fails or is wrong says nothing of right ones, and the driver should report it.
             with suppress(Failure):
-                answers = _run(lab, model, kernels, inputs)
+                answers = _run(executor, model, kernels, inputs)
                 if judge(item.calls, expected, answers).verdict is not Verdict.MISMATCH:
                     runs.append(answers)
         for candidate in (right, *runs) if quantized else (right,):

@@ -17,10 +17,10 @@ from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry
 from opdiff.engine.batch import Job, unbuilt
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
-from opdiff.engine.lanes import in_labs
 from opdiff.engine.plan import Plan
+from opdiff.engine.pool import in_parallel
 from opdiff.engine.run import preload
 from opdiff.engine.settings import Settings
 from opdiff.engine.trial import Trial, build_trial, expected_for, failed, result_of
@@ -48,7 +48,7 @@ class Packaged:
 
 class Writer(ABC):
     @abstractmethod
-    def package(self, lab: Lab, item: Item) -> Packaged:
+    def package(self, executor: Executor, item: Item) -> Packaged:
         """Called from several threads at once. Raises Failure if the format cannot hold the item."""
 
     def finish(self, records: Sequence[Any], results: Sequence[Result]) -> Mapping[str, bytes]:
@@ -73,7 +73,7 @@ def export(plan: Plan, settings: Settings, writer: Writer, add: AddFile) -> Gene
     early: dict[int, list[tuple[Result, list[Packaged]]]] = {}
     written = 0
     with closing(
-        in_labs(functools.partial(_export_job, writer), list(enumerate(plan.jobs)), settings)
+        in_parallel(functools.partial(_export_job, writer), list(enumerate(plan.jobs)), settings)
     ) as done:
         for index, outcomes in done:
             early[index] = outcomes
@@ -91,34 +91,36 @@ def export(plan: Plan, settings: Settings, writer: Writer, add: AddFile) -> Gene
 
 
 def _export_job(
-    writer: Writer, lab: Lab, numbered: tuple[int, Job]
+    writer: Writer, executor: Executor, numbered: tuple[int, Job]
 ) -> Iterator[tuple[int, list[tuple[Result, list[Packaged]]]]]:
     index, job = numbered
-    lab.sandbox.replace_if_grown()
+    executor.sandbox.replace_if_grown()
     try:
         if job.case.is_script:
             raise cannot_hold("the test decides by its own code, which cannot be exported")
-        trial = build_trial(lab, job.case)
+        trial = build_trial(executor, job.case)
     except Failure as failure:
         yield index, [(unbuilt(job.case, target, failure), []) for target in job.targets]
         return
     outcomes = []
     for target in job.targets:
         try:
-            packages = [writer.package(lab, item) for item in _items(lab, trial, target)]
+            packages = [writer.package(executor, item) for item in _items(executor, trial, target)]
             outcomes.append((result_of(trial.info, target, Verdict.PASS, Stage.CONVERT), packages))
         except Failure as failure:
             outcomes.append((failed(trial.info, target, failure), []))
     yield index, outcomes
 
 
-def _items(lab: Lab, trial: Trial, target: Target) -> Iterator[Item]:
+def _items(executor: Executor, trial: Trial, target: Target) -> Iterator[Item]:
     effective = registry.with_case_options(target, trial.info.options)
     start = trial.start_for(effective)
     if isinstance(start.content, Path) and start.format == Format.ONNX:
-        start = lab.call(_self_contained, start)
-    converted = [lab.convert(piece, effective, trial.calibration) for piece in lab.pieces(start, effective)]
-    expected = expected_for(lab, trial, effective, converted)
+        start = executor.call(_self_contained, start)
+    converted = [
+        executor.convert(piece, effective, trial.calibration) for piece in executor.pieces(start, effective)
+    ]
+    expected = expected_for(executor, trial, effective, converted)
     for model in converted:
         entries = [signature.name for signature in model.signatures]
         calls = [

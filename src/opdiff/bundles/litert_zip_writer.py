@@ -15,15 +15,15 @@ from opdiff.bundles.fixed_answers import require_fixed_answers
 from opdiff.bundles.litert_zip_contents import MANIFEST, MARK, TESTS, sizes_file
 from opdiff.compat.litert.options import tolerance_of_label
 from opdiff.core.case import CaseInfo
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format, Model, Signature
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import registry
-from opdiff.engine.lab import Lab
+from opdiff.engine.executor import Executor
 from opdiff.engine.plan import Plan
 from opdiff.formats import graphdef, tflite_model
+from opdiff.frameworks import lazy
 
 # With `_tests.txt`, a name must fit the 255 bytes that file systems allow.
 _LONGEST_NAME = 245
@@ -66,17 +66,17 @@ class LiteRTZipWriter(Writer):
         counts = Counter(names.values())
         self._distinct = {case for case, name in names.items() if counts[name] == 1}
 
-    def package(self, lab: Lab, item: Item) -> Packaged:
+    def package(self, executor: Executor, item: Item) -> Packaged:
         if len(entries := {call.entry for call in item.calls}) > 1:
             raise cannot_hold("LiteRT's driver calls only one entry point")
         require_fixed_answers(item, "LiteRT's driver")
-        model = lab.call(_with_default_signature, item.model, _distinct_outputs(item, entries.pop()))
+        model = executor.call(_with_default_signature, item.model, _distinct_outputs(item, entries.pop()))
         _require_readable(model.signature())
         label = _label(item.info, item.target)
         if item.info.id not in self._distinct:
             # Two tests of one name abort the driver.
             label += f",id={hashlib.sha256(item.info.id.encode()).hexdigest()[:10]}"
-        calls = driver_answers.calls_for(lab, item, model, tolerance_of_label(label))
+        calls = driver_answers.calls_for(executor, item, model, tolerance_of_label(label))
         _require_runnable(model, calls)
         usable = len(label.encode()) <= _LONGEST_NAME and not re.search(r'["/\\]', label) and item.info.params
         name = label if usable else file_name(item.info.id)
@@ -87,7 +87,7 @@ class LiteRTZipWriter(Writer):
             f"{path}{TESTS}": driver_text.tests_text(f"{name}.bin", calls, model.stateful).encode(),
         }
         if self.save_graphs and item.source.format == Format.GRAPHDEF:
-            files[f"{path}.pbtxt"] = lab.call(_graph_text, item.source)
+            files[f"{path}.pbtxt"] = executor.call(_graph_text, item.source)
         line = path if usable else f"{path} {self.folder}/{label}"
         return Packaged(files, _Record(line, {name: len(content) for name, content in files.items()}))
 

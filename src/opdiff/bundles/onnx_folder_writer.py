@@ -10,10 +10,10 @@ from opdiff.bundles.export import Item, Packaged, Writer, cannot_hold, file_name
 from opdiff.bundles.fixed_answers import require_fixed_answers, tensors_of, with_budgets
 from opdiff.core.case import Call
 from opdiff.core.expectation import Tolerance
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Model, TensorSpec
 from opdiff.core.tensors import Array, is_nothing, is_sequence
-from opdiff.engine.lab import Lab
+from opdiff.engine.executor import Executor
+from opdiff.frameworks import lazy
 from opdiff.judge.distance import gap
 
 onnx = lazy("onnx")
@@ -24,11 +24,11 @@ _RTOLS = (1e-3, 2e-3, 5e-3, 1e-2, 2e-2, 5e-2, 1e-1)
 
 
 class OnnxFolderWriter(Writer):
-    def package(self, lab: Lab, item: Item) -> Packaged:
+    def package(self, executor: Executor, item: Item) -> Packaged:
         require_fixed_answers(item, "ONNX's runner")
         # ONNX's runner takes only names that start so.
         folder = f"test_{file_name(item.info.id.removeprefix('test_'))}"
-        files = {"model.onnx": item.model.read(), **lab.call(_data_sets, item.model, item.calls)}
+        files = {"model.onnx": item.model.read(), **executor.call(_data_sets, item.model, item.calls)}
         if (needed := _thresholds(item)) != _DEFAULT:
             _require_telling(item, needed)
             files["data.json"] = msgspec.json.encode({"rtol": needed.rtol, "atol": needed.atol})

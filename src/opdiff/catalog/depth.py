@@ -17,7 +17,7 @@ import numpy as np
 from opdiff.core.tensors import Array, DType, as_dtype, is_float, is_integer
 from opdiff.suites.builder import GraphBuilder
 from opdiff.suites.grid import Grid, grid
-from opdiff.suites.values import Draw, Values, default_draw, uniform
+from opdiff.suites.values import Draw, InputValues, default_draw, uniform
 
 Numbers: TypeAlias = Sequence[float]
 
@@ -241,7 +241,7 @@ def operand(
     name: str,
     shape: str | Extent,
     dtype: Any = "float32",
-    values: str | Values | None = "ordinary",
+    values: str | InputValues | None = "ordinary",
     *,
     constant: bool = False,
 ) -> Any:
@@ -256,8 +256,8 @@ def operands(
     case: GraphBuilder,
     broadcast: str,
     dtype: Any = "float32",
-    left: str | Values | None = "ordinary",
-    right: str | Values | None = "ordinary",
+    left: str | InputValues | None = "ordinary",
+    right: str | InputValues | None = "ordinary",
     *,
     constant: str = "none",
 ) -> tuple[Any, Any]:

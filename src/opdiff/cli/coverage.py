@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from opdiff.cli import terminal
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format
 from opdiff.core.target import Target
-from opdiff.engine.lab import Lab
+from opdiff.engine.executor import Executor
 from opdiff.engine.plan import make_plan, with_ops
 from opdiff.engine.run import preload, run_plan
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
+from opdiff.frameworks import lazy
 
 
 def onnx_operators() -> set[str]:
@@ -35,13 +35,13 @@ def print_coverage(cases: Sequence[CaseRef], settings: Settings) -> None:
     tensorflow_cases = [
         case for case in cases if case.info.formats[0] in (Format.GRAPHDEF, Format.SAVED_MODEL)
     ]
-    with Lab(settings) as lab:
+    with Executor(settings) as executor:
         if onnx_cases:
-            _print("ONNX operator types", _ops(onnx_cases), lab.call(onnx_operators))
+            _print("ONNX operator types", _ops(onnx_cases), executor.call(onnx_operators))
         if tensorflow_cases:
             _print("TensorFlow operator types", _ops(tensorflow_cases), None)
             if reached := set(_builtins_reached(tensorflow_cases, settings)):
-                _print("LiteRT builtin operators", reached, lab.call(litert_builtins))
+                _print("LiteRT builtin operators", reached, executor.call(litert_builtins))
 
 
 def _ops(cases: Sequence[CaseRef]) -> set[str]:

@@ -24,7 +24,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Result
 from opdiff.core.target import Target
 from opdiff.diagnose.hook import Diagnose
-from opdiff.engine import ready_made, registry
+from opdiff.engine import preconverted, registry
 from opdiff.engine.batch import Hook, Job
 from opdiff.engine.cluster import run_on_cluster
 from opdiff.engine.journal import Journal
@@ -115,7 +115,7 @@ def _run_selection(
     after: Hook,
     rerun: Rerun | None,
 ) -> int:
-    targets = asked or ready_made.own_targets(selection.cases) or registry.parse_targets(None)
+    targets = asked or preconverted.own_targets(selection.cases) or registry.parse_targets(None)
     labels = [str(target) for target in targets]
     plan, gaps = plan_for(selection, targets, settings, asked_for=bool(asked) and not rerun)
     notes, gaps = left_out(selection, plan), [*selection.unloaded(labels), *gaps]

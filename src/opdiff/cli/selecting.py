@@ -19,7 +19,7 @@ from opdiff.engine.plan import Plan, list_cases, make_plan, with_ops
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 from opdiff.report.messages import count
-from opdiff.report.results_file import Part
+from opdiff.report.results_file import RunPart
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,10 @@ class Selection:
         """Whether no case of the suites is missing from it."""
         return len(self.cases) == len(self.listed) and not self.problems
 
-    def parts(self, targets: Sequence[str], *, finished: bool) -> tuple[Part, ...]:
+    def parts(self, targets: Sequence[str], *, finished: bool) -> tuple[RunPart, ...]:
         ids = "\0".join(sorted({case.info.id for case in self.chosen}))
         digest = hashlib.sha256(ids.encode(errors="replace")).hexdigest()[:16]
-        return tuple(Part(target, digest, *self.shard, finished) for target in targets)
+        return tuple(RunPart(target, digest, *self.shard, finished) for target in targets)
 
     def unloaded(self, targets: Sequence[str]) -> list[Result]:
         return [

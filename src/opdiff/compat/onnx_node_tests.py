@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from opdiff.compat.importing import attribute_set
-from opdiff.core.frameworks import can_fork
+from opdiff.frameworks import can_fork
 
 _PACKAGE = "onnx.backend.test.case.node"
 # The modules of MaxPool and LpPool take four fifths of the time, so more would gain little.

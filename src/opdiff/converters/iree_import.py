@@ -6,11 +6,11 @@ from typing import Any
 
 from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError, Unsupported
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format, Model
 from opdiff.core.plugins import Converter
 from opdiff.core.tensors import Tensors
 from opdiff.formats import onnx_model, onnx_opsets
+from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from opdiff.core.errors import ToolError, Unsupported
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format, Model, Signature
 from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats import graphdef, onnx_model
+from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 tf = lazy("tensorflow")

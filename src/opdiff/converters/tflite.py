@@ -9,13 +9,13 @@ import numpy as np
 
 from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format, Model, Signature, TensorSpec
 from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats import graphdef, saved_model, tflite_model
 from opdiff.formats.tflite_usage import Usage, precisions
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 lite = lazy("tensorflow.lite.python.lite")

@@ -21,8 +21,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opdiff.core.errors import ToolCrash, ToolError, Unsupported, UsageError
-from opdiff.core.frameworks import disable_telemetry
 from opdiff.core.tensors import Array, as_dtype
+from opdiff.frameworks import disable_telemetry
 
 T = TypeVar("T")
 

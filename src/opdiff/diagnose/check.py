@@ -18,8 +18,8 @@ from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault, with_finding
 from opdiff.diagnose.reproducer import require_folder, with_reproducers
 from opdiff.diagnose.request import Request, build, custom_operator
 from opdiff.engine import registry
+from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab, preload
 from opdiff.engine.registry import Route
 from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings
 from opdiff.engine.trial import Trial, failed, prepare
@@ -148,34 +148,38 @@ def run_check(
     preload(plan.routes)
     # Neither a user's model nor any part of it goes into the cache.
     settings = replace(settings, jobs=1, cache=False)
-    with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, Lab(settings) as lab:
+    with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, Executor(settings) as executor:
         info = CaseInfo(name, SUITE, ())
         try:
-            program, doubt = lab.call(build, request, settings.reference, Path(scratch), stage=Stage.BUILD)
+            program, doubt = executor.call(
+                build, request, settings.reference, Path(scratch), stage=Stage.BUILD
+            )
             info = replace(info, formats=(program.model.format,), ops=program.model.ops)
-            trial = prepare(lab, info, program)
+            trial = prepare(executor, info, program)
         except Failure as failure:
             if operator := custom_operator(failure.message):
                 problem = f"{name} uses the custom operator {operator}, which the reference cannot run"
                 raise UsageError(f"{problem}; give its outputs with --inputs and --expected") from None
             yield from (failed(info, target, failure) for target in plan.targets)
             return
-        checker = _Checker(lab, request, trial, doubt, Diagnosis(lab, trial, Path(scratch), MOST_RUNS))
+        checker = _Checker(
+            executor, request, trial, doubt, Diagnosis(executor, trial, Path(scratch), MOST_RUNS)
+        )
         for target in plan.targets:
-            lab.sandbox.replace_if_grown()
+            executor.sandbox.replace_if_grown()
             yield checker.result(target)
 
 
 @dataclass(frozen=True)
 class _Checker:
-    lab: Lab
+    executor: Executor
     request: Request
     trial: Trial
     doubt: str
     diagnosis: Diagnosis
 
     def result(self, target: Target) -> Result:
-        result = run_trial(self.lab, self.trial, target)
+        result = run_trial(self.executor, self.trial, target)
         found = Findings()
         try:
             result, found = self._diagnosed(target, result)
@@ -186,7 +190,7 @@ class _Checker:
             result = replace(result, verdict=Verdict.INCONCLUSIVE, message=self.doubt)
         if self.request.reproducer and (is_fault(result) or found.faults):
             result = with_reproducers(
-                self.lab, self.trial, target, result, found.faults, self.request.reproducer
+                self.executor, self.trial, target, result, found.faults, self.request.reproducer
             )
         return result
 
@@ -205,7 +209,7 @@ class _Checker:
         return _settled(with_findings(result, found), bool(quantized)), found
 
     def _is_quantized(self, model: Model) -> bool:
-        return self.lab.call(quantization.is_quantized, model)
+        return self.executor.call(quantization.is_quantized, model)
 
     def _quantized_copy(self, target: Target) -> Model | None:
         """What the target runs, if that is quantized and the model is not."""
@@ -216,7 +220,9 @@ class _Checker:
             return None
         if target.quantized_mode and not self._is_quantized(start):
             try:
-                start = self.lab.convert(self.lab.pieces(start, target)[0], target, self.trial.calibration)
+                start = self.executor.convert(
+                    self.executor.pieces(start, target)[0], target, self.trial.calibration
+                )
             except Failure:
                 return None
         return start if self._is_quantized(start) else None

@@ -13,10 +13,10 @@ from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.diagnose import quantization, search
 from opdiff.diagnose.probe import Outcome, Probe
 from opdiff.diagnose.search import Fault
-from opdiff.diagnose.study import Part, Study, open_study, spilled
+from opdiff.diagnose.trace import Part, Trace, spilled, trace_call
 from opdiff.engine import registry
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
 from opdiff.engine.trial import Trial, prepare
 from opdiff.engine.verdict import run_trial
 
@@ -32,11 +32,11 @@ def is_fault(result: Result) -> bool:
     return crashed or (result.verdict is Verdict.MISMATCH and result.stage is Stage.COMPARE)
 
 
-def reference_beside(lab: Lab, trial: Trial, target: Target) -> Target | None:
+def reference_beside(executor: Executor, trial: Trial, target: Target) -> Target | None:
     """The reference for single operators, where that is not the format's own."""
     own = registry.REFERENCES.get(trial.program.model.format)
-    if lab.settings.reference is not None:
-        return lab.settings.reference
+    if executor.settings.reference is not None:
+        return executor.settings.reference
     route = registry.route(trial.program.model.format, SECOND_REFERENCE)
     accused = own is not None and own.runtime == target.runtime == "onnx-reference"
     return SECOND_REFERENCE if accused and route and not route.missing else None
@@ -72,12 +72,12 @@ def _badness(layer: Layer) -> tuple[int, float]:
 class Diagnosis:
     """Of one trial, on any number of targets. `most_runs` bounds the models that a search may run."""
 
-    def __init__(self, lab: Lab, trial: Trial, scratch: Path, most_runs: int) -> None:
-        self._lab = lab
+    def __init__(self, executor: Executor, trial: Trial, scratch: Path, most_runs: int) -> None:
+        self._executor = executor
         self._trial = trial
         self._scratch = scratch
         self._most_runs = most_runs
-        self._studies: dict[object, tuple[Study, list[Part]]] = {}
+        self._traces: dict[object, tuple[Trace, list[Part]]] = {}
         self._files: dict[Model, Model] = {}
 
     def locate(self, target: Target, result: Result, every: Sequence[Call] = ()) -> Findings:
@@ -130,19 +130,21 @@ class Diagnosis:
 
     def _probe(self, model: Model, against: Model | None, call: Call, target: Target) -> Probe:
         reference = (
-            reference_beside(self._lab, self._trial, target) if model is self._trial.program.model else None
+            reference_beside(self._executor, self._trial, target)
+            if model is self._trial.program.model
+            else None
         )
         key = (model, against, id(call), reference)
-        if key not in self._studies:
-            path = self._scratch / f"values-{len(self._studies)}"
+        if key not in self._traces:
+            path = self._scratch / f"values-{len(self._traces)}"
             arguments = (
                 self._file(model),
                 against and self._file(against),
                 Call(call.inputs, call.entry),
                 path,
             )
-            self._studies[key] = self._lab.call(open_study, *arguments, reference, stage=Stage.REFERENCE)
-        return Probe(self._lab, self._trial.info, *self._studies[key], target, self._most_runs)
+            self._traces[key] = self._executor.call(trace_call, *arguments, reference, stage=Stage.REFERENCE)
+        return Probe(self._executor, self._trial.info, *self._traces[key], target, self._most_runs)
 
     def _file(self, model: Model) -> Model:
         if model not in self._files:
@@ -154,12 +156,14 @@ class Diagnosis:
         found, plain = Findings(), target.without(*QUANTIZED_MODES, "io")
         # The two models differ as a whole, so only a crash leads on to a search among groups.
         passed = result if result.verdict is Verdict.CRASH else replace(result, verdict=Verdict.PASS)
-        converted = self._lab.call(quantization.as_stored, converted)
+        converted = self._executor.call(quantization.as_stored, converted)
         self._search(found, converted, None, plain, passed, every)
         samples = [call for call in self._samples() if call.entry == every[0].entry][:SAMPLES_BY_LAYER]
         models = (self._file(self._trial.program.model), self._file(converted))
         try:
-            layers = self._lab.call(quantization.by_layer, *models, samples, self._scratch / "float-values")
+            layers = self._executor.call(
+                quantization.by_layer, *models, samples, self._scratch / "float-values"
+            )
         except Failure as failure:
             found.notes.append(f"the layers could not be compared with the float model's: {failure.message}")
             return found
@@ -182,8 +186,8 @@ class Diagnosis:
         """End to end, on the calls and on the calibration samples."""
         trial, calls = self._trial, self._samples()
         more = replace(trial.program, calls=tuple(calls[len(trial.outputs) :]))
-        exact = [*trial.outputs, *(prepare(self._lab, trial.info, more).outputs if more.calls else ())]
-        run = self._lab.run(trial.start_for(target), target, calls, trial.calibration)
+        exact = [*trial.outputs, *(prepare(self._executor, trial.info, more).outputs if more.calls else ())]
+        run = self._executor.run(trial.start_for(target), target, calls, trial.calibration)
         tallies: dict[str, quantization.Tally] = defaultdict(quantization.Tally)
         for wanted, got in zip(exact, run.outputs, strict=True):
             for name in (each for each in wanted if each in got):
@@ -216,6 +220,8 @@ def _as_alone(result: Result, fault: Fault) -> Result:
         result, verdict=outcome.verdict, stage=outcome.stage, budget_used=outcome.budget_used, suspect=None
     )
     with suppress(Failure):
-        alone = run_trial(probe.lab, prepare(probe.lab, probe.info, probe.program(fault.group)), probe.target)
+        alone = run_trial(
+            probe.executor, prepare(probe.executor, probe.info, probe.program(fault.group)), probe.target
+        )
         result = replace(result, suspect=alone.suspect, evidence=alone.evidence, log=alone.log)
     return result

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from opdiff.converters.iree_import import OLDEST_OPSET
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format, Model, Signature, TensorSpec
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats import graphdef, onnx_model, onnx_opsets, saved_model
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 

@@ -9,10 +9,10 @@ from opdiff.core.result import Culprit, Result
 from opdiff.core.target import Target
 from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault
 from opdiff.diagnose.reproducer import require_folder, with_reproducers
-from opdiff.diagnose.study import computing_nodes
+from opdiff.diagnose.trace import computing_nodes
 from opdiff.engine import registry
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
 from opdiff.engine.trial import Trial
 
 # A run may have thousands of failures, and `opdiff check` is there for a model that needs more.
@@ -32,20 +32,20 @@ class Diagnose:
         if self.reproducer:
             require_folder(self.reproducer)
 
-    def __call__(self, lab: Lab, trial: Trial, target: Target, result: Result) -> Result:
+    def __call__(self, executor: Executor, trial: Trial, target: Target, result: Result) -> Result:
         if not is_fault(result):
             return result
         effective = registry.with_case_options(target, trial.info.options)
         entry = trial.program.calls[result.difference.call if result.difference else 0].entry
         with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, suppress(Failure):
-            nodes = lab.call(computing_nodes, trial.program.model, entry)
+            nodes = executor.call(computing_nodes, trial.program.model, entry)
             found = Findings(culprits=[Culprit((name,), (op,)) for name, op in nodes])
             if len(nodes) > 1:
                 compiles = target.runtime == "iree" and not self.reproducer
                 most_runs = MOST_COMPILED_RUNS if compiles else MOST_RUNS
-                found = Diagnosis(lab, trial, Path(scratch), most_runs).locate(effective, result)
+                found = Diagnosis(executor, trial, Path(scratch), most_runs).locate(effective, result)
             result = replace(result, culprits=tuple(found.culprits), notes=(*result.notes, *found.notes))
             kind = (target, result.verdict, tuple(culprit.ops for culprit in result.culprits) or result.suite)
             if self.reproducer and self._written.setdefault(kind, result.case) == result.case:
-                result = with_reproducers(lab, trial, effective, result, found.faults, self.reproducer)
+                result = with_reproducers(executor, trial, effective, result, found.faults, self.reproducer)
         return result

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff.core.graph import Node
+from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
 from opdiff.formats.graphs.base import NativeGraph
-from opdiff.formats.graphs.values import Values
 
 # Relative errors below which two tensors are taken for one: after rounding, and after quantization.
 SAME = 1e-4
@@ -58,7 +58,7 @@ def stored_inputs(graph: NativeGraph, inputs: Tensors) -> Tensors:
 
 
 def matches(
-    reference: NativeGraph, values: Values, other: NativeGraph, inputs: Tensors, *, lossy: bool
+    reference: NativeGraph, values: TensorStore, other: NativeGraph, inputs: Tensors, *, lossy: bool
 ) -> Iterator[Match]:
     """Runs the second graph, going on from the reference's value wherever the two meet.
 
@@ -88,7 +88,7 @@ def matches(
 
 
 class _Finder:
-    def __init__(self, reference: NativeGraph, values: Values, lossy: bool) -> None:
+    def __init__(self, reference: NativeGraph, values: TensorStore, lossy: bool) -> None:
         self._reference = reference
         self._values = values
         self._lossy = lossy
@@ -113,8 +113,8 @@ class _Finder:
         if errors[nearest] < (SIMILAR if self._lossy else SAME):
             return nearest
         read = {shared[name] for name in node.inputs if name in shared}
-        twins = [name for name in errors if _is_twin(self._producers[name], node, read)]
-        return min(twins, key=errors.__getitem__, default=None)
+        alike = [name for name in errors if _is_same_operator(self._producers[name], node, read)]
+        return min(alike, key=errors.__getitem__, default=None)
 
     def _candidates(self, value: Array) -> Iterator[str]:
         for name in self._by_shape[value.shape]:
@@ -129,7 +129,7 @@ class _Finder:
         return self._samples[name]
 
 
-def _is_twin(candidate: Node, node: Node, read: set[str]) -> bool:
+def _is_same_operator(candidate: Node, node: Node, read: set[str]) -> bool:
     def plain(op: str) -> str:
         return op.lower().replace("_", "").removesuffix("v2")
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import UsageError
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format, Model, Signature, TensorSpec
 from opdiff.core.result import Stage
 from opdiff.engine import registry
@@ -21,6 +20,7 @@ from opdiff.engine.worker import announce
 from opdiff.formats import graphdef, onnx_model, saved_model, tflite_model
 from opdiff.formats.common import read_model_file
 from opdiff.formats.tensor_files import describe
+from opdiff.frameworks import lazy
 
 keras = lazy("keras")
 tf = lazy("tensorflow")

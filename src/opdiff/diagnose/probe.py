@@ -1,4 +1,4 @@
-"""Runs parts of a study on a target."""
+"""Runs parts of a trace on a target."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ import numpy as np
 from opdiff.core.case import CaseInfo, Program
 from opdiff.core.result import Difference, Judgement, Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.diagnose.study import Part, Study, cut
+from opdiff.diagnose.trace import Part, Trace, cut
 from opdiff.engine import registry
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
 from opdiff.engine.open_layout import judge_in_either_layout
 from opdiff.engine.trial import expected_of, prepare
 
@@ -47,13 +47,13 @@ def _outcome(judgement: Judgement, steps: float | None = None) -> Outcome:
 
 
 def try_program(
-    lab: Lab, info: CaseInfo, program: Program, target: Target, apart: Sequence[Sequence[str]] = ()
+    executor: Executor, info: CaseInfo, program: Program, target: Target, apart: Sequence[Sequence[str]] = ()
 ) -> list[Outcome]:
     """The outcome of the whole, and then, if it ran, of each list of outputs in `apart`."""
     try:
-        trial = prepare(lab, info, program)
-        run = lab.run(trial.start_for(target), target, program.calls, trial.calibration)
-        expected = expected_of(lab, trial, target, run)
+        trial = prepare(executor, info, program)
+        run = executor.run(trial.start_for(target), target, program.calls, trial.calibration)
+        expected = expected_of(executor, trial, target, run)
     except Failure as failure:
         # What goes wrong on the reference's side says nothing of the target.
         ours = failure.stage in (Stage.REFERENCE, Stage.BUDGET) and failure.verdict is not Verdict.INTERNAL
@@ -86,11 +86,17 @@ class Probe:
     """`runs_left` counts down the models that it may still run."""
 
     def __init__(
-        self, lab: Lab, info: CaseInfo, study: Study, parts: Sequence[Part], target: Target, runs: int
+        self,
+        executor: Executor,
+        info: CaseInfo,
+        trace: Trace,
+        parts: Sequence[Part],
+        target: Target,
+        runs: int,
     ) -> None:
-        self.lab = lab
+        self.executor = executor
         self.info = info
-        self.study = study
+        self.trace = trace
         self.parts = parts
         self.target = target
         self.runs_left = runs
@@ -99,9 +105,11 @@ class Probe:
     def program(self, group: Sequence[Part]) -> Program:
         """Its outputs are the tensors that leave the group, so that a runtime may fuse all within."""
         members = set(group)
-        leaving = self.study.outputs.union(*(part.reads for part in self.parts if part not in members))
+        leaving = self.trace.outputs.union(*(part.reads for part in self.parts if part not in members))
         outputs = [name for part in group for name in part.writes if name in leaving]
-        return self.lab.call(cut, self.study, frozenset().union(*(part.nodes for part in group)), outputs)
+        return self.executor.call(
+            cut, self.trace, frozenset().union(*(part.nodes for part in group)), outputs
+        )
 
     def together(self, group: Sequence[Part]) -> Outcome:
         key = frozenset(group)
@@ -128,12 +136,12 @@ class Probe:
         if self.runs_left <= 0:
             return [Outcome(Verdict.INCONCLUSIVE, message="the search was cut short")]
         self.runs_left -= 1
-        self.lab.sandbox.replace_if_grown()
+        self.executor.sandbox.replace_if_grown()
         try:
             program = self.program(group)
         except Failure as failure:
             return [Outcome(Verdict.INVALID, Stage.BUILD, failure.message)]
         present = {spec.name for spec in program.model.signature().outputs}
-        names = [[self.study.shared[name] for name in part.writes] for part in group] if apart else []
+        names = [[self.trace.shared[name] for name in part.writes] for part in group] if apart else []
         lists = [[name for name in each if name in present] for each in names]
-        return try_program(self.lab, self.info, program, self.target, lists)
+        return try_program(self.executor, self.info, program, self.target, lists)

@@ -11,13 +11,13 @@ from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
 from opdiff.core.model import Format, Model, TensorSpec
 from opdiff.core.result import Culprit, QuantizationCost, Stage
+from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, is_float
 from opdiff.diagnose.matching import Match, edge_of, matches, real, stored_inputs, stored_like
-from opdiff.diagnose.study import fixed_tensors, graph_of, trace
+from opdiff.diagnose.trace import fixed_tensors, graph_of, record_values
 from opdiff.engine.worker import announce
 from opdiff.formats import tflite_model
 from opdiff.formats.graphs.base import NativeGraph
-from opdiff.formats.graphs.values import Values
 
 QUANTIZED_ONNX_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
 # JSON holds no infinity. Rounding to float32 alone costs more than this.
@@ -113,7 +113,7 @@ def by_layer(model: Model, quantized: Model, calls: Sequence[Call], scratch: Pat
     biased: list[Culprit] = []
     for number, call in enumerate(calls):
         scratch.unlink(missing_ok=True)
-        values = trace(exact, call.inputs, scratch)
+        values = record_values(exact, call.inputs, scratch)
         inputs = stored_inputs(graph, call.inputs)
         if number == 0:
             counterparts, biased = _compare(exact, values, graph, inputs)
@@ -128,7 +128,7 @@ def by_layer(model: Model, quantized: Model, calls: Sequence[Call], scratch: Pat
 
 
 def _compare(
-    exact: NativeGraph, values: Values, graph: NativeGraph, inputs: Tensors
+    exact: NativeGraph, values: TensorStore, graph: NativeGraph, inputs: Tensors
 ) -> tuple[dict[str, str], list[Culprit]]:
     """The float model's tensor for each quantized one, and the operators that lean on faithful inputs."""
     counterparts, biased = {}, []
@@ -156,7 +156,7 @@ def _is_faithful(exact: Array, stored: Array) -> bool:
     return bool(abs(want @ error) <= MOST_INPUT_BIAS * (want @ want))
 
 
-def _bias(graph: NativeGraph, match: Match, values: Values) -> str:
+def _bias(graph: NativeGraph, match: Match, values: TensorStore) -> str:
     """Says how the operator's output, from the float model's inputs, leans away from the float model's."""
     exact, got = values[match.counterpart], real(graph, match.tensor, match.value)
     if exact.shape != got.shape or not is_float(exact.dtype) or not is_float(got.dtype):

@@ -28,8 +28,8 @@ from opdiff.diagnose.script import REPRODUCED, script_for
 from opdiff.diagnose.search import Fault
 from opdiff.diagnose.shrink import Change, Shrunk
 from opdiff.engine import registry
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab, Run
 from opdiff.engine.trial import Trial, expected_of, prepare
 from opdiff.engine.worker import announce
 from opdiff.formats.tensor_files import describe
@@ -51,7 +51,7 @@ def require_folder(path: Path) -> None:
 class _Case:
     """A program of one call that fails on a target. `reference` replaces the format's own."""
 
-    lab: Lab
+    executor: Executor
     info: CaseInfo
     program: Program
     target: Target
@@ -60,10 +60,10 @@ class _Case:
 
 
 def with_reproducers(
-    lab: Lab, trial: Trial, target: Target, result: Result, faults: Sequence[Fault], folder: Path
+    executor: Executor, trial: Trial, target: Target, result: Result, faults: Sequence[Fault], folder: Path
 ) -> Result:
     """Writes one for each kind of fault or, if none was located, one of the whole model."""
-    reference = reference_beside(lab, trial, target)
+    reference = reference_beside(executor, trial, target)
     kinds = {(fault.culprit.ops, fault.outcome.verdict): fault for fault in reversed(faults)}
     notes, written = [], []
     chosen: list[Fault | None] = [*reversed(kinds.values())] or [None]
@@ -74,7 +74,7 @@ def with_reproducers(
             else:
                 program, on = _failing_call(trial, target, result), target
                 outcome = Outcome(result.verdict, result.stage, result.message, difference=result.difference)
-            path, said = _write(_Case(lab, trial.info, program, on, outcome, reference), result, folder)
+            path, said = _write(_Case(executor, trial.info, program, on, outcome, reference), result, folder)
         except Failure as failure:
             notes.append(f"no reproducer could be written: {failure.message}")
         else:
@@ -96,10 +96,10 @@ def _failing_call(trial: Trial, target: Target, result: Result) -> Program:
 def _shrunk(case: _Case) -> Shrunk:
     def attempt(change: Change) -> Shrunk | None:
         try:
-            program, drawn = case.lab.call(shrink.changed, case.program, change, case.reference)
+            program, drawn = case.executor.call(shrink.changed, case.program, change, case.reference)
         except Failure:
             return None
-        (outcome,) = try_program(case.lab, case.info, program, case.target)
+        (outcome,) = try_program(case.executor, case.info, program, case.target)
         symptoms = {each.difference and each.difference.symptom for each in (outcome, case.outcome)}
         return (
             Shrunk(program, outcome, drawn) if outcome.is_like(case.outcome) and len(symptoms) == 1 else None
@@ -107,7 +107,7 @@ def _shrunk(case: _Case) -> Shrunk:
 
     unchanged = Shrunk(case.program, case.outcome)
     try:
-        contents = case.lab.call(shrink.contents_of, case.program)
+        contents = case.executor.call(shrink.contents_of, case.program)
     except Failure:
         return unchanged
     return shrink.shrink(unchanged, contents, attempt)
@@ -116,22 +116,22 @@ def _shrunk(case: _Case) -> Shrunk:
 def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
     """The folder, and what its reader must know. It appears whole, and never in place of another."""
     small = _shrunk(case)
-    lab, target, program = case.lab, case.target, small.program
-    trial = prepare(lab, case.info, program)
+    executor, target, program = case.executor, case.target, small.program
+    trial = prepare(executor, case.info, program)
     start = trial.start_for(target)
     run = Run([], {}, ())
     with suppress(Failure):
-        run = lab.run(start, target, program.calls, trial.calibration)
-    (expected,), lowered = expected_of(lab, trial, target, run), run.facts.get("lowered", "")
+        run = executor.run(start, target, program.calls, trial.calibration)
+    (expected,), lowered = expected_of(executor, trial, target, run), run.facts.get("lowered", "")
     parent.mkdir(parents=True, exist_ok=True)
     stem = re.sub(r"[^\w.=]+", "-", "-".join([*program.model.ops[:4], str(target)]), flags=re.ASCII)[:80]
     with new_folder(parent / (stem if at == 1 else f"{stem}-{at}") for at in itertools.count(1)) as draft:
         folder = draft.path
-        written, files = lab.call(_write_files, program, start, expected, folder, target, lowered)
-        file, kept = files[0], lab.call(disclosure.statements, folder, files, small.drawn)
+        written, files = executor.call(_write_files, program, start, expected, folder, target, lowered)
+        file, kept = files[0], executor.call(disclosure.statements, folder, files, small.drawn)
         if script := script_for(written, file, target):
             (folder / SCRIPT).write_text(script, encoding="utf-8")
-            shown, printed = lab.call(_run_script, folder, small.outcome.verdict)
+            shown, printed = executor.call(_run_script, folder, small.outcome.verdict)
             status = f"{SCRIPT} was run, and {'reproduces' if shown else 'did NOT reproduce'} the fault."
         else:
             status, printed = f"There is no script for {target}, whose tools opdiff cannot spell out.", ""

@@ -17,7 +17,7 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_dtype, is_inexact, is_integer
 from opdiff.diagnose import dimensions, models
 from opdiff.diagnose.inputs import Range, generate
-from opdiff.diagnose.study import graph_of
+from opdiff.diagnose.trace import graph_of
 from opdiff.engine import registry, steps
 from opdiff.engine.worker import announce
 from opdiff.formats import saved_model, side_effects, tensor_files

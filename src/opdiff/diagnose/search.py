@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from opdiff.core.result import Culprit, Result, Verdict
 from opdiff.diagnose.probe import Outcome, Probe
-from opdiff.diagnose.study import Part
+from opdiff.diagnose.trace import Part
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def each_alone(probe: Probe) -> dict[Part, Outcome]:
     for pack in packs(parts):
         outcomes.update(zip(pack, probe.each(pack), strict=True))
     outcomes = {part: outcomes[part] for part in parts}
-    if probe.study.against:
+    if probe.trace.against:
         for group, outcome in _namesakes(probe, outcomes):
             outcomes.update({part: outcome for part in group if part in outcomes})
             _fuse(probe, group)

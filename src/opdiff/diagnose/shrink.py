@@ -13,7 +13,7 @@ from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, is_float
 from opdiff.diagnose.probe import Outcome
-from opdiff.diagnose.study import on_target
+from opdiff.diagnose.trace import on_target
 from opdiff.engine.worker import announce
 from opdiff.formats.graphs import open_graph
 from opdiff.formats.graphs.base import NativeGraph, read_from_outside

@@ -1,4 +1,4 @@
-"""Runs a few cases on their targets in one lab, building each and running its reference once."""
+"""Runs a few cases on their targets in one executor, building each and running its reference once."""
 
 import functools
 from collections import defaultdict
@@ -10,8 +10,8 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry, steps
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure, raised
-from opdiff.engine.lab import Lab, Run
 from opdiff.engine.packs import Packer
 from opdiff.engine.replay import Outcome, can_replay, replay
 from opdiff.engine.steps import CaseRef
@@ -20,7 +20,7 @@ from opdiff.engine.verdict import run_trial
 
 # Sees each result that has a trial, except a replayed pass, and returns it with whatever it adds.
 # It must pickle, for a cluster.
-Hook: TypeAlias = Callable[[Lab, Trial, Target, Result], Result]
+Hook: TypeAlias = Callable[[Executor, Trial, Target, Result], Result]
 
 _HELD_BYTES = 32 << 20
 
@@ -31,7 +31,7 @@ class Job:
     targets: tuple[Target, ...]
 
 
-def run_batch(lab: Lab, jobs: Sequence[Job], after: Hook | None = None) -> Iterator[Result]:
+def run_batch(executor: Executor, jobs: Sequence[Job], after: Hook | None = None) -> Iterator[Result]:
     stepwise = []
     replayed: dict[Target, list[CaseRef]] = defaultdict(list)
     for job in jobs:
@@ -41,30 +41,34 @@ def run_batch(lab: Lab, jobs: Sequence[Job], after: Hook | None = None) -> Itera
         else:
             stepwise.append(job)
     for target, cases in replayed.items():
-        for case, outcome in replay(lab, cases, target):
-            yield outcome if isinstance(outcome, Result) else _followed_up(lab, case, target, after, outcome)
-    yield from _run_stepwise(lab, stepwise, after)
+        for case, outcome in replay(executor, cases, target):
+            yield (
+                outcome
+                if isinstance(outcome, Result)
+                else _followed_up(executor, case, target, after, outcome)
+            )
+    yield from _run_stepwise(executor, stepwise, after)
 
 
-def _run_stepwise(lab: Lab, jobs: Sequence[Job], after: Hook | None) -> Iterator[Result]:
+def _run_stepwise(executor: Executor, jobs: Sequence[Job], after: Hook | None) -> Iterator[Result]:
     held: list[tuple[Job, Trial]] = []
     held_bytes = 0
     for job in jobs:
-        lab.sandbox.replace_if_grown()
+        executor.sandbox.replace_if_grown()
         if job.case.is_script:
-            yield from (_run_script(lab, job.case, target) for target in job.targets)
+            yield from (_run_script(executor, job.case, target) for target in job.targets)
             continue
         try:
-            trial = build_trial(lab, job.case)
+            trial = build_trial(executor, job.case)
         except Failure as failure:
             yield from (unbuilt(job.case, target, failure) for target in job.targets)
             continue
         held.append((job, trial))
         held_bytes += _size(trial)
         if held_bytes > _HELD_BYTES:
-            yield from _run_trials(lab, held, after)
+            yield from _run_trials(executor, held, after)
             held, held_bytes = [], 0
-    yield from _run_trials(lab, held, after)
+    yield from _run_trials(executor, held, after)
 
 
 def _size(trial: Trial) -> int:
@@ -80,49 +84,62 @@ def unbuilt(case: CaseRef, target: Target, failure: Failure) -> Result:
     return replace(result, declared=True, log="") if rejection and case.info.rejected else result
 
 
-def _run_script(lab: Lab, case: CaseRef, target: Target) -> Result:
+def _run_script(executor: Executor, case: CaseRef, target: Target) -> Result:
     effective = registry.with_case_options(target, case.info.options)
     try:
-        lab.call(steps.run_script, case.source, case.info.id, effective)
+        executor.call(steps.run_script, case.source, case.info.id, effective)
     except Failure as failure:
         return failed(case.info, target, failure)
     return result_of(case.info, target, Verdict.PASS, Stage.COMPARE, rule="the test's own assertions")
 
 
-def _followed_up(lab: Lab, case: CaseRef, target: Target, after: Hook | None, outcome: Outcome) -> Result:
+def _followed_up(
+    executor: Executor, case: CaseRef, target: Target, after: Hook | None, outcome: Outcome
+) -> Result:
     try:
-        trial = build_trial(lab, case)
+        trial = build_trial(executor, case)
     except Failure as failure:
         return unbuilt(case, target, failure)
-    return _finished(lab, case, trial, target, after, outcome)
+    return _finished(executor, case, trial, target, after, outcome)
 
 
-def _run_trials(lab: Lab, held: Sequence[tuple[Job, Trial]], after: Hook | None) -> Iterator[Result]:
-    packer = Packer(lab)
+def _run_trials(
+    executor: Executor, held: Sequence[tuple[Job, Trial]], after: Hook | None
+) -> Iterator[Result]:
+    packer = Packer(executor)
     for target in dict.fromkeys(target for job, _ in held for target in job.targets):
         wanted = [(job.case, trial) for job, trial in held if target in job.targets]
         passed = packer.passes([trial for case, trial in wanted if not case.inspects], target)
         for case, trial in wanted:
-            yield _finished(lab, case, trial, target, after, passed.get(case.info.id))
+            yield _finished(executor, case, trial, target, after, passed.get(case.info.id))
 
 
 def _finished(
-    lab: Lab, case: CaseRef, trial: Trial, target: Target, after: Hook | None, so_far: Outcome | None
+    executor: Executor,
+    case: CaseRef,
+    trial: Trial,
+    target: Target,
+    after: Hook | None,
+    so_far: Outcome | None,
 ) -> Result:
     try:
-        result = so_far if isinstance(so_far, Result) else _run_alone(lab, case, trial, target, so_far)
+        result = so_far if isinstance(so_far, Result) else _run_alone(executor, case, trial, target, so_far)
         if case.source.is_code:
             result = replace(result, digest=trial.program.digest())
-        return after(lab, trial, target, result) if after else result
+        return after(executor, trial, target, result) if after else result
     except UsageError:
         raise
     except Exception as error:
         return failed(trial.info, target, raised(Verdict.INTERNAL, Stage.COMPARE, error))
 
 
-def _run_alone(lab: Lab, case: CaseRef, trial: Trial, target: Target, ran: Run | Failure | None) -> Result:
-    lab.sandbox.replace_if_grown()
+def _run_alone(
+    executor: Executor, case: CaseRef, trial: Trial, target: Target, ran: Run | Failure | None
+) -> Result:
+    executor.sandbox.replace_if_grown()
     # A suite's check is written for the conversion that the suite asked for.
     inspects = case.inspects and target.quantized_mode in (None, *case.info.options)
     inspect = functools.partial(steps.inspect, case.source, case.info.id)
-    return run_trial(lab, trial, target, inspect=inspect if inspects else None, spare_budget=True, ran=ran)
+    return run_trial(
+        executor, trial, target, inspect=inspect if inspects else None, spare_budget=True, ran=ran
+    )

@@ -1,4 +1,4 @@
-"""Runs a plan's batches on a Dask cluster. Each Dask thread keeps a lab, so the isolation is the same."""
+"""Runs a plan's batches on a Dask cluster. Each Dask thread has an executor, for the same isolation."""
 
 import functools
 import hashlib
@@ -16,16 +16,16 @@ from typing import Any
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
 from opdiff.core.files import write_atomically
-from opdiff.core.frameworks import lazy
 from opdiff.core.result import Result
-from opdiff.engine import forkserver, lab, registry
+from opdiff.engine import forkserver, registry
 from opdiff.engine.batch import Hook, Job, run_batch
+from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import one_line
-from opdiff.engine.lab import Lab
 from opdiff.engine.plan import Plan
 from opdiff.engine.registry import Route
 from opdiff.engine.run import batches
 from opdiff.engine.settings import Settings, cores
+from opdiff.frameworks import lazy
 
 distributed = lazy("distributed")
 
@@ -44,17 +44,17 @@ def run_on_cluster(
             _require_same(worker, wanted, found)
         sources = dict.fromkeys(job.case.source for job in plan.jobs if not job.case.source.plain)
         # As tasks, not scattered data, so that the scheduler can make them again if their worker is lost.
-        sent = {source: client.submit(_held, _Parcel(source), pure=False) for source in sources}
+        sent = {source: client.submit(_held, _SourceFiles(source), pure=False) for source in sources}
 
         def submit(jobs: Sequence[Job]) -> Any:
-            parcels = [sent[source] for source in _own_sources(jobs)]
+            bundled = [sent[source] for source in _own_sources(jobs)]
             task = functools.partial(_run_there, client.id, jobs, settings, after, plan.routes, wanted)
-            return client.submit(task, *parcels, key=f"opdiff-{os.urandom(8).hex()}")
+            return client.submit(task, *bundled, key=f"opdiff-{os.urandom(8).hex()}")
 
-        lanes = sum(client.nthreads().values())
-        waiting = iter(batches(plan.jobs, lanes))
+        workers = sum(client.nthreads().values())
+        waiting = iter(batches(plan.jobs, workers))
         running = distributed.as_completed(
-            map(submit, itertools.islice(waiting, 4 * lanes)), loop=client.loop
+            map(submit, itertools.islice(waiting, 4 * workers)), loop=client.loop
         )
         for future in running:
             try:
@@ -100,7 +100,7 @@ def _own_sources(jobs: Sequence[Job]) -> list[Source]:
     return list(dict.fromkeys(job.case.source for job in jobs if not job.case.source.plain))
 
 
-class _Parcel:
+class _SourceFiles:
     """A source's files: a folder whole, or a file with the code, arrays and models beside it."""
 
     def __init__(self, source: Source) -> None:
@@ -129,8 +129,8 @@ class _Parcel:
         return replace(source, location=str(root / self.entry))
 
 
-def _held(parcel: _Parcel) -> _Parcel:
-    return parcel
+def _held(files: _SourceFiles) -> _SourceFiles:
+    return files
 
 
 _own = threading.local()
@@ -145,14 +145,12 @@ def _run_there(
     after: Hook | None,
     routes: Collection[Route],
     wanted: Mapping[str, str],
-    *parcels: _Parcel,
+    *bundled: _SourceFiles,
 ) -> list[Result]:
     worker = distributed.get_worker()
     # It may have joined since the run began.
     _require_same(worker.address, wanted, _versions(routes))
-    moved = {
-        source: parcel.unpack(source) for source, parcel in zip(_own_sources(jobs), parcels, strict=True)
-    }
+    moved = {source: files.unpack(source) for source, files in zip(_own_sources(jobs), bundled, strict=True)}
     jobs = [
         replace(job, case=replace(job.case, source=moved.get(job.case.source, job.case.source)))
         for job in jobs
@@ -160,12 +158,12 @@ def _run_there(
     with _preloading:
         if _runs.get("latest") != run:
             _runs["latest"] = run
-            lab.preload(routes)
-    lab.preload([], [job.case.source for job in jobs if job.case.source.plain])
-    # Other workers may share the machine, so each lab takes one thread.
+            preload(routes)
+    preload([], [job.case.source for job in jobs if job.case.source.plain])
+    # Other workers may share the machine, so each executor takes one thread.
     settings = replace(settings, jobs=cores())
     if getattr(_own, "settings", None) != settings:
-        if hasattr(_own, "lab"):
-            _own.lab.sandbox.close()
-        _own.settings, _own.lab = settings, Lab(settings)
-    return list(run_batch(_own.lab, jobs, after))
+        if hasattr(_own, "executor"):
+            _own.executor.sandbox.close()
+        _own.settings, _own.executor = settings, Executor(settings)
+    return list(run_batch(_own.executor, jobs, after))

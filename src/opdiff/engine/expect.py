@@ -89,6 +89,6 @@ def with_rounding(converted: Model, call: Call, expected: Expectations) -> Expec
     if not operators:
         return expected
     try:
-        return quantized.widened(twins.open_twin(converted, call.entry), call.inputs, expected)
+        return quantized.widened(twins.float_equivalent(converted, call.entry), call.inputs, expected)
     except (Unsupported, budget.CannotEvaluate):
         return quantized.coarsely_widened(expected, operators)

@@ -12,9 +12,9 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from opdiff.core.case import Source
-from opdiff.core.frameworks import can_fork, disable_telemetry
 from opdiff.engine import replay, steps, worker  # noqa: F401  (for workers to inherit)
 from opdiff.engine.forkserver import kill_group, python_command
+from opdiff.frameworks import can_fork, disable_telemetry
 
 
 def serve(descriptor: int, folder: str) -> None:

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from opdiff.core.frameworks import WORKER_ENVIRONMENT
+from opdiff.frameworks import WORKER_ENVIRONMENT
 
 if TYPE_CHECKING:
     from opdiff.core.case import Source

@@ -13,10 +13,10 @@ import msgspec
 from opdiff.core import fingerprint
 from opdiff.core.result import Result, Stage
 from opdiff.engine import builds, cache, steps
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
-from opdiff.engine.lanes import in_labs
 from opdiff.engine.plan import Plan
+from opdiff.engine.pool import in_parallel
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 
@@ -56,7 +56,7 @@ class Journal:
         kept = [(planned[key], result) for key, result in results.items() if key in planned]
         # A test's own assertions are not in the digest, so such a case runs again.
         built = {case.info.id: case for case, result in kept if result.digest and not case.inspects}
-        digests = dict(in_labs(_digest, list(built.values()), self._settings)) if built else {}
+        digests = dict(in_parallel(_digest, list(built.values()), self._settings)) if built else {}
         return [
             result
             for case, result in kept
@@ -87,7 +87,7 @@ class Journal:
             self._path.unlink()
 
 
-def _digest(lab: Lab, case: CaseRef) -> Iterator[tuple[str, str]]:
-    lab.sandbox.replace_if_grown()
+def _digest(executor: Executor, case: CaseRef) -> Iterator[tuple[str, str]]:
+    executor.sandbox.replace_if_grown()
     with suppress(Failure):
-        yield case.info.id, lab.call(steps.build, case.source, case.info.id, stage=Stage.BUILD).digest()
+        yield case.info.id, executor.call(steps.build, case.source, case.info.id, stage=Stage.BUILD).digest()

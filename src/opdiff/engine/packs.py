@@ -12,8 +12,8 @@ from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import registry, steps
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab, Run
 from opdiff.engine.trial import Trial, expected_of, judged
 from opdiff.formats import packing
 
@@ -25,13 +25,13 @@ _PARTS = 4
 
 
 class Packer:
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
         self._traits: dict[str, packing.Traits | None] = {}
 
     def passes(self, trials: Sequence[Trial], target: Target) -> dict[str, Result]:
         """The results, by case, of those that passed in a pack."""
-        if not self._lab.settings.pack:
+        if not self._executor.settings.pack:
             return {}
         return {
             result.case: result
@@ -44,7 +44,7 @@ class Packer:
         if len(trials) < _SMALLEST:
             return []
         if unseen := [trial for trial in trials if trial.info.id not in self._traits]:
-            found = self._lab.call(packing.traits_of, [trial.program.model for trial in unseen])
+            found = self._executor.call(packing.traits_of, [trial.program.model for trial in unseen])
             self._traits.update(zip((trial.info.id for trial in unseen), found, strict=True))
         packs: dict[object, list[tuple[list[Trial], set[bytes]]]] = defaultdict(list)
         for trial in trials:
@@ -74,20 +74,22 @@ class Packer:
             return
         for trial, run in zip(members, runs, strict=True):
             try:
-                yield judged(trial, target, run, expected_of(self._lab, trial, effective, run))
+                yield judged(trial, target, run, expected_of(self._executor, trial, effective, run))
             except Failure:
                 continue
 
     def _run(self, members: Sequence[Trial], target: Target) -> list[Run]:
-        pack = self._lab.call(packing.pack, [trial.program.model for trial in members])
-        converted = self._lab.convert(pack, target, functools.partial(_calibration, members), is_pack=True)
+        pack = self._executor.call(packing.pack, [trial.program.model for trial in members])
+        converted = self._executor.convert(
+            pack, target, functools.partial(_calibration, members), is_pack=True
+        )
         views: list[Model] = [
             packing.member(converted, index, trial.program.calls[0].entry)
             for index, trial in enumerate(members)
         ]
         call = Call(packing.merge([trial.program.calls[0].inputs for trial in members]))
         described = [replace(view.signature(), name=call.entry) for view in views]
-        (outputs,), applied = self._lab.call(
+        (outputs,), applied = self._executor.call(
             steps.execute, converted, target, [call], described, stage=Stage.RUN
         )
         parts = packing.split(outputs, len(members))

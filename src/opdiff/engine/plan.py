@@ -10,12 +10,11 @@ from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
-from opdiff.engine import lab as labs
-from opdiff.engine import ready_made, registry, steps
+from opdiff.engine import preconverted, registry, steps
 from opdiff.engine.batch import Job
+from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab
-from opdiff.engine.lanes import in_labs
+from opdiff.engine.pool import in_parallel
 from opdiff.engine.registry import Route
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
@@ -52,8 +51,8 @@ def list_cases(sources: Sequence[Source], settings: Settings) -> Listing:
     listed: dict[Source, list[CaseRef] | str] = {}
     listed.update((source, steps.list_cases(source)) for source in sources if source.light)
     if others := [source for source in sources if source not in listed]:
-        labs.preload([], [each for source in others for each in _worth_preloading(source)])
-        listed.update(in_labs(_list, others, settings))
+        preload([], [each for source in others for each in _worth_preloading(source)])
+        listed.update(in_parallel(_list, others, settings))
     listing = Listing([], {})
     homes: dict[str, CaseRef] = {}
     imported = []
@@ -96,9 +95,9 @@ def _worth_preloading(source: Source) -> list[str | Source]:
     return ["tensorflow"] if source.is_code and path.is_file() and b"tensorflow" in path.read_bytes() else []
 
 
-def _list(lab: Lab, source: Source) -> Iterator[tuple[Source, list[CaseRef] | str]]:
+def _list(executor: Executor, source: Source) -> Iterator[tuple[Source, list[CaseRef] | str]]:
     try:
-        yield source, lab.call(steps.list_cases, source, stage=Stage.BUILD)
+        yield source, executor.call(steps.list_cases, source, stage=Stage.BUILD)
     except (UsageError, Failure) as error:
         yield source, str(error)
 
@@ -106,24 +105,24 @@ def _list(lab: Lab, source: Source) -> Iterator[tuple[Source, list[CaseRef] | st
 def with_ops(cases: Sequence[CaseRef], settings: Settings) -> list[CaseRef]:
     """The cases with their operators, for which those that declare none are built."""
     unknown = [case for case in cases if not case.info.ops and not case.is_script]
-    found = dict(in_labs(_find_ops, unknown, settings)) if unknown else {}
+    found = dict(in_parallel(_find_ops, unknown, settings)) if unknown else {}
     return [
         replace(case, info=replace(case.info, ops=found[case.info.id])) if case.info.id in found else case
         for case in cases
     ]
 
 
-def _find_ops(lab: Lab, case: CaseRef) -> Iterator[tuple[str, tuple[str, ...]]]:
-    lab.sandbox.replace_if_grown()
+def _find_ops(executor: Executor, case: CaseRef) -> Iterator[tuple[str, tuple[str, ...]]]:
+    executor.sandbox.replace_if_grown()
     try:
-        yield case.info.id, lab.call(steps.build, case.source, case.info.id).model.ops
+        yield case.info.id, executor.call(steps.build, case.source, case.info.id).model.ops
     except Failure:
         return
 
 
 def make_plan(cases: Sequence[CaseRef], targets: Sequence[Target], settings: Settings) -> Plan:
     plan = Plan()
-    assigned = ready_made.assign(cases, targets)
+    assigned = preconverted.assign(cases, targets)
 
     @functools.cache
     def obstacle(formats: tuple[str, ...], target: Target, needs_reference: bool) -> str | None:

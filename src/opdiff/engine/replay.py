@@ -8,8 +8,8 @@ from typing import TypeAlias, TypeVar, TypeVarTuple
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry, worker
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab, Run
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 from opdiff.engine.trial import build_trial, expected_of, judged
@@ -29,18 +29,18 @@ def can_replay(case: CaseRef, target: Target) -> bool:
     return route is not None and not route.converters and not route.packs
 
 
-def replay(lab: Lab, cases: Sequence[CaseRef], target: Target) -> Iterator[tuple[CaseRef, Outcome]]:
+def replay(executor: Executor, cases: Sequence[CaseRef], target: Target) -> Iterator[tuple[CaseRef, Outcome]]:
     waiting = list(cases)
     while waiting:
-        lab.sandbox.replace_if_grown()
+        executor.sandbox.replace_if_grown()
         try:
-            outcomes = lab.call(_replay_some, waiting, target, lab.settings, stage=Stage.BUILD)
+            outcomes = executor.call(_replay_some, waiting, target, executor.settings, stage=Stage.BUILD)
         except Failure as failure:
             # The passes before it were lost with the worker, and run again.
-            yield waiting.pop(lab.sandbox.position), failure
+            yield waiting.pop(executor.sandbox.position), failure
             continue
         if isinstance(outcomes[-1], Failure):
-            outcomes[-1] = lab.sandbox.with_log(outcomes[-1])
+            outcomes[-1] = executor.sandbox.with_log(outcomes[-1])
         yield from zip(waiting, outcomes, strict=False)
         del waiting[: len(outcomes)]
 
@@ -50,14 +50,14 @@ def replay(lab: Lab, cases: Sequence[CaseRef], target: Target) -> Iterator[tuple
 
 def _replay_some(cases: Sequence[CaseRef], target: Target, settings: Settings) -> list[Outcome]:
     """Stops after the first that does not pass, so that the log is that case's."""
-    lab = Lab(settings)
-    lab.call = _call_here
+    executor = Executor(settings)
+    executor.call = _call_here
     outcomes: list[Outcome] = []
     deadline = time.monotonic() + _ANSWER_AFTER_SECONDS
     for position, case in enumerate(cases):
         worker.move_on_to(position)
         try:
-            outcomes.append(worker.attempt(Stage.COMPARE, _replay_one, lab, case, target))
+            outcomes.append(worker.attempt(Stage.COMPARE, _replay_one, executor, case, target))
         except Failure as failure:
             outcomes.append(replace(failure))
         if not isinstance(outcomes[-1], Result) or time.monotonic() > deadline:
@@ -65,12 +65,12 @@ def _replay_some(cases: Sequence[CaseRef], target: Target, settings: Settings) -
     return outcomes
 
 
-def _replay_one(lab: Lab, case: CaseRef, target: Target) -> Result | Run:
-    trial = build_trial(lab, case)
+def _replay_one(executor: Executor, case: CaseRef, target: Target) -> Result | Run:
+    trial = build_trial(executor, case)
     effective = registry.with_case_options(target, trial.info.options)
-    run = lab.run(trial.start_for(effective), effective, trial.program.calls)
+    run = executor.run(trial.start_for(effective), effective, trial.program.calls)
     worker.announce(Stage.COMPARE, worker.OURSELVES, slow=True)
-    result = judged(trial, target, run, expected_of(lab, trial, effective, run, spare=True))
+    result = judged(trial, target, run, expected_of(executor, trial, effective, run, spare=True))
     return result if result.verdict is Verdict.PASS else run
 
 

@@ -7,10 +7,10 @@ from collections.abc import Generator, Sequence
 
 from opdiff.core.model import Format
 from opdiff.core.result import Result
-from opdiff.engine import lab
+from opdiff.engine import executor
 from opdiff.engine.batch import Hook, Job, run_batch
-from opdiff.engine.lanes import in_labs
 from opdiff.engine.plan import Plan
+from opdiff.engine.pool import in_parallel
 from opdiff.engine.settings import Settings
 
 _BATCH = 64
@@ -18,7 +18,7 @@ _BATCH = 64
 _SLOW_BATCH = 4
 
 
-def batches(jobs: Sequence[Job], lanes: int) -> list[Sequence[Job]]:
+def batches(jobs: Sequence[Job], workers: int) -> list[Sequence[Job]]:
     """Neighbours that could share a pack stay together. The same jobs give the same packs, for the cache."""
     alike: dict[tuple[bool, tuple[str, ...], tuple[str, ...]], list[Job]] = defaultdict(list)
     for job in jobs:
@@ -28,7 +28,7 @@ def batches(jobs: Sequence[Job], lanes: int) -> list[Sequence[Job]]:
         )
     cut: list[Sequence[Job]] = []
     for (slow, _, _), members in sorted(alike.items(), reverse=True, key=lambda item: item[0][0]):
-        count = -(-len(members) // (_SLOW_BATCH if slow else min(_BATCH, -(-len(jobs) // lanes))))
+        count = -(-len(members) // (_SLOW_BATCH if slow else min(_BATCH, -(-len(jobs) // workers))))
         edges = [len(members) * part // count for part in range(count + 1)]
         cut.extend(members[start:end] for start, end in itertools.pairwise(edges))
     return cut
@@ -36,9 +36,9 @@ def batches(jobs: Sequence[Job], lanes: int) -> list[Sequence[Job]]:
 
 def preload(plan: Plan) -> None:
     sources = dict.fromkeys(job.case.source for job in plan.jobs)
-    lab.preload(plan.routes, [source for source in sources if source.plain])
+    executor.preload(plan.routes, [source for source in sources if source.plain])
 
 
 def run_plan(plan: Plan, settings: Settings, after: Hook | None = None) -> Generator[Result, None, None]:
     """Yields results as they arrive, once the plan is preloaded. Closing the generator stops the run."""
-    return in_labs(functools.partial(run_batch, after=after), batches(plan.jobs, settings.jobs), settings)
+    return in_parallel(functools.partial(run_batch, after=after), batches(plan.jobs, settings.jobs), settings)

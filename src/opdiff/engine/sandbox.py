@@ -17,13 +17,13 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import psutil
 
-from opdiff.core.frameworks import THREADS_VARIABLE, WORKER_ENVIRONMENT
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine import forkserver
 from opdiff.engine.failure import LONGEST_LOG, Failure, shorten
-from opdiff.engine.noticeboard import Announcement, Noticeboard
+from opdiff.engine.progress import Activity, Progress
 from opdiff.engine.settings import Settings
-from opdiff.engine.worker import OURSELVES, Surroundings
+from opdiff.engine.worker import OURSELVES, ProcessState
+from opdiff.frameworks import THREADS_VARIABLE, WORKER_ENVIRONMENT
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -43,8 +43,8 @@ class _Worker:
         self._folder = Path(tempfile.mkdtemp(dir=self._server.folder))
         self.log = self._folder / "log"
         self.log.touch()
-        notices = self._folder / "notices"
-        self.noticeboard = Noticeboard(notices)
+        progress_file = self._folder / "progress"
+        self.progress = Progress(progress_file)
         self.in_children, self._measured = 0, 0.0
         self._resident, self._resident_at = 0, 0.0
         ours, theirs = socket.socketpair()
@@ -60,7 +60,9 @@ class _Worker:
             **dict.fromkeys(shares, str(threads)),
             "TMPDIR": str(self._folder),
         }
-        self.connection.send(Surroundings(str(Path.cwd()), environment, sys.path, str(self.log), notices))
+        self.connection.send(
+            ProcessState(str(Path.cwd()), environment, sys.path, str(self.log), progress_file)
+        )
 
     def resident(self) -> int:
         """Reading it costs as much as a small call, so a figure stands for 10 ms."""
@@ -124,7 +126,7 @@ class Sandbox:
             self.close()
             raise
         finally:
-            self.position = worker.noticeboard.position
+            self.position = worker.progress.position
         if isinstance(error, Failure):
             raise self.with_log(error)
         if error is not None:
@@ -140,9 +142,9 @@ class Sandbox:
     def _exchange(self, worker: _Worker, request: object, stage: Stage) -> tuple[Any, Exception | None]:
         os.truncate(worker.log, 0)
         ceiling = worker.resident() + worker.in_children + self._memory
-        worker.noticeboard.news()  # What is there belongs to the last call.
-        worker.noticeboard.position = 0
-        now = Announcement(stage, OURSELVES, slow=True)
+        worker.progress.news()  # What is there belongs to the last call.
+        worker.progress.position = 0
+        now = Activity(stage, OURSELVES, slow=True)
         since = time.monotonic()
         with suppress(EOFError, ConnectionError):
             worker.connection.send(request)
@@ -150,7 +152,7 @@ class Sandbox:
                 if worker.poller.poll(_WATCH_EVERY_MS):
                     value, error = worker.connection.recv()
                     return value, error
-                if news := worker.noticeboard.news():
+                if news := worker.progress.news():
                     now, since = news, time.monotonic()
                 limit = max(self._timeout, _SLOW_STAGE_SECONDS) if now.slow else self._timeout
                 if time.monotonic() - since > limit:
@@ -165,11 +167,11 @@ class Sandbox:
             raise Cancelled
         raise self._lost(worker, now, Verdict.CRASH, "")
 
-    def _lost(self, worker: _Worker, now: Announcement, verdict: Verdict, what: str) -> Failure:
+    def _lost(self, worker: _Worker, now: Activity, verdict: Verdict, what: str) -> Failure:
         log = worker.read_log()
         self._worker = None
         code = worker.stop()
-        now = worker.noticeboard.news() or now
+        now = worker.progress.news() or now
         what = what or (f"died with {_signal_name(-code)}" if code < 0 else f"exited with status {code}")
         ours = now.owner == OURSELVES
         return Failure(Verdict.INTERNAL if ours else verdict, now.stage, f"{now.owner} {what}", log)

@@ -12,8 +12,8 @@ from opdiff.core.result import Suspect, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import registry
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab, Run
 from opdiff.engine.trial import Trial
 from opdiff.judge.compare import judge
 from opdiff.judge.tolerance import fixed
@@ -26,7 +26,7 @@ _READERS: Mapping[str, Sequence[Target]] = {
     Format.SAVED_MODEL: (Target("tensorflow"),),
     Format.GRAPHDEF: (Target("tensorflow"),),
 }
-# Cheapest first, since the first that sides with the reference ends the inquiry.
+# Cheapest first, since the first that sides with the reference ends the check.
 _PEERS = (_PLAIN_ONNX_RUNTIME, Target("litert", {"no-delegate": ""}), Target("openvino"), Target("iree"))
 # For two wrong answers of a shape that the budget does not have.
 _ALIKE = Tolerance(rtol=1e-3, atol=1e-6)
@@ -40,8 +40,8 @@ class _Side(Enum):
 
 
 @dataclass
-class _Inquiry:
-    lab: Lab
+class _CrossCheck:
+    executor: Executor
     trial: Trial
     target: Target
     run: Run
@@ -59,7 +59,7 @@ class _Inquiry:
     def _side(self, model: Model, witness: Target) -> _Side:
         calls = self.trial.program.calls
         try:
-            outputs = self.lab.run(model, witness, calls, self.trial.calibration).outputs
+            outputs = self.executor.run(model, witness, calls, self.trial.calibration).outputs
         except Failure:
             return _Side.SILENT
         if judge(calls, self.expected, outputs).verdict is not Verdict.MISMATCH:
@@ -129,14 +129,14 @@ def _centred(expected: Expectations, actual: Tensors) -> Expectations:
 
 
 def find_suspect(
-    lab: Lab, trial: Trial, target: Target, run: Run, expected: Sequence[Expectations]
+    executor: Executor, trial: Trial, target: Target, run: Run, expected: Sequence[Expectations]
 ) -> tuple[Suspect, str]:
     """The suspect, and what agreed with what in one line."""
-    inquiry = _Inquiry(lab, trial, target, run, expected)
+    check = _CrossCheck(executor, trial, target, run, expected)
     suspect: Suspect
-    if inquiry.optimizer_is_at_fault():
+    if check.optimizer_is_at_fault():
         suspect = "optimizer"
     else:
-        converter = inquiry.converter_is_at_fault()
-        suspect = "reference" if inquiry.reference_is_outvoted() else "converter" if converter else "runtime"
-    return suspect, "; ".join(inquiry.evidence)
+        converter = check.converter_is_at_fault()
+        suspect = "reference" if check.reference_is_outvoted() else "converter" if converter else "runtime"
+    return suspect, "; ".join(check.evidence)

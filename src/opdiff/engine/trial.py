@@ -11,10 +11,10 @@ from opdiff.core.model import Model
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.core.tensors import Tensors, is_float
-from opdiff.engine import expect, ready_made, registry, steps
+from opdiff.engine import expect, preconverted, registry, steps
 from opdiff.engine.applied import Applied, without_effect
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure, raised
-from opdiff.engine.lab import Lab, Run
 from opdiff.engine.open_layout import judge_in_either_layout
 from opdiff.judge.compare import BUDGET, if_identical, with_nan_declared
 from opdiff.judge.tolerance import fixed
@@ -58,14 +58,14 @@ class Trial:
         return candidates[best[0]] if best else next(iter(candidates.values()))
 
 
-def reference_for(lab: Lab, model: Model) -> Target | None:
+def reference_for(executor: Executor, model: Model) -> Target | None:
     """None if it is not installed."""
-    reference = lab.settings.reference or registry.REFERENCES.get(model.format)
+    reference = executor.settings.reference or registry.REFERENCES.get(model.format)
     route = registry.route(model.format, reference) if reference else None
     return reference if route and not route.missing else None
 
 
-def prepare(lab: Lab, info: CaseInfo, program: Program) -> Trial:
+def prepare(executor: Executor, info: CaseInfo, program: Program) -> Trial:
     """Runs the reference, unless every answer is stored. Raises Failure, `invalid` if it rejects the case."""
     stored = [
         {name: each.value for name, each in call.expectations.items()} if call.expectations else call.expected
@@ -73,11 +73,11 @@ def prepare(lab: Lab, info: CaseInfo, program: Program) -> Trial:
     ]
     if all(each is not None for each in stored):
         return Trial(info, program, [each for each in stored if each is not None])
-    reference = lab.settings.reference or registry.REFERENCES.get(program.model.format)
+    reference = executor.settings.reference or registry.REFERENCES.get(program.model.format)
     if reference is None:
         raise Failure(Verdict.INVALID, Stage.REFERENCE, f"{program.model.format} has no reference")
     try:
-        run = lab.run(
+        run = executor.run(
             program.model, reference.without("fallback") if info.rejected else reference, program.calls
         )
     except Failure as failure:
@@ -89,11 +89,11 @@ def prepare(lab: Lab, info: CaseInfo, program: Program) -> Trial:
     return Trial(info, program, outputs, reference, tuple(notes))
 
 
-def build_trial(lab: Lab, case: steps.CaseRef) -> Trial:
+def build_trial(executor: Executor, case: steps.CaseRef) -> Trial:
     """Raises only Failure."""
     try:
-        program = lab.call(steps.build, case.source, case.info.id, stage=Stage.BUILD)
-        trial = prepare(lab, replace(case.info, ops=case.info.ops or program.model.ops), program)
+        program = executor.call(steps.build, case.source, case.info.id, stage=Stage.BUILD)
+        trial = prepare(executor, replace(case.info, ops=case.info.ops or program.model.ops), program)
     except Failure:
         raise
     except UsageError as error:
@@ -106,13 +106,13 @@ def build_trial(lab: Lab, case: steps.CaseRef) -> Trial:
     return trial
 
 
-def _tolerances(lab: Lab, trial: Trial) -> list[tuple[Tolerance, str] | None]:
+def _tolerances(executor: Executor, trial: Trial) -> list[tuple[Tolerance, str] | None]:
     """The fixed rule that overrides the budget for each call, if there is one."""
-    upstream = trial.info.upstream if lab.settings.upstream_tolerance else None
+    upstream = trial.info.upstream if executor.settings.upstream_tolerance else None
     chosen = []
     for call in trial.program.calls:
         rules = (
-            (lab.settings.tolerance, "--rtol/--atol"),
+            (executor.settings.tolerance, "--rtol/--atol"),
             (call.tolerance, "suite tolerance"),
             (upstream, "upstream tolerance"),
             (trial.info.tolerance, "suite tolerance"),
@@ -125,33 +125,33 @@ def _stored(trial: Trial, call: Call, applied: Applied | None) -> Expectations |
     """The call's own expectations, unless they are budgets for a narrower type than the target ran in."""
     stored = call.expectations
     if stored and applied and "precision" in applied.facts:
-        narrow = ready_made.precision_of(trial.info.made_for)
+        narrow = preconverted.precision_of(trial.info.made_for)
         widened = (name for name, each in stored.items() if narrow and each.rule.startswith(BUDGET))
         if any(applied.precisions.get(name) != narrow for name in widened):
             return None
     return stored
 
 
-def _budgets(lab: Lab, trial: Trial, precision: str | None) -> list[Expectations]:
+def _budgets(executor: Executor, trial: Trial, precision: str | None) -> list[Expectations]:
     if precision not in trial.budgets:
         model = trial.program.model
-        arguments = (model, trial.program.calls, trial.outputs, precision, reference_for(lab, model))
-        trial.budgets[precision] = lab.call(steps.budget, *arguments, stage=Stage.BUDGET)
+        arguments = (model, trial.program.calls, trial.outputs, precision, reference_for(executor, model))
+        trial.budgets[precision] = executor.call(steps.budget, *arguments, stage=Stage.BUDGET)
     return trial.budgets[precision]
 
 
 def expected_of(
-    lab: Lab, trial: Trial, target: Target, run: Run, *, spare: bool = False
+    executor: Executor, trial: Trial, target: Target, run: Run, *, spare: bool = False
 ) -> list[Expectations]:
     """What each call must return, given what really ran.
 
     With `spare`, no budget is built if the outputs repeat stored answers bit for bit.
     """
-    return expected_for(lab, trial, target, run.loaded, run.outputs if spare else (), run.applied)
+    return expected_for(executor, trial, target, run.loaded, run.outputs if spare else (), run.applied)
 
 
 def expected_for(
-    lab: Lab,
+    executor: Executor,
     trial: Trial,
     target: Target,
     loaded: Sequence[Model] = (),
@@ -162,12 +162,12 @@ def expected_for(
 
     Without `applied`, as before any run, the precision is the one that the target asks for.
     """
-    expected = _expected(lab, trial, target, loaded, actual, applied or {})
+    expected = _expected(executor, trial, target, loaded, actual, applied or {})
     return [with_nan_declared(each) for each in expected] if trial.info.all_nan else expected
 
 
 def _expected(
-    lab: Lab,
+    executor: Executor,
     trial: Trial,
     target: Target,
     loaded: Sequence[Model],
@@ -178,7 +178,7 @@ def _expected(
     overrides = [
         fixed(outputs, *tolerance) if tolerance else _stored(trial, call, applied.get(call.entry))
         for call, outputs, tolerance in zip(
-            program.calls, trial.outputs, _tolerances(lab, trial), strict=True
+            program.calls, trial.outputs, _tolerances(executor, trial), strict=True
         )
     ]
     if all(each is not None for each in overrides):
@@ -189,14 +189,16 @@ def _expected(
     budgets: list[Expectations] = []
     for at, (call, outputs) in enumerate(zip(program.calls, trial.outputs, strict=True)):
         ran_in = applied[call.entry].precisions if call.entry in applied else {}
-        budgets.append({name: _budgets(lab, trial, ran_in.get(name, asked))[at][name] for name in outputs})
+        budgets.append(
+            {name: _budgets(executor, trial, ran_in.get(name, asked))[at][name] for name in outputs}
+        )
     start = trial.start_for(target)
     for converted in [start] if program.against and not target.quantized_mode else loaded:
         if target.quantized_mode or program.against:
             entries = {signature.name for signature in converted.signatures}
             own = [at for at, call in enumerate(program.calls) if call.entry in entries]
             calls, narrow = [program.calls[at] for at in own], [budgets[at] for at in own]
-            widened = lab.call(
+            widened = executor.call(
                 expect.for_converted, program.model, converted, calls, narrow, stage=Stage.BUDGET
             )
             for at, each in zip(own, widened, strict=True):

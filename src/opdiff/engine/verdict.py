@@ -7,14 +7,14 @@ from opdiff.core.model import Model
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.lab import Lab, Run
 from opdiff.engine.suspect import find_suspect
 from opdiff.engine.trial import Trial, expected_of, failed, judged
 
 
 def run_trial(
-    lab: Lab,
+    executor: Executor,
     trial: Trial,
     target: Target,
     *,
@@ -32,11 +32,13 @@ def run_trial(
     try:
         if isinstance(ran, Failure):
             raise ran
-        run = ran or lab.run(trial.start_for(effective), effective, trial.program.calls, trial.calibration)
+        run = ran or executor.run(
+            trial.start_for(effective), effective, trial.program.calls, trial.calibration
+        )
         if inspect:
             for model in run.loaded:
-                lab.call(inspect, model)
-        expected = expected_of(lab, trial, effective, run, spare=spare_budget)
+                executor.call(inspect, model)
+        expected = expected_of(executor, trial, effective, run, spare=spare_budget)
     except Failure as failure:
         result = failed(trial.info, target, failure)
         if failure.verdict in (Verdict.CRASH, Verdict.TIMEOUT) and failure.stage is not Stage.BUDGET:
@@ -44,6 +46,6 @@ def run_trial(
         return result
     result = judged(trial, target, run, expected)
     if suspect and result.verdict is Verdict.MISMATCH:
-        found, evidence = find_suspect(lab, trial, effective, run, expected)
+        found, evidence = find_suspect(executor, trial, effective, run, expected)
         result = replace(result, suspect=found, evidence=evidence)
     return result

@@ -16,11 +16,11 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from opdiff.core.errors import UsageError
-from opdiff.core.frameworks import disable_telemetry
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine.failure import Failure, blame, raised
-from opdiff.engine.noticeboard import Noticeboard
+from opdiff.engine.progress import Progress
+from opdiff.frameworks import disable_telemetry
 
 T = TypeVar("T")
 
@@ -29,23 +29,23 @@ OURSELVES = "opdiff"
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ProcessState:
     """What a worker would have inherited, had its user's process started it."""
 
     folder: str
     environment: Mapping[str, str]
     path: list[str]
     log: str
-    noticeboard: Path
+    progress: Path
 
 
-_noticeboard: Noticeboard | None = None
+_progress: Progress | None = None
 
 
 def announce(stage: Stage, owner: str, *, slow: bool = False) -> None:
     """Also restarts the clock, so a long job of many steps calls it before each."""
-    if _noticeboard is not None:
-        _noticeboard.post(stage, owner, slow)
+    if _progress is not None:
+        _progress.post(stage, owner, slow)
 
 
 @contextmanager
@@ -68,8 +68,8 @@ def on_each_import(action: Callable[[], None]) -> Iterator[None]:
 
 def move_on_to(position: int) -> None:
     """For a step over several items: a death from now on is this one's, and so is the log."""
-    if _noticeboard is not None:
-        _noticeboard.position = position
+    if _progress is not None:
+        _progress.position = position
         os.ftruncate(2, 0)
 
 
@@ -117,18 +117,18 @@ def _answer(stage: Stage, function: Callable[..., Any], arguments: tuple[Any, ..
         return pickle.dumps((None, UsageError(str(error))))
 
 
-def _settle(surroundings: Surroundings) -> None:
-    global _noticeboard
-    _noticeboard = Noticeboard(surroundings.noticeboard)
-    log = os.open(surroundings.log, os.O_WRONLY | os.O_APPEND)
+def _settle(state: ProcessState) -> None:
+    global _progress
+    _progress = Progress(state.progress)
+    log = os.open(state.log, os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
-    os.chdir(surroundings.folder)
+    os.chdir(state.folder)
     os.environ.clear()
-    os.environ.update(surroundings.environment)
+    os.environ.update(state.environment)
     tempfile.tempdir = None
-    sys.path[:] = surroundings.path
+    sys.path[:] = state.path
     # A crash is an ordinary result here, and a core file of a framework takes a gigabyte.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)

@@ -6,11 +6,11 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import MAIN, Format, Model, Shape, Signature, TensorSpec
 from opdiff.core.tensors import dtype_name
 from opdiff.formats.common import telling_ops, unused_name
 from opdiff.formats.nesting import flatten, flatten_outputs
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 

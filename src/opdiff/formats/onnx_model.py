@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from opdiff.core.errors import UsageError
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import MAIN, Format, Model, Shape, Signature, TensorSpec
 from opdiff.core.tensors import dtype_name
 from opdiff.formats.common import read_model_file, telling_ops
+from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from opdiff.core.case import RunModel
 from opdiff.core.errors import UsageError
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Model, TensorSpec
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype, as_sequence, is_nothing
 from opdiff.formats import onnx_model
+from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 

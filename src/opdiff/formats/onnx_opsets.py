@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from opdiff.core.errors import Unsupported
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Model
 from opdiff.formats import onnx_model
 from opdiff.formats.onnx_model import DEFAULT_DOMAINS
+from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import MAIN, Format, Model, Signature, TensorSpec
 from opdiff.core.tensors import Array, Tensors
 from opdiff.formats import graphdef, onnx_model
+from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 tf = lazy("tensorflow")

@@ -14,7 +14,6 @@ import numpy as np
 
 from opdiff.core.case import Call
 from opdiff.core.errors import UsageError
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import MAIN, Format, Model, Signature, TensorSpec
 from opdiff.core.tensors import as_array, as_dtype
 from opdiff.formats import graphdef
@@ -22,6 +21,7 @@ from opdiff.formats.common import read_model_file, telling_ops, unused_name
 from opdiff.formats.nesting import flatten, flatten_outputs
 from opdiff.formats.stable_names import stabilize
 from opdiff.formats.tf_side_effects import SavedGraph
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 
@@ -160,12 +160,12 @@ def frozen(model: Model) -> Model:
 
 def distinct_signatures(model: Model) -> tuple[Signature, ...]:
     """Without "serve" if it is the default signature under a second name, as Keras exports it."""
-    twins = [each for each in model.signatures if each.symbol in (DEFAULT_SIGNATURE, "serve")]
-    if len(twins) < 2:
+    alike = [each for each in model.signatures if each.symbol in (DEFAULT_SIGNATURE, "serve")]
+    if len(alike) < 2:
         return model.signatures
     with folder(model) as path:
         restored = load(path)
-    first, second = (_call_of(restored.signatures[each.symbol]) for each in twins)
+    first, second = (_call_of(restored.signatures[each.symbol]) for each in alike)
     return tuple(each for each in model.signatures if each.symbol != "serve" or first != second)
 
 

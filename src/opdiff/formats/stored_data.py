@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format, Model
 from opdiff.core.tensors import Array
 from opdiff.formats import graphdef, onnx_model, saved_model, tflite_model
+from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 tf = lazy("tensorflow")

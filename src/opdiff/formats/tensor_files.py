@@ -10,7 +10,6 @@ import ml_dtypes
 import numpy as np
 
 from opdiff.core.errors import UsageError
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import TensorSpec
 from opdiff.core.tensors import (
     Array,
@@ -22,6 +21,7 @@ from opdiff.core.tensors import (
     is_inexact,
     is_integer,
 )
+from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import UsageError
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import MAIN, Format, Model, Signature, TensorSpec
 from opdiff.formats.common import read_model_file, telling_ops, unused_name
+from opdiff.frameworks import lazy
 
 schema = lazy("ai_edge_litert.schema_py_generated")
 

@@ -15,7 +15,7 @@ from opdiff.judge.estimate import Estimate, magnitude, short_of_overflow
 from opdiff.judge.precision import rounds
 
 # By position; omitted inputs and outputs have no entry.
-Values: TypeAlias = dict[int, Array]
+Operands: TypeAlias = dict[int, Array]
 Estimates: TypeAlias = dict[int, Estimate]
 
 MOST_CORNERS = 8
@@ -25,7 +25,7 @@ class CannotEvaluate(Exception):
     """The reference does not run an operator on its own."""
 
 
-def evaluate(graph: Graph, node: Node, inputs: Values) -> Values:
+def evaluate(graph: Graph, node: Node, inputs: Operands) -> Operands:
     operands = [inputs.get(slot) for slot in range(len(node.inputs))]
     try:
         results = graph.evaluate(node, operands)
@@ -40,10 +40,10 @@ class Operation:
 
     graph: Graph
     node: Node
-    inputs: Values
-    outputs: Values
+    inputs: Operands
+    outputs: Operands
 
-    def probe(self, moved: Values, *, invents_nan: bool = False) -> Values:
+    def probe(self, moved: Operands, *, invents_nan: bool = False) -> Operands:
         """The outputs for moved inputs. A move that is rejected or changes a shape shows nothing.
 
         Nor does one past the edge of the domain, such as acos(1 + ε), unless `invents_nan` is set.
@@ -81,7 +81,7 @@ def furthest(value: Array, others: Iterable[Array]) -> Array:
     return np.asarray(largest)
 
 
-def together(inputs: Estimates) -> Iterator[Values]:
+def together(inputs: Estimates) -> Iterator[Operands]:
     """For an operator that never falls when an input rises: the inputs of each dtype all down, or all up."""
     groups: dict[object, dict[int, tuple[Array, ...]]] = {}
     for slot, estimate in inputs.items():
@@ -94,7 +94,7 @@ def together(inputs: Estimates) -> Iterator[Values]:
         }
 
 
-def at_corners(operation: Operation, inputs: Estimates) -> list[list[Values]]:
+def at_corners(operation: Operation, inputs: Estimates) -> list[list[Operands]]:
     """An elementwise operator's outputs at the corners of its inputs' bounds; the lists' effects add up."""
     edges = {slot: _with_zero(estimate) for slot, estimate in inputs.items()}
     if len(edges) <= 2 and math.prod(map(len, edges.values())) <= MOST_CORNERS + 1:

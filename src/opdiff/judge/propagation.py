@@ -11,7 +11,7 @@ from opdiff.judge import rounding
 from opdiff.judge.estimate import Estimate, jitter
 from opdiff.judge.operators import Rule
 from opdiff.judge.precision import Arithmetic, Sampling, arithmetic_of, rounds
-from opdiff.judge.probing import Estimates, Operation, Values
+from opdiff.judge.probing import Estimates, Operands, Operation
 
 # The standard deviation, in units, of the difference between two roundings of one number.
 ROUNDING_DEVIATION = 0.6
@@ -73,7 +73,7 @@ class Propagation:
                 )
         return noisy_only(loosened)
 
-    def samples(self, operation: Operation, inputs: Estimates) -> list[Values]:
+    def samples(self, operation: Operation, inputs: Estimates) -> list[Operands]:
         unknown = any(is_unknown(estimate) for estimate in inputs.values())
         return [
             operation.probe({slot: each.sample(number) for slot, each in inputs.items()}, invents_nan=unknown)
@@ -120,7 +120,7 @@ def ends_of(value: Array, probes: list[Array]) -> tuple[Array, Array]:
     return low, high
 
 
-def with_samples(results: Estimates, samples: list[Values]) -> Estimates:
+def with_samples(results: Estimates, samples: list[Operands]) -> Estimates:
     for slot, result in results.items():
         result.samples = [each[slot] for each in samples]
     return results

@@ -1,6 +1,6 @@
 """The budget of a quantized model: the rounding of its inputs, weights and results, and nothing more.
 
-The errors are carried through a float twin of the converted model, with the steps of its real scales. The
+The errors are carried through the converted model's float equivalent, with its real scales' steps. The
 budget stays centred on the float reference, so a wrong scale or zero point moves the answer out of it.
 """
 
@@ -29,12 +29,12 @@ NEAREST = 0.51
 # Inputs that lie this share of the range beyond it are not what the model was calibrated for. Only then is
 # saturation allowed, since a range that is a few steps off is also how a wrong zero point shows.
 UNCALIBRATED = 1 / 8
-# Without a twin, each quantized operator is allowed this many 8-bit steps of the output's largest element.
+# Without a float equivalent, each quantized operator gets this many 8-bit steps of the largest output.
 COARSE_STEPS = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Grid:
+class Levels:
     """The values that a tensor can hold: multiples of `step` from `low` to `high`. `zero` stands for 0.
 
     `steps` is how far the operator that writes it may be off. A `fixed_range` is the operator's own and not
@@ -51,17 +51,17 @@ class Grid:
 
 
 # These two have steps that depend on the values.
-FLOAT16 = Grid(np.asarray(2.0**-10), weights=True)
-DYNAMIC = Grid(np.asarray(1 / 127))
+FLOAT16 = Levels(np.asarray(2.0**-10), weights=True)
+DYNAMIC = Levels(np.asarray(1 / 127))
 
 
 @dataclass(frozen=True, slots=True)
-class Twin:
+class FloatEquivalent:
     """`weights` are dequantized, and take the place of tensors that the graph would read."""
 
     graph: Graph
     signature: Signature
-    grids: Mapping[str, Grid]
+    levels_of: Mapping[str, Levels]
     weights: Tensors
 
 
@@ -69,7 +69,7 @@ class Twin:
 class _Rounding:
     """Adds each tensor's rounding as the walk stores it, and notes what saturated."""
 
-    twin: Twin
+    equivalent: FloatEquivalent
     activations: bool = True
     weights: bool = True
     clamps: bool = True
@@ -78,37 +78,37 @@ class _Rounding:
     met_activations: bool = False
 
     def __call__(self, name: str, estimate: Estimate) -> Estimate:
-        grid = self.twin.grids.get(name)
-        if grid is None or not estimate.value.size:
+        levels = self.equivalent.levels_of.get(name)
+        if levels is None or not estimate.value.size:
             return estimate
-        if not grid.weights:
+        if not levels.weights:
             self.met_activations = True
-            return self._activation(name, estimate, grid)
+            return self._activation(name, estimate, levels)
         self.met_weights = True
         if not self.weights:
             return estimate
-        half = np.broadcast_to(_step(grid, estimate.value) * grid.steps, estimate.value.shape)
+        half = np.broadcast_to(_step(levels, estimate.value) * levels.steps, estimate.value.shape)
         return replace(estimate, radius=half, amplitude=half * MANY_SAMPLES.gain, samples=None)
 
-    def _activation(self, name: str, estimate: Estimate, grid: Grid) -> Estimate:
-        step, gain = _step(grid, estimate.value), MANY_SAMPLES.gain
+    def _activation(self, name: str, estimate: Estimate, levels: Levels) -> Estimate:
+        step, gain = _step(levels, estimate.value), MANY_SAMPLES.gain
         # A range that ends at zero may stand for a ReLU that the converter dropped.
-        low = grid.low if self.clamps else np.where(grid.low == grid.zero, grid.low, -np.inf)
-        high = grid.high if self.clamps else np.inf
+        low = levels.low if self.clamps else np.where(levels.low == levels.zero, levels.low, -np.inf)
+        high = levels.high if self.clamps else np.inf
 
         def clamped(value: Array) -> Array:
             return np.asarray(np.clip(value, low, high), estimate.value.dtype)
 
         value = clamped(estimate.value)
-        beyond = np.where(value == grid.zero, 0, gap(value, estimate.value))
+        beyond = np.where(value == levels.zero, 0, gap(value, estimate.value))
         if (
-            not grid.fixed_range
+            not levels.fixed_range
             and (beyond > step + (0 if estimate.radius is None else estimate.radius)).any()
         ):
-            self.saturated[name] = float(np.max(beyond / (grid.high - grid.low)))
+            self.saturated[name] = float(np.max(beyond / (levels.high - levels.low)))
         if not self.activations:
             return Estimate(value)
-        if not grid.steps:
+        if not levels.steps:
             return replace(estimate, value=value)
         # The first sample rounds for real, since equal elements all round the same way.
         real = np.clip(np.rint(value / step) * step - estimate.value, -step / 2, step / 2)
@@ -116,52 +116,56 @@ class _Rounding:
         for number in range(MANY_SAMPLES.count):
             sample = clamped(estimate.sample(number))
             drawn = (
-                noise(value.shape, ~estimate.seed, number) * (step * max(0.5, 0.6 * grid.steps))
+                noise(value.shape, ~estimate.seed, number) * (step * max(0.5, 0.6 * levels.steps))
                 if number
                 else real
             )
             samples.append(
-                np.asarray(np.where(sample == grid.zero, sample, sample + gain * drawn), value.dtype)
+                np.asarray(np.where(sample == levels.zero, sample, sample + gain * drawn), value.dtype)
             )
-        own = np.broadcast_to(step * grid.steps + (beyond if grid.fixed_range else 0), value.shape)
+        own = np.broadcast_to(step * levels.steps + (beyond if levels.fixed_range else 0), value.shape)
         return Estimate(value, own if estimate.radius is None else estimate.radius + own, samples)
 
 
-def _step(grid: Grid, value: Array) -> Array:
-    if grid.step is FLOAT16.step:
-        return np.asarray(np.maximum(magnitude(value) * float(grid.step), 2.0**-24))
-    if grid.step is DYNAMIC.step:
-        return np.asarray(max(magnitude(value).max() * float(grid.step), 1e-30), np.float32)
-    return grid.step
+def _step(levels: Levels, value: Array) -> Array:
+    if levels.step is FLOAT16.step:
+        return np.asarray(np.maximum(magnitude(value) * float(levels.step), 2.0**-24))
+    if levels.step is DYNAMIC.step:
+        return np.asarray(max(magnitude(value).max() * float(levels.step), 1e-30), np.float32)
+    return levels.step
 
 
 def _run(rounding: _Rounding, inputs: Tensors) -> dict[str, Estimate]:
-    twin = rounding.twin
+    equivalent = rounding.equivalent
     given = {
-        spec.tensor: inputs[spec.name].astype(np.float32) if spec.tensor in twin.grids else inputs[spec.name]
-        for spec in twin.signature.inputs
+        spec.tensor: inputs[spec.name].astype(np.float32)
+        if spec.tensor in equivalent.levels_of
+        else inputs[spec.name]
+        for spec in equivalent.signature.inputs
     }
-    walk = Walk(twin.graph, Propagation(MANY_SAMPLES), rounding)
-    known = ChainMap(given, cast(dict[str, Array], twin.weights))  # Only ever read.
-    found = walk.run(twin.graph.nodes, known, {spec.tensor for spec in twin.signature.outputs})
-    return {spec.name: found[spec.tensor] for spec in twin.signature.outputs}
+    walk = Walk(equivalent.graph, Propagation(MANY_SAMPLES), rounding)
+    known = ChainMap(given, cast(dict[str, Array], equivalent.weights))  # Only ever read.
+    found = walk.run(equivalent.graph.nodes, known, {spec.tensor for spec in equivalent.signature.outputs})
+    return {spec.name: found[spec.tensor] for spec in equivalent.signature.outputs}
 
 
-def _stored_inputs(twin: Twin) -> set[str]:
+def _stored_inputs(equivalent: FloatEquivalent) -> set[str]:
     """The inputs, and what those that arrive as floats are quantized to."""
-    given = {spec.tensor for spec in twin.signature.inputs}
-    floats = given - twin.grids.keys()
-    return given | {node.outputs[0] for node in twin.graph.nodes if node.inputs and floats >= {*node.inputs}}
+    given = {spec.tensor for spec in equivalent.signature.inputs}
+    floats = given - equivalent.levels_of.keys()
+    return given | {
+        node.outputs[0] for node in equivalent.graph.nodes if node.inputs and floats >= {*node.inputs}
+    }
 
 
-def widened(twin: Twin, inputs: Tensors, expected: Expectations) -> Expectations:
-    rounding = _Rounding(twin)
+def widened(equivalent: FloatEquivalent, inputs: Tensors, expected: Expectations) -> Expectations:
+    rounding = _Rounding(equivalent)
     whole = _run(rounding, inputs)
-    # The twin has the weights as they were really rounded, so only the rest is left to chance.
-    rest = _run(_Rounding(twin, weights=False), inputs) if rounding.met_weights else whole
+    # The float equivalent has the weights as they were really rounded, so only the rest is left to chance.
+    rest = _run(_Rounding(equivalent, weights=False), inputs) if rounding.met_weights else whole
     unclamped, rule = whole, f"{BUDGET} (quantized)"
-    if any(rounding.saturated.get(name, 0) > UNCALIBRATED for name in _stored_inputs(twin)):
-        unclamped = _run(_Rounding(twin, activations=False, weights=False, clamps=False), inputs)
+    if any(rounding.saturated.get(name, 0) > UNCALIBRATED for name in _stored_inputs(equivalent)):
+        unclamped = _run(_Rounding(equivalent, activations=False, weights=False, clamps=False), inputs)
         rule = f"{BUDGET} (quantized, with saturation: the inputs lie outside the calibrated range)"
     elif rounding.saturated:
         rule = f"{BUDGET} (quantized; some values exceed their calibrated range)"
@@ -189,7 +193,7 @@ def widened(twin: Twin, inputs: Tensors, expected: Expectations) -> Expectations
 
 
 def coarsely_widened(expected: Expectations, operators: int) -> Expectations:
-    """For a model with no twin, from the number of its quantized operators."""
+    """For a model with no float equivalent, from the number of its quantized operators."""
     share = COARSE_STEPS * math.sqrt(operators) / 127
     rule = f"{BUDGET} (quantized, coarse)"
     return {

@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.core.tensors import Array, is_float, is_integer
 from opdiff.judge.distance import gap
 from opdiff.judge.operators import plain_name
-from opdiff.judge.probing import Operation, Values
+from opdiff.judge.probing import Operands, Operation
 
 _OVERFLOWING: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -30,10 +30,10 @@ _ORDERING = frozenset(
 )
 
 
-def open_elements(operation: Operation) -> Values:
+def open_elements(operation: Operation) -> Operands:
     """A mask for each output that has such elements."""
     name = plain_name(operation.node.op)
-    masks: Values = {}
+    masks: Operands = {}
     if name in _ORDERING:
         masks = _nan_in_an_ordering(operation)
     if 0 in operation.outputs and (check := _CHECKS.get(name)):
@@ -45,7 +45,7 @@ def open_elements(operation: Operation) -> Values:
     }
 
 
-def _nan_in_an_ordering(operation: Operation) -> Values:
+def _nan_in_an_ordering(operation: Operation) -> Operands:
     holding = {
         slot: value
         for slot, value in operation.inputs.items()

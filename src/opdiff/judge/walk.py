@@ -7,10 +7,10 @@ import numpy as np
 
 from opdiff.core.graph import Graph, Node
 from opdiff.core.tensors import Array, is_sequence
-from opdiff.judge import chance
+from opdiff.judge import random_values
+from opdiff.judge.discontinuities import ranked, step
 from opdiff.judge.estimate import Estimate, jitter, magnitude
 from opdiff.judge.intervals import cast, elementwise, move
-from opdiff.judge.jumps import ranked, step
 from opdiff.judge.mixing import mix
 from opdiff.judge.operators import Kind, Rule, plain_name, rule_for
 from opdiff.judge.precision import is_narrow, rounds
@@ -85,11 +85,11 @@ class Walk:
     def _apply(self, node: Node, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
         values = {slot: estimate.value for slot, estimate in inputs.items()}
         operation = Operation(self._graph, node, values, evaluate(self._graph, node, values))
-        random = chance.is_random(operation, rule)
+        random = random_values.is_random(operation, rule)
         if random or not self.random.isdisjoint(node.inputs):
             self.random.update(filter(None, node.outputs))
         if random:
-            return chance.ranges(operation)
+            return random_values.ranges(operation)
         movable = {slot: estimate for slot, estimate in inputs.items() if slot not in rule.pinned}
         if is_hybrid(node):
             movable = {

@@ -15,7 +15,7 @@ from opdiff.core.target import Target
 from opdiff.diagnose.hook import Diagnose
 from opdiff.engine import registry
 from opdiff.engine.batch import Job, run_batch
-from opdiff.engine.lab import Lab
+from opdiff.engine.executor import Executor
 from opdiff.engine.plan import Plan, list_cases, make_plan
 from opdiff.engine.rejections import count_id, miscounted
 from opdiff.engine.run import preload
@@ -44,7 +44,7 @@ class Runner:
         self._known = read_known(config.invocation_params.dir / path) if path else None
         self._config = config
         self._plan = Plan()
-        self._lab: Lab | None = None
+        self._executor: Executor | None = None
         self._review: Review | None = None
         self._diagnose = Diagnose(None)
 
@@ -75,11 +75,11 @@ class Runner:
         )
 
     def run(self, case: CaseRef, target: Target) -> Result:
-        if self._lab is None:
+        if self._executor is None:
             preload(self._plan)
-            lab = self._lab = Lab(self.settings).__enter__()
-            self._config.add_cleanup(lambda: lab.__exit__())
-        (result,) = run_batch(self._lab, [Job(case, (target,))], self._diagnose)
+            executor = self._executor = Executor(self.settings).__enter__()
+            self._config.add_cleanup(lambda: executor.__exit__())
+        (result,) = run_batch(self._executor, [Job(case, (target,))], self._diagnose)
         if not result.declared or (group := count_id(case.info)) is None:
             return result
         if group not in self._miscounts:

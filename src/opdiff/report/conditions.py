@@ -14,7 +14,7 @@ Params: TypeAlias = Mapping[str, str]
 _MOST_CONDITIONS = 3
 _MOST_VALUES = 4
 # A pattern is named only if luck would produce it less often than this.
-_CHANCE = 0.05
+_SIGNIFICANCE = 0.05
 
 
 def separating(failing: Sequence[Params], passing: Sequence[Params]) -> dict[str, list[str]]:
@@ -32,7 +32,7 @@ def separating(failing: Sequence[Params], passing: Sequence[Params]) -> dict[str
         supported = (
             name
             for name in candidates
-            if _beats_chance(name, failing, passing) or _has_twins(name, failing, passing)
+            if _is_significant(name, failing, passing) or _has_passing_neighbour(name, failing, passing)
         )
         if (best := next(supported, None)) is None:
             break
@@ -40,17 +40,17 @@ def separating(failing: Sequence[Params], passing: Sequence[Params]) -> dict[str
     return found
 
 
-def _beats_chance(name: str, failing: Sequence[Params], passing: Sequence[Params]) -> bool:
+def _is_significant(name: str, failing: Sequence[Params], passing: Sequence[Params]) -> bool:
     """Whether failures spread at random would seldom fall on so few of the parameter's values."""
     hit = {params[name] for params in failing}
     # A case without the parameter is of another grid, and differs in much else.
     passed = [params[name] for params in passing if name in params]
     choices = len(hit.union(passed))
     share = (len(failing) + sum(value in hit for value in passed)) / (len(failing) + len(passed))
-    return bool(math.comb(choices, len(hit)) * share ** len(failing) < _CHANCE)
+    return bool(math.comb(choices, len(hit)) * share ** len(failing) < _SIGNIFICANCE)
 
 
-def _has_twins(name: str, failing: Sequence[Params], passing: Sequence[Params]) -> bool:
+def _has_passing_neighbour(name: str, failing: Sequence[Params], passing: Sequence[Params]) -> bool:
     """Whether a failing case passes when this parameter alone takes a value that never fails."""
 
     def others(params: Params) -> frozenset[tuple[str, str]]:
@@ -84,7 +84,7 @@ def operand_trait(failing: Sequence[Result]) -> str | None:
     # Half of all ordinary values are negative, so this needs many elements. It also needs exact ones, since
     # the worst elements of a smooth error lie together whatever its cause.
     by_luck = math.prod(1 - 0.5 ** len(operands) for operands, _ in rows)
-    if exact and by_luck < _CHANCE and all(min(operands, default=0) < 0 for operands, _ in rows):
+    if exact and by_luck < _SIGNIFICANCE and all(min(operands, default=0) < 0 for operands, _ in rows):
         return "is negative"
     for power in (53, 32, 24):
         if all(max(map(abs, operands), default=0) > 2**power for operands, _ in rows):

@@ -11,7 +11,7 @@ from opdiff.core.result import Result, Verdict
 from opdiff.report.findings import blamed_ops, signature
 from opdiff.report.known.rules import canonical_target
 from opdiff.report.messages import listed
-from opdiff.report.results_file import Part, Results
+from opdiff.report.results_file import Results, RunPart
 
 
 def identity(result: Result) -> tuple[str, str]:
@@ -60,7 +60,7 @@ def _standing(group: Sequence[tuple[Result, str]]) -> Iterable[Result]:
     return ways.values() or left[-1:]
 
 
-def missing_parts(parts: Iterable[Part]) -> list[str]:
+def missing_parts(parts: Iterable[RunPart]) -> list[str]:
     """A line for each selection of cases that no runs together have finished."""
     finished: dict[tuple[str, str], dict[int, set[int]]] = defaultdict(dict)
     for part in parts:

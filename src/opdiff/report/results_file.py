@@ -13,7 +13,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Part:
+class RunPart:
     """What a run set out to do on one target: one shard of the cases of which `selection` is a digest."""
 
     target: str
@@ -34,7 +34,7 @@ class Results:
     results: list[Result]
     versions: dict[str, str] = field(default_factory=dict)
     complete: bool = True
-    parts: tuple[Part, ...] = ()
+    parts: tuple[RunPart, ...] = ()
     left_out: dict[str, int] = field(default_factory=dict)
     processor: str = ""
 

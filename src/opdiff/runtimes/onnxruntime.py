@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import Unsupported, UsageError
-from opdiff.core.frameworks import lazy, threads
 from opdiff.core.model import Format, Model, Signature
 from opdiff.core.plugins import PAIRS, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_sequence, is_nothing
 from opdiff.formats import onnx_opsets
+from opdiff.frameworks import lazy, threads
 from opdiff.runtimes import bits
 from opdiff.runtimes.native_errors import plainly
 from opdiff.runtimes.portable import PYTHON, PortableRuntime, WithFacts

@@ -7,7 +7,7 @@ from typing import Any
 from opdiff.core.case import Call, Program
 from opdiff.core.model import Model, Shape
 from opdiff.core.tensors import Array, DType, as_array, as_dtype, is_float
-from opdiff.suites.values import Uniform, Values, default_draw, generator, given
+from opdiff.suites.values import InputValues, Uniform, default_draw, generator, given
 
 # What a dynamic dimension turns out to be in each call, unless the suite says.
 _DYNAMIC_SIZES = (2, 5)
@@ -21,13 +21,13 @@ class Builder(ABC):
         self._arrays = 0
 
     def array(
-        self, shape: Sequence[int] | None = None, dtype: Any = None, values: Values | None = None
+        self, shape: Sequence[int] | None = None, dtype: Any = None, values: InputValues | None = None
     ) -> Array:
         """A NumPy array seeded from the case's id, float32 by default. Given values need no shape."""
         self._arrays += 1
         return self._draw(f"#{self._arrays}", shape, dtype, values)
 
-    def _draw(self, seed: str, shape: Sequence[int] | None, dtype: Any, values: Values | None) -> Array:
+    def _draw(self, seed: str, shape: Sequence[int] | None, dtype: Any, values: InputValues | None) -> Array:
         if values is not None and not callable(values):
             array = given(values, None if dtype is None else as_dtype(dtype))
             return array if shape is None else array.reshape(tuple(shape))
@@ -54,7 +54,7 @@ class GraphBuilder(Builder):
         name: str,
         shape: Dimensions | None = None,
         dtype: Any = None,
-        values: Values | None = None,
+        values: InputValues | None = None,
         *,
         shapes: Sequence[Sequence[int]] = (),
         constant: bool = False,

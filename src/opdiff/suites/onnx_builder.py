@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Model, Shape
 from opdiff.core.tensors import Array, DType, as_dtype
 from opdiff.formats import onnx_model
 from opdiff.formats.nesting import flatten
+from opdiff.frameworks import lazy
 from opdiff.suites.builder import GraphBuilder
 
 onnx = lazy("onnx")

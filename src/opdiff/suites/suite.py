@@ -14,9 +14,9 @@ import numpy as np
 
 from opdiff.core.case import Case, CaseInfo, Program
 from opdiff.core.expectation import Tolerance
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format
 from opdiff.core.target import QUANTIZED_MODES
+from opdiff.frameworks import lazy
 from opdiff.suites.builder import Builder
 from opdiff.suites.grid import Grid, Params, case_id, distinct, grid
 from opdiff.suites.late_binding import AsDefined

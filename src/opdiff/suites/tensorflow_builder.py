@@ -5,11 +5,11 @@ import re
 from typing import Any
 
 from opdiff.core.case import Program
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Model, Shape
 from opdiff.core.tensors import Array, DType
 from opdiff.formats import graphdef, saved_model
 from opdiff.formats.nesting import flatten
+from opdiff.frameworks import lazy
 from opdiff.suites.builder import Builder, GraphBuilder
 
 tf = lazy("tensorflow")

@@ -13,7 +13,7 @@ import numpy.typing as npt
 from opdiff.core.tensors import Array, DType, as_array, is_integer
 
 Draw: TypeAlias = Callable[[np.random.Generator, tuple[int, ...], DType], Array]
-Values: TypeAlias = Draw | npt.ArrayLike
+InputValues: TypeAlias = Draw | npt.ArrayLike
 
 _WORDS = ("", "a", "Op", "tensor", "two words", "größe", "行列", "0", "-1.5")
 

@@ -91,7 +91,7 @@ def broadcast(case: OnnxCase, op: str, broadcast: str, constant: str = "none") -
     * table("dtype values", *((dtype, "top_bit") for dtype in INTEGERS[4:]), ("int64", "beyond_32"))
 )
 def wide_integers(case: OnnxCase, op: str, dtype: str, values: str) -> Any:
-    """Values that change if they are read with a sign, or in 32 bits."""
+    """InputValues that change if they are read with a sign, or in 32 bits."""
     x = data(case, (12,), dtype, values)
     return case.op.Abs(x) if op == "Abs" else case.op.Div(x, case.input("by", (12,), dtype, uniform(2, 9)))
 

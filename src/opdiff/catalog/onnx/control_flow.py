@@ -3,7 +3,7 @@
 from typing import Any
 
 from opdiff.catalog.onnx.common import data, integers, table
-from opdiff.core.frameworks import lazy
+from opdiff.frameworks import lazy
 from opdiff.suites.grid import grid, pairwise
 from opdiff.suites.onnx_builder import OnnxCase
 from opdiff.suites.suite import onnx_suite

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
-from opdiff.core.frameworks import lazy
+from opdiff.frameworks import lazy
 from opdiff.suites.onnx_builder import DEFAULT_OPSET
 
 onnx = lazy("onnx")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from opdiff.catalog import depth
-from opdiff.core.frameworks import lazy
+from opdiff.frameworks import lazy
 from opdiff.suites.grid import Grid, Params, grid
 
 tf = lazy("tensorflow")

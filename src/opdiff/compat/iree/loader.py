@@ -14,14 +14,14 @@ from opdiff.core.model import Format
 from opdiff.suites.grid import case_id, spell
 
 if TYPE_CHECKING:
-    from opdiff.compat.iree.surroundings import LoadedFile
+    from opdiff.compat.iree.loaded_file import LoadedFile
 
 
 def load(source: Source) -> list[Case]:
     path = Path(source.location)
     if importlib.util.find_spec("tensorflow") is None:
         raise UsageError(f"{path} needs TensorFlow: pip install 'opdiff[tensorflow]'")
-    from opdiff.compat.iree.surroundings import LoadedFile
+    from opdiff.compat.iree.loaded_file import LoadedFile
     from opdiff.compat.iree.tracing import HARNESS_TOLERANCE
 
     file = LoadedFile(path, source.arguments)

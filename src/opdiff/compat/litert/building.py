@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.compat.litert.options import Grid, input_range
+from opdiff.compat.litert.options import ZipOfTests, input_range
 from opdiff.core.case import Call, Program
-from opdiff.core.frameworks import lazy
 from opdiff.core.tensors import Array, as_array, as_dtype, is_float
 from opdiff.formats import graphdef
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 
 _VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 
 
-def build_program(grid: Grid, parameters: dict[str, Any], seed: int) -> Program:
+def build_program(grid: ZipOfTests, parameters: dict[str, Any], seed: int) -> Program:
     """Runs the file's two functions, so a case that TensorFlow rejects raises here."""
     with tf.Graph().as_default() as graph:
         # Initial values of variables must be the same in every process.

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.frameworks import lazy
 from opdiff.core.tensors import Array, DType, as_dtype, is_float, is_integer
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from opdiff.compat.litert.names import harness
-from opdiff.compat.litert.options import Grid
-from opdiff.core.frameworks import lazy
+from opdiff.compat.litert.options import ZipOfTests
 from opdiff.core.model import Format, Model
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 
@@ -19,12 +19,12 @@ def already_converted(*args: Any, **kwargs: Any) -> tuple[bytes, str]:
     return _converted.get().read(), ""
 
 
-def has_checks(grid: Grid) -> bool:
+def has_checks(grid: ZipOfTests) -> bool:
     wrapped = grid.options.tflite_convert_function is not already_converted
     return wrapped or bool(grid.options.expected_ops_in_converted_model)
 
 
-def check(folder: Path, grid: Grid, parameters: dict[str, Any], model: Model) -> None:
+def check(folder: Path, grid: ZipOfTests, parameters: dict[str, Any], model: Model) -> None:
     if model.format != Format.TFLITE:
         return
     for op in grid.options.expected_ops_in_converted_model:

@@ -20,11 +20,11 @@ from opdiff.compat.litert import inspection
 from opdiff.compat.litert.building import build_program
 from opdiff.compat.litert.data import RANDOM_SEED
 from opdiff.compat.litert.names import MakeTests, harness, registered_in
-from opdiff.compat.litert.options import Grid, Options, parse_flags, target_options, upstream_tolerance
+from opdiff.compat.litert.options import Options, ZipOfTests, parse_flags, target_options, upstream_tolerance
 from opdiff.core.case import Case, CaseInfo, Program, RejectionCount, Source
 from opdiff.core.errors import UsageError
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format
+from opdiff.frameworks import lazy
 from opdiff.suites.files import run_file
 from opdiff.suites.grid import MAX_CASES, case_id, spell
 
@@ -42,7 +42,7 @@ class _TestSet:
     path: Path
     flags: Mapping[str, Any]
 
-    def run(self, receive: Callable[[Grid], None]) -> None:
+    def run(self, receive: Callable[[ZipOfTests], None]) -> None:
         _seed_globally(self.name)
         with harness(self.path.parent), self._horizon():
             self.function(Options(receive, inspection.already_converted, **self.flags))
@@ -70,7 +70,7 @@ def _cases(tests: _TestSet) -> list[Case]:
     ids: Counter[str] = Counter()
     positions = itertools.count()
 
-    def add_cases(grid: Grid) -> None:
+    def add_cases(grid: ZipOfTests) -> None:
         position = next(positions)
         combinations, duplicates = _distinct(tests.name, grid)
         # The harness counts each duplicate as a failure, valid or not.
@@ -97,7 +97,7 @@ def _cases(tests: _TestSet) -> list[Case]:
     return cases
 
 
-def _distinct(name: str, grid: Grid) -> tuple[list[dict[str, Any]], int]:
+def _distinct(name: str, grid: ZipOfTests) -> tuple[list[dict[str, Any]], int]:
     """The combinations that the harness would label differently, and the number of the others."""
     if not all(isinstance(axes, Mapping) for axes in grid.parameters):
         raise TypeError("test_parameters must be a list of dictionaries")
@@ -137,7 +137,7 @@ def _build(tests: _TestSet, position: int, parameters: Mapping[str, Any], identi
     outcomes: list[Program | Exception] = []
     positions = itertools.count()
 
-    def build_if_reached(grid: Grid) -> None:
+    def build_if_reached(grid: ZipOfTests) -> None:
         if next(positions) == position:
             try:
                 outcomes.append(build_program(grid, _copied(dict(parameters)), _seed_globally(identity)))

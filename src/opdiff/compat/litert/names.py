@@ -13,8 +13,8 @@ from typing import Any
 from opdiff.compat.importing import attribute_set, module_of, provided
 from opdiff.compat.litert import data
 from opdiff.compat.litert.building import freeze_graph
-from opdiff.compat.litert.options import ExtraConvertOptions, Grid, Options
-from opdiff.core.frameworks import lazy
+from opdiff.compat.litert.options import ExtraConvertOptions, Options, ZipOfTests
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 
@@ -58,7 +58,9 @@ def make_zip_of_tests(
     """Writes no zip. Variables are always frozen, whatever `use_frozen_graph` says."""
     extra = copy.copy(extra_convert_options) or ExtraConvertOptions()
     options.receive(
-        Grid(copy.copy(options), test_parameters, make_graph, make_test_inputs, extra, expected_tf_failures)
+        ZipOfTests(
+            copy.copy(options), test_parameters, make_graph, make_test_inputs, extra, expected_tf_failures
+        )
     )
 
 

@@ -36,7 +36,7 @@ class ExtraConvertOptions:
 class Options:
     """What a registered function is given. `receive` is ours: `make_zip_of_tests` hands its grid to it."""
 
-    receive: Callable[["Grid"], None]
+    receive: Callable[["ZipOfTests"], None]
     tflite_convert_function: Callable[..., Any]
     run_with_flex: bool = False
     skip_high_dimension_inputs: bool = False
@@ -63,7 +63,7 @@ class Options:
 
 
 @dataclass(frozen=True, slots=True)
-class Grid:
+class ZipOfTests:
     """The arguments of one call of `make_zip_of_tests`."""
 
     options: Options
@@ -87,7 +87,7 @@ def parse_flags(arguments: Sequence[str]) -> dict[str, Any]:
     return vars(parser.parse_args(arguments))
 
 
-def target_options(grid: Grid, parameters: Mapping[str, Any]) -> tuple[str, ...]:
+def target_options(grid: ZipOfTests, parameters: Mapping[str, Any]) -> tuple[str, ...]:
     fully, wide = parameters.get("fully_quantize"), parameters.get("quant_16x8")
     asked = {
         "int8": fully and not wide,

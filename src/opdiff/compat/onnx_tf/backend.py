@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from opdiff.core.case import RunModel
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Model
 from opdiff.core.result import Verdict
 from opdiff.core.tensors import Tensors
 from opdiff.formats import onnx_model, onnx_node
 from opdiff.formats.onnx_node import Outputs
+from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 
@@ -68,7 +68,7 @@ class Prepared:
 class Backend:
     """Devices and onnx-tensorflow's own options are ignored: the target decides where and how to compute.
 
-    `target` is set while a test runs. `present_day` lifts the file's old surroundings for the target.
+    `target` is set while a test runs. `present_day` lifts the file's old environment for the target.
     """
 
     opset: int

@@ -6,9 +6,9 @@ from typing import Any
 
 from opdiff.converters.tf2onnx import Tf2Onnx
 from opdiff.core.errors import ToolError, Unsupported
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Model
 from opdiff.formats import graphdef, onnx_model, onnx_node
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 tf2onnx = lazy("tf2onnx")

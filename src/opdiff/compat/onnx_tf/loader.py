@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opdiff.compat.onnx_tf import era
+from opdiff.compat.onnx_tf import opsets
 from opdiff.compat.onnx_tf.backend import Refusal
 from opdiff.compat.unittests import (
     Method,
@@ -21,12 +21,12 @@ from opdiff.compat.unittests import (
 )
 from opdiff.core.case import CaseInfo, RunModel, ScriptCase, Source
 from opdiff.core.errors import UsageError
-from opdiff.core.frameworks import lazy
 from opdiff.core.model import Format
+from opdiff.frameworks import lazy
 from opdiff.suites.files import run_file
 
 if TYPE_CHECKING:
-    from opdiff.compat.onnx_tf.surroundings import Surroundings
+    from opdiff.compat.onnx_tf.environment import Environment
 
 onnx = lazy("onnx")
 
@@ -40,10 +40,10 @@ def load(source: Source) -> Iterator[ScriptCase]:
         raise UsageError(f"{path} needs ONNX: pip install 'opdiff[onnxruntime]'")
     tree, newest = syntax_of(path), onnx.defs.onnx_opset_version()
     asked, names = _parse(path, source.arguments, newest)
-    latest = era.opset_of(tree, newest)
+    latest = opsets.opset_of(tree, newest)
     # A file may register its tests only below the last opset that it names.
     for opset in [asked] if asked else [latest, latest - 1]:
-        surroundings, methods = _run(path, tree, opset)
+        environment, methods = _run(path, tree, opset)
         if methods:
             break
     else:
@@ -57,7 +57,7 @@ def load(source: Source) -> Iterator[ScriptCase]:
         info = CaseInfo(
             f"{suite}/{method}", suite, (Format.ONNX,), ops.get(method.name, ()), {"opset": str(opset)}
         )
-        yield ScriptCase(info, partial(_script, surroundings, method))
+        yield ScriptCase(info, partial(_script, environment, method))
 
 
 def _parse(path: Path, arguments: Sequence[str], newest: int) -> tuple[int | None, list[str]]:
@@ -74,22 +74,22 @@ def _parse(path: Path, arguments: Sequence[str], newest: int) -> tuple[int | Non
     return given.opset, names
 
 
-def _run(path: Path, tree: ast.Module, opset: int) -> tuple["Surroundings", list[Method]]:
-    from opdiff.compat.onnx_tf.surroundings import Surroundings
+def _run(path: Path, tree: ast.Module, opset: int) -> tuple["Environment", list[Method]]:
+    from opdiff.compat.onnx_tf.environment import Environment
 
-    surroundings = Surroundings(path, tree, opset)
-    with surroundings.active():
+    environment = Environment(path, tree, opset)
+    with environment.active():
         # A table of tests draws its inputs as the file loads.
         seed_numpy_and_python(0)
         module = run_file(path)
         run_main_block(module)
-    return surroundings, list(methods_in(module))
+    return environment, list(methods_in(module))
 
 
-def _script(surroundings: "Surroundings", method: Method, run: RunModel) -> None:
+def _script(environment: "Environment", method: Method, run: RunModel) -> None:
     seed_numpy_and_python(zlib.crc32(str(method).encode()))
     try:
-        with surroundings.active(run):
+        with environment.active(run):
             method.run()
     except Refusal as refusal:
         raise refusal.uncaught() from None

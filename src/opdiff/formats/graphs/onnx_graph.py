@@ -14,11 +14,11 @@ from onnx import numpy_helper
 
 from opdiff.core.graph import Node
 from opdiff.core.model import Format, Model
+from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats import onnx_model
 from opdiff.formats.graphs.base import SMALL, Constants, NativeGraph, needed_for, read_from_outside
 from opdiff.formats.graphs.onnx_kernels import Kernel, from_native, to_native, value_info
-from opdiff.formats.graphs.values import Values
 
 MOST_HELD_ELEMENTS = 16 << 20
 CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32}
@@ -59,7 +59,7 @@ class OnnxGraph(NativeGraph):
         if sum(math.prod(each.dims) for each in initializers) <= MOST_HELD_ELEMENTS:
             return model, {each.name: each for each in initializers}
         self._folder = tempfile.TemporaryDirectory()
-        weights = Values(Path(self._folder.name, "weights"))
+        weights = TensorStore(Path(self._folder.name, "weights"))
         for each in initializers:
             weights.add(each.name, _decode(each))
         del initializers[:]

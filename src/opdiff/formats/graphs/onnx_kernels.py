@@ -9,9 +9,9 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from opdiff.core.errors import Unsupported
-from opdiff.core.frameworks import lazy, threads
 from opdiff.core.tensors import Array, as_array, as_sequence, is_nothing, is_sequence
 from opdiff.formats.graphs.onnx_gaps import MENDED, Use, is_beyond_reference
+from opdiff.frameworks import lazy, threads
 
 ort = lazy("onnxruntime")
 

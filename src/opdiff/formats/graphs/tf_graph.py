@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import Unsupported
-from opdiff.core.frameworks import lazy, threads
 from opdiff.core.graph import Node
 from opdiff.core.model import Format, Model, Signature
 from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats import graphdef, saved_model
 from opdiff.formats.graphs.base import Constants, NativeGraph, needed_for, read_from_outside
+from opdiff.frameworks import lazy, threads
 
 tf = lazy("tensorflow")
 context = lazy("tensorflow.python.eager.context")

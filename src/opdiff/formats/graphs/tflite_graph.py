@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import Unsupported
-from opdiff.core.frameworks import lazy, threads
 from opdiff.core.graph import Node
 from opdiff.core.model import MAIN, Format, Model
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype, dtype_name
 from opdiff.formats import tflite_model
 from opdiff.formats.graphs.base import Constants, NativeGraph, Quantization, needed_for, read_from_outside
+from opdiff.frameworks import lazy, threads
 
 litert = lazy("ai_edge_litert.interpreter")
 schema = lazy("ai_edge_litert.schema_py_generated")

@@ -1,7 +1,7 @@
-"""A quantized model as the float model that it stands for, with the grid that each tensor is rounded to."""
+"""A quantized model as the float model that it stands for, with the levels that each tensor is rounded to."""
 
 from opdiff.core.model import Format, Model
-from opdiff.judge.quantized import Twin
+from opdiff.judge.quantized import FloatEquivalent
 
 ONNX_QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
 
@@ -20,15 +20,15 @@ def quantized_operators(model: Model, entry: str) -> int:
     return 0
 
 
-def open_twin(model: Model, entry: str) -> Twin:
+def float_equivalent(model: Model, entry: str) -> FloatEquivalent:
     """Raises Unsupported for a model with state, or with quantized operators that have no float form."""
     if model.format == Format.ONNX:
         from opdiff.formats.twins import onnx_twin
 
-        return onnx_twin.open_twin(model)
+        return onnx_twin.float_equivalent(model)
     from opdiff.formats.twins import tflite_twin
 
-    return tflite_twin.open_twin(model, entry)
+    return tflite_twin.float_equivalent(model, entry)
 
 
 def has_float16_weights(model: Model) -> bool:

@@ -13,7 +13,7 @@ from opdiff.core.model import Model
 from opdiff.core.tensors import Array, is_integer
 from opdiff.formats.graphs.base import Constants
 from opdiff.formats.graphs.onnx_graph import OnnxGraph
-from opdiff.judge.quantized import DYNAMIC, NEAREST, Grid, Twin
+from opdiff.judge.quantized import DYNAMIC, NEAREST, FloatEquivalent, Levels
 
 WITHOUT_FLOAT_FORM = (
     "QLinear",
@@ -26,16 +26,18 @@ WITHOUT_FLOAT_FORM = (
     "DynamicQuantizeLSTM",
 )
 ONE = np.ones((), np.float32)
-WHOLE_NUMBERS = Grid(ONE, weights=True)
+WHOLE_NUMBERS = Levels(ONE, weights=True)
 # A runtime may fuse the operators between two quantizations into a fixed-point kernel, which rounds twice.
 KERNEL_STEPS = 1.0
 
 
-def open_twin(model: Model) -> Twin:
+def float_equivalent(model: Model) -> FloatEquivalent:
     if any(op.startswith(WITHOUT_FLOAT_FORM) for op in model.ops):
         raise Unsupported("the model has quantized operators with no float form")
     graph = _Unrounded(model)
-    return Twin(graph, graph.signature, graph.grids, Constants(graph.weights, lambda decode: decode()))
+    return FloatEquivalent(
+        graph, graph.signature, graph.levels_of, Constants(graph.weights, lambda decode: decode())
+    )
 
 
 class _Unrounded(OnnxGraph):
@@ -43,7 +45,7 @@ class _Unrounded(OnnxGraph):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.grids: dict[str, Grid] = {}
+        self.levels_of: dict[str, Levels] = {}
         self.weights: dict[str, Callable[[], Array]] = {}
         self._functions: dict[Node, Callable[..., Array]] = {}
         self._quantized: set[str] = set()
@@ -63,7 +65,7 @@ class _Unrounded(OnnxGraph):
             return [self._quantize(node)]
         if node.op == "DynamicQuantizeLinear":
             result, scale, zero_point = node.outputs
-            self.grids[result] = DYNAMIC
+            self.levels_of[result] = DYNAMIC
             self.weights.update({scale: lambda: ONE, zero_point: lambda: 0 * ONE})
             return [self._node("Identity", node.inputs, result, lambda value: value)]
         if node.op == "MatMulInteger":
@@ -93,7 +95,7 @@ class _Unrounded(OnnxGraph):
             raise Unsupported("the model quantizes to a floating-point type")
         limits, source = ml_dtypes.iinfo(zero_point.dtype), node.inputs[0]
         given = source in self.constants or any(spec.tensor == source for spec in self.signature.inputs)
-        self.grids[node.outputs[0]] = Grid(
+        self.levels_of[node.outputs[0]] = Levels(
             ONE,
             limits.min * ONE,
             limits.max * ONE,
@@ -115,10 +117,10 @@ class _Unrounded(OnnxGraph):
 
         if source in self.constants:
             self.weights[result] = lambda: dequantize(self.constants[source])
-            self.grids[result] = Grid(_aligned(scale, self.constants[source], node), weights=True)
+            self.levels_of[result] = Levels(_aligned(scale, self.constants[source], node), weights=True)
             return []
         if source not in self._quantized:  # Rows that were looked up in a table of weights.
-            self.grids[result] = Grid(scale.max(), weights=True)
+            self.levels_of[result] = Levels(scale.max(), weights=True)
         return [self._node("Mul", [source], result, dequantize)]
 
     def _centred(self, node: Node, slot: int) -> Node | None:
@@ -132,7 +134,7 @@ class _Unrounded(OnnxGraph):
         if any(each not in self.constants for each in sources):
             return self._node("Sub", sources, name, centre)
         self.weights[name] = lambda: centre(*(self.constants[each] for each in sources))
-        self.grids[name] = WHOLE_NUMBERS
+        self.levels_of[name] = WHOLE_NUMBERS
         return None
 
 

@@ -18,7 +18,7 @@ from opdiff.formats.graphs.tflite_graph import TFLiteGraph
 from opdiff.formats.tflite_model import schema
 from opdiff.formats.tflite_usage import CONVERSIONS, Operator, Usage
 from opdiff.judge.operators import Kind, rule_for_name
-from opdiff.judge.quantized import DYNAMIC, FLOAT16, NEAREST, Grid, Twin
+from opdiff.judge.quantized import DYNAMIC, FLOAT16, NEAREST, FloatEquivalent, Levels
 
 ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 # Their activation is the cell's own, and not one that follows the operator.
@@ -58,30 +58,33 @@ def quantized_operators(model: Model, entry: str) -> int:
     return sum(map(_is_quantized, usage.with_nested(usage.reaching(model.signature(entry)))))
 
 
-def open_twin(model: Model, entry: str) -> Twin:
+def float_equivalent(model: Model, entry: str) -> FloatEquivalent:
     signature, usage = model.signature(entry), _usage(model.read())
     outermost = usage.reaching(signature)
     if model.stateful or any(map(_is_quantized, list(usage.with_nested(outermost))[len(outermost) :])):
         raise Unsupported("the model has state, or quantized operators inside a loop or a branch")
     return replace(
-        _whole_twin(model.read(), signature.symbol, usage.subgraph(signature)), signature=signature
+        _whole_equivalent(model.read(), signature.symbol, usage.subgraph(signature)), signature=signature
     )
 
 
 @lru_cache(maxsize=1)
-def _whole_twin(content: bytes, symbol: str, subgraph: int) -> Twin:
+def _whole_equivalent(content: bytes, symbol: str, subgraph: int) -> FloatEquivalent:
     """Of all of a subgraph, which the members of a pack share."""
     rewriting = _Rewriting(content, subgraph)
     rewriting.rewrite()
-    twin = tflite_model.from_bytes(tflite_model.serialize(rewriting.model))
-    entry = next((each.name for each in twin.signatures if each.symbol == symbol), None)
-    graph = TFLiteGraph(twin, entry, reference=False)
+    equivalent = tflite_model.from_bytes(tflite_model.serialize(rewriting.model))
+    entry = next((each.name for each in equivalent.signatures if each.symbol == symbol), None)
+    graph = TFLiteGraph(equivalent, entry, reference=False)
     names = tflite_model.tensor_names(rewriting.graph)
     weights = Constants(
         {names[index]: decode for index, decode in rewriting.weights.items()}, lambda decode: decode()
     )
-    return Twin(
-        graph, graph.signature, {names[index]: grid for index, grid in rewriting.grids.items()}, weights
+    return FloatEquivalent(
+        graph,
+        graph.signature,
+        {names[index]: levels for index, levels in rewriting.levels_of.items()},
+        weights,
     )
 
 
@@ -94,24 +97,24 @@ class _Rewriting:
         self._ops = tflite_model.operator_names(root)
         self.model = schema.ModelT.InitFromObj(root)
         self.graph = self.model.subgraphs[subgraph]
-        self.grids: dict[int, Grid] = {}
+        self.levels_of: dict[int, Levels] = {}
         self.weights: dict[int, Callable[[], Array]] = {}
 
     def rewrite(self) -> None:
         tensors, operators = self.graph.tensors, self.graph.operators or []
-        stored = {index: grid for index, tensor in enumerate(tensors) if (grid := _grid(tensor))}
+        stored = {index: levels for index, tensor in enumerate(tensors) if (levels := _levels(tensor))}
         for operator in operators:
             if (
                 self._ops[operator.opcodeIndex] == "DEQUANTIZE"
                 and self._data(tensors[operator.inputs[0]]) is not None
             ):
                 stored.setdefault(int(operator.inputs[0]), FLOAT16)
-        for index, grid in stored.items():
+        for index, levels in stored.items():
             if (data := self._data(tensors[index])) is not None:
                 self.weights[index] = partial(_dequantized, data, copy.copy(tensors[index]))
                 wide = tensors[index].type == schema.TensorType.INT16
-                grid = replace(grid, weights=True, steps=INT16_WEIGHT_STEPS if wide else NEAREST)
-            self.grids[index] = grid
+                levels = replace(levels, weights=True, steps=INT16_WEIGHT_STEPS if wide else NEAREST)
+            self.levels_of[index] = levels
         self.graph.operators = [each for operator in operators for each in self._in_float(operator, stored)]
         for index in stored:
             tensors[index].type, tensors[index].quantization, tensors[index].buffer = (
@@ -129,7 +132,7 @@ class _Rewriting:
             return np.frombuffer(self._content, np.uint8, buffer.size, buffer.offset)
         return None if buffer.data is None or not len(buffer.data) else np.asarray(buffer.data, np.uint8)
 
-    def _in_float(self, operator: Any, stored: dict[int, Grid]) -> list[Any]:
+    def _in_float(self, operator: Any, stored: dict[int, Levels]) -> list[Any]:
         op, options = self._ops[operator.opcodeIndex], operator.builtinOptions
         inputs, outputs = [int(each) for each in operator.inputs], [int(each) for each in operator.outputs]
         for index in stored.keys() & outputs:
@@ -139,7 +142,7 @@ class _Rewriting:
                 steps += self._coordinate_error(operator) * float(
                     (stored[index].high - stored[index].low) / stored[index].step
                 )
-            self.grids[index] = replace(stored[index], steps=steps, fixed_range=op == "LOG_SOFTMAX")
+            self.levels_of[index] = replace(stored[index], steps=steps, fixed_range=op == "LOG_SOFTMAX")
         if op in CONVERSIONS:
             return [self._operator("CAST", inputs[0], outputs[0])]
         before, after = [], []
@@ -148,7 +151,7 @@ class _Rewriting:
             for slot, index in enumerate(inputs):
                 if index >= 0 and index not in stored and self._is_float_activation(index):
                     inputs[slot] = self._copy(index)
-                    self.grids[inputs[slot]] = DYNAMIC
+                    self.levels_of[inputs[slot]] = DYNAMIC
                     before.append(self._operator("CAST", index, inputs[slot]))
         if (
             op in TABLES
@@ -156,7 +159,7 @@ class _Rewriting:
             and inputs[0] in stored
         ):
             source, inputs[0] = inputs[0], self._copy(inputs[0])
-            self.grids[inputs[0]] = replace(stored[source], steps=TABLE_STEPS)
+            self.levels_of[inputs[0]] = replace(stored[source], steps=TABLE_STEPS)
             before.append(self._operator("CAST", source, inputs[0]))
         activation = ACTIVATIONS.get(getattr(options, "fusedActivationFunction", 0))
         if activation and not op.endswith(RECURRENT):
@@ -168,11 +171,12 @@ class _Rewriting:
         operator.inputs, operator.outputs = inputs, outputs
         return [*before, operator, *after]
 
-    def _steps(self, op: str, index: int, sources: list[Grid], grid: Grid) -> float:
+    def _steps(self, op: str, index: int, sources: list[Levels], levels: Levels) -> float:
         if not sources:
             return NEAREST
         same = all(
-            np.array_equal(each.step, grid.step) and np.array_equal(each.low, grid.low) for each in sources
+            np.array_equal(each.step, levels.step) and np.array_equal(each.low, levels.low)
+            for each in sources
         )
         if same and rule_for_name(op).kind is Kind.MOVE:
             return 0
@@ -219,11 +223,11 @@ def _parameters(tensor: Any) -> tuple[Array, Array] | None:
     return scale.reshape(shape), zero_point.reshape(shape).astype(np.float32)
 
 
-def _grid(tensor: Any) -> Grid | None:
+def _levels(tensor: Any) -> Levels | None:
     if (parameters := _parameters(tensor)) is None:
         return None
     (scale, zero_point), limits = parameters, ml_dtypes.iinfo(as_dtype(tflite_model.dtype_of(tensor.type)))
-    return Grid(scale, (float(limits.min) - zero_point) * scale, (float(limits.max) - zero_point) * scale)
+    return Levels(scale, (float(limits.min) - zero_point) * scale, (float(limits.max) - zero_point) * scale)
 
 
 def _dequantized(data: Array, tensor: Any) -> Array:

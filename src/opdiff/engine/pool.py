@@ -1,4 +1,4 @@
-"""Spreads work over several labs. Each has a thread here, which mostly waits for its worker."""
+"""Spreads work over several executors. Each has a thread here, which mostly waits for its worker."""
 
 import queue
 import threading
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from opdiff.engine import forkserver
-from opdiff.engine.lab import Lab
+from opdiff.engine.executor import Executor
 from opdiff.engine.settings import Settings
 
 Item = TypeVar("Item")
@@ -19,8 +19,8 @@ class _Ended:
     error: BaseException | None = None
 
 
-def in_labs(
-    work: Callable[[Lab, Item], Iterable[Output]], items: Sequence[Item], settings: Settings
+def in_parallel(
+    work: Callable[[Executor, Item], Iterable[Output]], items: Sequence[Item], settings: Settings
 ) -> Generator[Output, None, None]:
     """Yields what `work` yields for each item, as it arrives. Closing the generator stops the workers."""
     settings = replace(settings, jobs=max(min(settings.jobs, len(items)), 1))
@@ -29,19 +29,19 @@ def in_labs(
         waiting.put(item)
     arrived: queue.SimpleQueue[Output | _Ended] = queue.SimpleQueue()
 
-    def lane(lab: Lab) -> None:
+    def serve(executor: Executor) -> None:
         try:
-            with lab:
+            with executor:
                 while True:
-                    for output in work(lab, waiting.get_nowait()):
+                    for output in work(executor, waiting.get_nowait()):
                         arrived.put(output)
         except queue.Empty:
             arrived.put(_Ended())
         except BaseException as error:
             arrived.put(_Ended(error))
 
-    labs = [Lab(settings) for _ in range(settings.jobs)]
-    threads = [threading.Thread(target=lane, args=[lab], daemon=True) for lab in labs]
+    executors = [Executor(settings) for _ in range(settings.jobs)]
+    threads = [threading.Thread(target=serve, args=[executor], daemon=True) for executor in executors]
     try:
         for thread in threads:
             thread.start()
@@ -51,15 +51,15 @@ def in_labs(
             if message.error is not None:
                 raise message.error
     finally:
-        _stop(labs, threads)
+        _stop(executors, threads)
 
 
-def _stop(labs: Sequence[Lab], threads: Sequence[threading.Thread]) -> None:
-    for lab in labs:
-        lab.sandbox.cancel()
+def _stop(executors: Sequence[Executor], threads: Sequence[threading.Thread]) -> None:
+    for executor in executors:
+        executor.sandbox.cancel()
     for thread in threads:
         if thread.is_alive():
             thread.join(1)
-    # A lane that is still there is waiting for the server to finish an import.
+    # A thread that is still there is waiting for the server to finish an import.
     if any(thread.is_alive() for thread in threads):
         forkserver.shut_down()

@@ -1,4 +1,4 @@
-"""Where a worker posts what it is doing. The memory is shared, so a notice wakes no one."""
+"""Where a worker posts what it is doing. The memory is shared, so a post wakes no one."""
 
 import itertools
 import mmap
@@ -15,7 +15,7 @@ _POSITION = struct.Struct("I")
 
 
 @dataclass(frozen=True)
-class Announcement:
+class Activity:
     """`owner` is who a death or a hang belongs to. A `slow` stage loads a suite, which may take minutes."""
 
     stage: Stage
@@ -23,7 +23,7 @@ class Announcement:
     slow: bool = False
 
 
-class Noticeboard:
+class Progress:
     def __init__(self, path: Path) -> None:
         with path.open("a+b") as file:
             file.truncate(_LAYOUT.size + _POSITION.size)
@@ -44,10 +44,10 @@ class Noticeboard:
         name = owner.encode(errors="replace")
         self._memory[: _LAYOUT.size] = _LAYOUT.pack(next(self._serials), _STAGES.index(stage), slow, name)
 
-    def news(self) -> Announcement | None:
-        """The latest notice, unless the last call saw it."""
+    def news(self) -> Activity | None:
+        """The latest activity, unless the last call saw it."""
         serial, stage, slow, owner = _LAYOUT.unpack(self._memory[: _LAYOUT.size])
         if serial == self._seen:
             return None
         self._seen = serial
-        return Announcement(_STAGES[stage], owner.rstrip(b"\0").decode(errors="replace"), slow)
+        return Activity(_STAGES[stage], owner.rstrip(b"\0").decode(errors="replace"), slow)

@@ -7,7 +7,7 @@ from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate
 from opdiff.judge.operators import Rule, plain_name
 from opdiff.judge.precision import rounds
-from opdiff.judge.probing import Estimates, Operation, Values, at_corners, furthest
+from opdiff.judge.probing import Estimates, Operands, Operation, at_corners, furthest
 from opdiff.judge.propagation import Propagation, Uses, ends_of, noisy_only, spread_unknown, with_samples
 from opdiff.judge.ranks import rank
 
@@ -73,7 +73,7 @@ def _jumped(
     return results
 
 
-def _made_equal(operation: Operation, noisy: Estimates) -> Values:
+def _made_equal(operation: Operation, noisy: Estimates) -> Operands:
     """The result if the operands meet wherever their bounds overlap, which no corner would show."""
     first, second = np.broadcast_arrays(operation.inputs[0], operation.inputs[1])
     reach = sum(each.radius for each in noisy.values() if each.radius is not None)

@@ -17,12 +17,12 @@ import onnx
 from packaging.version import Version
 
 from opdiff.compat.importing import attribute_set, module_of, provided
-from opdiff.compat.onnx_tf import era
+from opdiff.compat.onnx_tf import opsets
 from opdiff.compat.onnx_tf.backend import Backend
 from opdiff.compat.onnx_tf.frontend import graph_to_onnx
 from opdiff.compat.onnx_tf.pooling import py_pool
 from opdiff.core.case import RunModel
-from opdiff.core.frameworks import lazy
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 eager_context = lazy("tensorflow.python.eager.context")
@@ -43,15 +43,15 @@ _REMOVED_NAMES: dict[ModuleType, dict[str, object]] = {
 }
 
 
-class Surroundings:
+class Environment:
     def __init__(self, path: Path, tree: ast.Module, opset: int) -> None:
         self._file = str(path.resolve())
         self._opset = opset
         self._backend = Backend(opset, self._present_day)
         self._modules = self._adapters()
         _import_frameworks(tree)
-        self._tensorflow_1 = era.is_for_tensorflow_1(tree)
-        self._graph_mode = self._tensorflow_1 or era.switches_to_graph_mode(tree)
+        self._tensorflow_1 = opsets.is_for_tensorflow_1(tree)
+        self._graph_mode = self._tensorflow_1 or opsets.switches_to_graph_mode(tree)
 
     @contextmanager
     def active(self, target: RunModel | None = None) -> Iterator[None]:
@@ -112,13 +112,13 @@ def _use_graph_mode(undo: ExitStack) -> None:
     undo.enter_context(eager_context.graph_mode())
     undo.callback(tf.compat.v1.reset_default_graph)
     for module in (tf.compat.v1, importlib.import_module("tensorflow.compat.v1")):
-        for switch in era.GRAPH_MODE_SWITCHES:
+        for switch in opsets.GRAPH_MODE_SWITCHES:
             undo.enter_context(attribute_set(module, switch, lambda: None))
 
 
 def _import_frameworks(tree: ast.Module) -> None:
     """They must not see the old opset as they load. ONNX's own cases also reseed NumPy, the first time."""
-    for name in era.imported_modules(tree):
+    for name in opsets.imported_modules(tree):
         if name.partition(".")[0] in ("onnx", "tensorflow"):
             with suppress(ImportError):
                 importlib.import_module(name)

@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.core.tensors import Array, DType
 
 
-class Values(Mapping[str, Array]):
+class TensorStore(Mapping[str, Array]):
     """Can be sent to another process on this machine."""
 
     def __init__(self, path: Path) -> None:

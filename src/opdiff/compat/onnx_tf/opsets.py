@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from opdiff.core.frameworks import lazy
+from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 

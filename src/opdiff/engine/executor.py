@@ -51,10 +51,10 @@ def preload(routes: Collection[Route], also: Collection[str | Source] = ()) -> N
         preload(routes, also)
 
 
-class Lab:
-    """One worker, for one thread. Every method raises Failure, after which the lab is ready for more.
+class Executor:
+    """One worker, for one thread. Every method raises Failure, after which the executor is ready for more.
 
-    `lab.call(function, *arguments)` runs any module-level function in the worker.
+    `executor.call(function, *arguments)` runs any module-level function in the worker.
     """
 
     def __init__(self, settings: Settings) -> None:

@@ -1,6 +1,6 @@
 """One call of a model, traced on the reference, from which any part can be cut with its right answers.
 
-The functions here run in a worker. A study outlives that worker's death.
+The functions here run in a worker. A trace outlives that worker's death.
 """
 
 import functools
@@ -14,6 +14,7 @@ from opdiff.core.graph import Node
 from opdiff.core.model import Format, Model, Signature, TensorSpec
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
+from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors
 from opdiff.diagnose.matching import edge_of, matches, stored_inputs
 from opdiff.diagnose.roles import SHAPE_READERS
@@ -23,7 +24,6 @@ from opdiff.engine.worker import announce
 from opdiff.formats.graphs import open_graph
 from opdiff.formats.graphs.base import Evaluate, NativeGraph, read_from_outside
 from opdiff.formats.graphs.tflite_graph import TFLiteGraph
-from opdiff.formats.graphs.values import Values
 
 COPIES = ("Identity", "IdentityN")
 QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
@@ -48,7 +48,7 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True)
-class Study:
+class Trace:
     """The target runs `against` if there is one. `shared` gives the model's name for each tensor of that.
 
     `fixed` are the model's tensors that depend on no input's values, which a runtime would fold.
@@ -57,7 +57,7 @@ class Study:
     model: Model
     against: Model | None
     entry: str
-    values: Values
+    values: TensorStore
     shared: Mapping[str, str]
     fixed: frozenset[str]
     outputs: frozenset[str]
@@ -91,8 +91,10 @@ def on_target(graph: NativeGraph, reference: Target | None) -> Evaluate | None:
     return evaluate
 
 
-def trace(graph: NativeGraph, inputs: Tensors, path: Path, reference: Target | None = None) -> Values:
-    values = Values(path)
+def record_values(
+    graph: NativeGraph, inputs: Tensors, path: Path, reference: Target | None = None
+) -> TensorStore:
+    values = TensorStore(path)
     for spec in graph.signature.inputs:
         values.add(spec.tensor, inputs[spec.name])
     for node, held in graph.walk(inputs, on_target(graph, reference)):
@@ -102,15 +104,15 @@ def trace(graph: NativeGraph, inputs: Tensors, path: Path, reference: Target | N
     return values
 
 
-def open_study(
+def trace_call(
     model: Model, against: Model | None, call: Call, path: Path, reference: Target | None
-) -> tuple[Study, list[Part]]:
+) -> tuple[Trace, list[Part]]:
     """Raises Failure if the model cannot be taken apart."""
     announce(Stage.REFERENCE, "the reference", slow=True)
     graph_of.cache_clear()
     try:
         graph = graph_of(model, call.entry)
-        values = trace(graph, stored_inputs(graph, call.inputs), path, reference)
+        values = record_values(graph, stored_inputs(graph, call.inputs), path, reference)
         running = graph_of(against, call.entry) if against else graph
         shared, guesses = (
             _shared(graph, values, running, call.inputs) if against else ({n: n for n in values}, set())
@@ -120,14 +122,14 @@ def open_study(
     except Exception as error:
         raise raised(Verdict.UNSUPPORTED, Stage.REFERENCE, error) from error
     outputs = frozenset(spec.tensor for spec in running.signature.outputs)
-    study = Study(model, against, call.entry, values, shared, fixed_tensors(graph), outputs)
-    cutter = Cutter(study)
+    trace = Trace(model, against, call.entry, values, shared, fixed_tensors(graph), outputs)
+    cutter = Cutter(trace)
     parts = [cutter.part(node, guesses) for node in running.nodes if shared.keys() & node.outputs]
-    return study, parts
+    return trace, parts
 
 
 def _shared(
-    graph: NativeGraph, values: Values, running: NativeGraph, inputs: Tensors
+    graph: NativeGraph, values: TensorStore, running: NativeGraph, inputs: Tensors
 ) -> tuple[dict[str, str], set[str]]:
     """Each of the model's tensors has one counterpart at most: one of its name, or else the last."""
     chosen: dict[str, tuple[str, bool]] = {}
@@ -147,17 +149,17 @@ def fixed_tensors(graph: NativeGraph) -> frozenset[str]:
     return frozenset(name for node in graph.nodes for name in node.outputs if name not in variable)
 
 
-def cut(study: Study, nodes: Collection[int], outputs: Sequence[str]) -> Program:
+def cut(trace: Trace, nodes: Collection[int], outputs: Sequence[str]) -> Program:
     """These nodes of the graph that the target runs, as a program whose one call holds the right answers."""
-    return Cutter(study).cut(nodes, outputs)
+    return Cutter(trace).cut(nodes, outputs)
 
 
 class Cutter:
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        self._graph = graph_of(study.model, study.entry)
-        self._running = graph_of(study.against, study.entry) if study.against else self._graph
-        self._counterparts = set(study.shared.values())
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._graph = graph_of(trace.model, trace.entry)
+        self._running = graph_of(trace.against, trace.entry) if trace.against else self._graph
+        self._counterparts = set(trace.shared.values())
         self._producers = {
             graph: {name: at for at, node in enumerate(graph.nodes) for name in node.outputs if name}
             for graph in (self._graph, self._running)
@@ -175,7 +177,7 @@ class Cutter:
         return found
 
     def part(self, node: Node, guesses: Collection[str]) -> Part:
-        shared, values = self._study.shared, self._study.values
+        shared, values = self._trace.shared, self._trace.values
         writes = tuple(name for name in node.outputs if name in shared)
         nodes = self._cone(self._running, writes, shared)
         outside = read_from_outside([self._running.nodes[at] for at in nodes])
@@ -196,16 +198,16 @@ class Cutter:
         )
 
     def cut(self, positions: Collection[int], outputs: Sequence[str]) -> Program:
-        study, shared = self._study, self._study.shared
+        trace, shared = self._trace, self._trace.shared
         nodes = [self._running.nodes[at] for at in sorted(positions)]
         read = [name for name in read_from_outside(nodes) if name in shared]
         wanted = [shared[name] for name in outputs]
-        sources = self._sources(wanted, {shared[name] for name in read}) if study.against else nodes
+        sources = self._sources(wanted, {shared[name] for name in read}) if trace.against else nodes
         needed = (*read_from_outside(sources), *(shared[name] for name in read), *wanted)
-        values = {name: study.values[name] for name in needed if name in study.values}
+        values = {name: trace.values[name] for name in needed if name in trace.values}
         dynamic = not all(spec.is_static for spec in self._graph.signature.inputs)
-        models = [self._graph.extract(sources, values, wanted, frozen=study.fixed, dynamic=dynamic)]
-        if study.against:
+        models = [self._graph.extract(sources, values, wanted, frozen=trace.fixed, dynamic=dynamic)]
+        if trace.against:
             own = {name: values[shared[name]] for name in (*read, *outputs)}
             other = self._cut_against(nodes, own, read, outputs, dynamic)
             # Most parts are the same in both, and then their weights are held and sent once.
@@ -231,12 +233,12 @@ class Cutter:
         outputs: Sequence[str],
         dynamic: bool,
     ) -> Model:
-        shared = self._study.shared
+        shared = self._trace.shared
         if isinstance(self._running, TFLiteGraph) and isinstance(self._graph, TFLiteGraph):
             # A wrong scale is the fault of the operator that writes the tensor, and not of its readers too.
             for name in read:
                 self._running.read_as(name, self._graph, shared[name])
-        frozen = [name for name in read if shared[name] in self._study.fixed]
+        frozen = [name for name in read if shared[name] in self._trace.fixed]
         part = self._running.extract(nodes, values, outputs, frozen=frozen, dynamic=dynamic)
 
         def renamed(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
