@@ -13,9 +13,9 @@ import numpy as np
 from judge_pairs import SCALES, Pair, pairs
 
 from opdiff.core.case import Call
+from opdiff.core.model_format import open_graph
 from opdiff.core.result import Judgement, Verdict
 from opdiff.engine.expect import expectations
-from opdiff.formats.graphs import open_graph
 from opdiff.frameworks import lazy
 from opdiff.judge.compare import judge
 

@@ -10,7 +10,7 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 from opdiff import Model, OnnxCase
-from opdiff.formats import onnx_model
+from opdiff.formats.onnx import onnx_model
 from opdiff.suites.values import generator
 
 SCALES = {"float32": (1e-3, 1.0, 1e3), "float64": (1e-3, 1.0, 1e3), "float16": (0.25, 1.0)}

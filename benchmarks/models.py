@@ -120,7 +120,7 @@ def save_mobilenet(folder):
 
 def with_wrong_scale(source, target, side):
     """Makes one convolution's output scale, or that of its weights, 5 % larger. Returns its name."""
-    from opdiff.formats import tflite_model
+    from opdiff.formats.tflite import tflite_model
 
     model = tflite_model.parse(tflite_model.read(source))
     graph = model.subgraphs[0]

@@ -17,10 +17,9 @@ if TYPE_CHECKING:
     from opdiff.core.result import Result, Verdict
     from opdiff.core.target import Target
     from opdiff.diagnose.check import check
+    from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
+    from opdiff.formats.tensorflow.builder import ModuleCase, TensorFlowCase, module_suite, tensorflow_suite
     from opdiff.suites.grid import grid, pairwise
-    from opdiff.suites.onnx_builder import OnnxCase
-    from opdiff.suites.suite import module_suite, onnx_suite, tensorflow_suite
-    from opdiff.suites.tensorflow_builder import ModuleCase, TensorFlowCase
     from opdiff.suites.values import ascending, permutation, uniform
 
 _MODULES = {
@@ -33,9 +32,8 @@ _MODULES = {
     "core.target": ("Target",),
     "diagnose.check": ("check",),
     "suites.grid": ("grid", "pairwise"),
-    "suites.onnx_builder": ("OnnxCase",),
-    "suites.suite": ("module_suite", "onnx_suite", "tensorflow_suite"),
-    "suites.tensorflow_builder": ("ModuleCase", "TensorFlowCase"),
+    "formats.onnx.builder": ("OnnxCase", "onnx_suite"),
+    "formats.tensorflow.builder": ("ModuleCase", "TensorFlowCase", "module_suite", "tensorflow_suite"),
     "suites.values": ("ascending", "permutation", "uniform"),
 }
 

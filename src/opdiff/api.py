@@ -12,7 +12,7 @@ from opdiff.engine import registry
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
 from opdiff.engine.settings import Settings
-from opdiff.formats import onnx_node
+from opdiff.formats.onnx import onnx_node
 
 
 def run_node(

@@ -10,18 +10,14 @@ from opdiff.bundles import loader as bundles
 from opdiff.compat import detect, onnx_data
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, unknown
+from opdiff.core.model_format import ModelFormat, all_formats, model_format
 from opdiff.engine import registry
+from opdiff.formats.names import Format
 from opdiff.suites.discovery import suite_files
 
 ONNX_BACKEND = "onnx-backend"
 _NATIVE = "opdiff.suites.files:load"
 _TEST_DATA = "opdiff.compat.onnx_data:load_folder"
-# The package that each part of the catalog needs, and the extra that has it.
-_NEEDS = {
-    "tf": ("tensorflow", "tensorflow"),
-    "onnx": ("onnx", "onnxruntime"),
-    ONNX_BACKEND: ("onnx", "onnxruntime"),
-}
 
 
 @dataclass
@@ -42,9 +38,8 @@ def resolve(names: Sequence[str], arguments: Sequence[str] = ()) -> Sources:
     meant = {name: _named(name, tuple(arguments)) for name in names or catalog.FRAMEWORKS}
     distinct = {_identity(source): source for each in meant.values() for source in each}
     for identity, source in list(distinct.items()):
-        package, extra = _NEEDS.get(source.location.partition("/")[0], ("", "")) if source.plain else ("", "")
-        if package and not registry.version(package):
-            sources.left_out[f'pip install "opdiff[{extra}]"'] += 1
+        if source.plain and (missing := registry.what_to_install([_format_of(source)])):
+            sources.left_out[missing[0]] += 1
             del distinct[identity]
     sources.found = list(distinct.values())
     for name in names:
@@ -52,6 +47,10 @@ def resolve(names: Sequence[str], arguments: Sequence[str] = ()) -> Sources:
     if arguments and not any(source.arguments for source in sources.found):
         raise UsageError(f"none of these suites takes flags of its own, such as {arguments[0]}")
     return sources
+
+
+def _format_of(source: Source) -> ModelFormat:
+    return model_format(catalog.suites()[source.location].format if catalog.owns(source) else Format.ONNX)
 
 
 def _identity(source: Source) -> object:
@@ -79,7 +78,9 @@ def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
 def _file(path: Path, arguments: tuple[str, ...]) -> Source:
     suffix = path.suffix.lower()
     if suffix != ".py":
-        hint = "; a model is checked with `opdiff check`" if suffix in (".onnx", ".tflite", ".keras") else ""
+        hint = "; a model is checked with `opdiff check`" * any(
+            each.recognizes(path) for _, each in all_formats([])
+        )
         raise UsageError(f"{path} is neither a Python file nor a bundle (.zip){hint}")
     loader = detect.loader_for(path)
     return Source(loader, str(path), arguments) if loader else Source(_NATIVE, str(path))
@@ -90,7 +91,8 @@ def _folder(folder: Path, arguments: tuple[str, ...]) -> list[Source]:
         path: Source(_TEST_DATA, str(path)) if path.is_dir() else _file(path, arguments)
         for path in _contents(folder, set())
     }
-    native = suite_files([path for path, source in sources.items() if source.loader == _NATIVE])
+    decorators = frozenset(each.suite_decorator for _, each in all_formats([]) if each.suite_decorator)
+    native = suite_files([path for path, source in sources.items() if source.loader == _NATIVE], decorators)
     return [
         replace(source, optional=not native[path]) if path in native else source
         for path, source in sources.items()

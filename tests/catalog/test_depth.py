@@ -8,7 +8,7 @@ import pytest
 from opdiff.catalog import depth
 from opdiff.catalog.onnx.schemas import FLOATS, INTEGERS
 from opdiff.core.tensors import as_dtype
-from opdiff.suites.onnx_builder import OnnxCase
+from opdiff.formats.onnx.builder import OnnxCase
 
 
 def drawn(name, dtype, shape=(5, 7)):

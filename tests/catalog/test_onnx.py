@@ -10,7 +10,7 @@ import pytest
 from opdiff import catalog
 from opdiff.catalog.onnx import schemas
 from opdiff.catalog.onnx.common import in_turn, typed
-from opdiff.formats import onnx_model
+from opdiff.formats.onnx import onnx_model
 from opdiff.suites.files import suites_in
 
 Built = collections.namedtuple("Built", "info program proto ops")

@@ -8,8 +8,8 @@ import pytest
 
 from opdiff import catalog, grid
 from opdiff.catalog.tf.common import hard_integers, in_turn, one_at_a_time
-from opdiff.core.model import Format
-from opdiff.formats import graphdef
+from opdiff.formats.names import Format
+from opdiff.formats.tensorflow import graphdef
 from opdiff.suites.files import suites_in
 from opdiff.suites.grid import distinct
 

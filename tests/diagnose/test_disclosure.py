@@ -8,8 +8,10 @@ import pytest
 import tensorflow as tf
 
 import opdiff
+from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.diagnose.disclosure import statements
-from opdiff.formats.stored_data import stored_data
+from opdiff.diagnose.models import format_of
 
 TREE = """y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0, 0, 0],
     nodes_nodeids = [0, 1, 2], nodes_featureids = [0, 0, 0], nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"],
@@ -43,7 +45,7 @@ def said(result):
 
 
 def kinds(path):
-    return {each.kind for each in stored_data(path)}
+    return {each.kind for each in model_format(format_of(path)).stored_data(path)}
 
 
 @pytest.mark.parametrize("kind", KEEPING)
@@ -122,4 +124,4 @@ def test_a_tflite_file_s_scales_are_data_and_its_shapes_are_not(tmp_path, quanti
 
 def test_a_file_that_cannot_be_searched_counts_as_the_original(tmp_path):
     (tmp_path / "model.onnx").write_bytes(b"\xff")
-    assert "ORIGINAL WEIGHTS" in statements(tmp_path, ["model.onnx"], None)[0]
+    assert "ORIGINAL WEIGHTS" in statements(tmp_path, [Model("onnx", tmp_path / "model.onnx", ())], None)[0]

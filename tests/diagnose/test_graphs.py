@@ -3,9 +3,11 @@ import onnx
 import pytest
 
 from opdiff.core.errors import Unsupported
-from opdiff.formats import graphdef, onnx_model, saved_model, tflite_model
-from opdiff.formats.graphs import open_graph
-from opdiff.formats.graphs.onnx_graph import OnnxGraph
+from opdiff.core.model_format import open_graph
+from opdiff.formats.onnx import onnx_model
+from opdiff.formats.onnx.graph import OnnxGraph
+from opdiff.formats.tensorflow import graphdef, saved_model
+from opdiff.formats.tflite import tflite_model
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")

@@ -3,7 +3,7 @@ import pytest
 
 import opdiff
 from opdiff.diagnose.request import Request, build
-from opdiff.formats import onnx_model
+from opdiff.formats.onnx import onnx_model
 
 ENCODER = """g (int64[batch, sequence] ids, int64[batch, sequence] kind, int64[batch, sequence] keep)
     => (float[batch, sequence] y) {

@@ -10,8 +10,9 @@ import pytest
 import tensorflow as tf
 
 import opdiff
-from opdiff.formats import graphdef, tflite_model
-from opdiff.formats.side_effects import side_effects
+from opdiff.engine.side_effects import side_effects
+from opdiff.formats.tensorflow import graphdef
+from opdiff.formats.tflite import tflite_model
 
 VECTOR, TEXT = tf.TensorSpec([3], name="x"), tf.TensorSpec([], tf.string, "path")
 

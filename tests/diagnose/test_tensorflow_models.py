@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import opdiff
-from opdiff.formats import saved_model, tflite_model
+from opdiff.formats.tensorflow import saved_model
+from opdiff.formats.tflite import tflite_model
 from opdiff.frameworks import lazy
 
 keras = lazy("keras")

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 import opdiff
 from opdiff.core import fingerprint
-from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.engine import cache, sandbox, steps
+from opdiff.formats.names import Format
 
 SPEC = TensorSpec("x", "float32", (2, "batch", None), "x:0")
 MODEL = Model(

@@ -6,8 +6,8 @@ from onnx.helper import make_node
 
 from opdiff.core.errors import UsageError
 from opdiff.core.target import Target
-from opdiff.formats import onnx_model
-from opdiff.formats.onnx_node import run_node
+from opdiff.formats.onnx import onnx_model
+from opdiff.formats.onnx.onnx_node import run_node
 from opdiff.runtimes.onnxruntime import OnnxRuntime
 
 X = np.float32([1, 2, 3, 4])

@@ -11,9 +11,10 @@ from onnx import parser
 
 from opdiff import OnnxCase
 from opdiff.core.case import Call
+from opdiff.core.model_format import open_graph
 from opdiff.engine.expect import expectations
-from opdiff.formats import graphdef, onnx_model
-from opdiff.formats.graphs import open_graph
+from opdiff.formats.onnx import onnx_model
+from opdiff.formats.tensorflow import graphdef
 from opdiff.frameworks import lazy
 from opdiff.judge.compare import judge
 

@@ -9,10 +9,11 @@ import pytest
 from opdiff import OnnxCase
 from opdiff.converters.tflite import TFLiteConverter
 from opdiff.core.case import Call
+from opdiff.core.model_format import open_graph
 from opdiff.core.target import Target
 from opdiff.engine.expect import expectations, for_converted
-from opdiff.formats import graphdef, tflite_model
-from opdiff.formats.graphs import open_graph
+from opdiff.formats.tensorflow import graphdef
+from opdiff.formats.tflite import tflite_model
 from opdiff.frameworks import lazy
 from opdiff.judge.compare import judge
 from opdiff.runtimes.litert import LiteRT

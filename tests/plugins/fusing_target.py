@@ -7,7 +7,7 @@ import os
 from dataclasses import replace
 
 import opdiff
-from opdiff.formats import onnx_model
+from opdiff.formats.onnx import onnx_model
 from opdiff.runtimes.onnxruntime import OnnxRuntime
 
 

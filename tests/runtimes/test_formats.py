@@ -11,7 +11,10 @@ from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.tensors import as_dtype
 from opdiff.engine.executor import Executor
 from opdiff.engine.settings import Settings
-from opdiff.formats import nesting, onnx_model, onnx_opsets, saved_model, tflite_model
+from opdiff.formats import nesting
+from opdiff.formats.onnx import onnx_model, onnx_opsets
+from opdiff.formats.tensorflow import saved_model
+from opdiff.formats.tflite import tflite_model
 from opdiff.runtimes import bits
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
@@ -84,7 +87,7 @@ def test_an_opset_is_lowered_only_if_the_meaning_stays():
 def test_equal_modules_give_equal_bytes():
     program = """
 import numpy as np, tensorflow as tf
-from opdiff.formats import saved_model
+from opdiff.formats.tensorflow import saved_model
 
 class Looping(tf.Module):
     def __init__(self):

@@ -11,11 +11,12 @@ from opdiff.bundles import manifest, raw
 from opdiff.bundles.export import Item, Packaged, Writer, cannot_hold, file_name
 from opdiff.bundles.manifest import Manifest, Omitted, StoredCall, StoredCase, StoredModel, Tensor
 from opdiff.core.case import Call
-from opdiff.core.model import Format, Signature
+from opdiff.core.model import Signature
 from opdiff.core.result import Result, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, dtype_name
 from opdiff.engine.executor import Executor
+from opdiff.formats.names import Format
 from opdiff.runtimes import bits
 
 _IREE_TYPES = {"bool": "i1", "bfloat16": "bf16", "complex64": "cf64", "complex128": "cf128"}

@@ -11,13 +11,13 @@ from opdiff.bundles.fixed_answers import with_budgets
 from opdiff.core.case import Call
 from opdiff.core.expectation import Tolerance
 from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_dtype
 from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.formats import twins
-from opdiff.formats.tflite_usage import Quantization, Usage
+from opdiff.formats.tflite.usage import Quantization, Usage
 from opdiff.judge.compare import judge
 from opdiff.judge.tolerance import allowed_by, fixed
 from opdiff.suites.values import Uniform, generator
@@ -130,4 +130,4 @@ def _wider_than(item: Item, thresholds: Tolerance, factor: float) -> list[str]:
 
 
 def _is_quantized(model: Model) -> bool:
-    return bool(twins.quantized_operators(model, model.signature().name))
+    return bool(model_format(model.format).quantized_operators(model, model.signature().name))

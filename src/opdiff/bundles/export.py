@@ -12,7 +12,8 @@ from typing import Any
 
 from opdiff.bundles.archive import AddFile
 from opdiff.core.case import Call, CaseInfo
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry
@@ -24,7 +25,6 @@ from opdiff.engine.pool import in_parallel
 from opdiff.engine.run import preload
 from opdiff.engine.settings import Settings
 from opdiff.engine.trial import Trial, build_trial, expected_for, failed, result_of
-from opdiff.formats import onnx_model
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def _export_job(
 def _items(executor: Executor, trial: Trial, target: Target) -> Iterator[Item]:
     effective = registry.with_case_options(target, trial.info.options)
     start = trial.start_for(effective)
-    if isinstance(start.content, Path) and start.format == Format.ONNX:
+    if isinstance(start.content, Path):
         start = executor.call(_self_contained, start)
     converted = [
         executor.convert(piece, effective, trial.calibration) for piece in executor.pieces(start, effective)
@@ -133,4 +133,4 @@ def _items(executor: Executor, trial: Trial, target: Target) -> Iterator[Item]:
 
 
 def _self_contained(model: Model) -> Model:
-    return replace(model, content=onnx_model.parse(model).SerializeToString())
+    return model_format(model.format).self_contained(model)

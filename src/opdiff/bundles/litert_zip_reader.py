@@ -17,11 +17,12 @@ from opdiff.compat.litert.options import QUANTIZED_STEPS, tolerance_of_label
 from opdiff.core.case import Call, Case, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import DriverTolerance
-from opdiff.core.model import Format, Model, TensorSpec
+from opdiff.core.model import Model, TensorSpec
 from opdiff.core.tensors import Array, Tensors
 from opdiff.engine.expect import with_rounding
-from opdiff.formats import tflite_model
-from opdiff.formats.tflite_usage import Quantization, Usage
+from opdiff.formats.names import Format
+from opdiff.formats.tflite import tflite_model
+from opdiff.formats.tflite.usage import Quantization, Usage
 from opdiff.judge.tolerance import fixed
 
 _RULE = "the driver's thresholds"

@@ -15,14 +15,16 @@ from opdiff.bundles.fixed_answers import require_fixed_answers
 from opdiff.bundles.litert_zip_contents import MANIFEST, MARK, TESTS, sizes_file
 from opdiff.compat.litert.options import tolerance_of_label
 from opdiff.core.case import CaseInfo
-from opdiff.core.model import Format, Model, Signature
+from opdiff.core.model import Model, Signature
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import registry
 from opdiff.engine.executor import Executor
 from opdiff.engine.plan import Plan
-from opdiff.formats import graphdef, tflite_model
+from opdiff.formats.names import Format
+from opdiff.formats.tensorflow import graphdef
+from opdiff.formats.tflite import tflite_model
 from opdiff.frameworks import lazy
 
 # With `_tests.txt`, a name must fit the 255 bytes that file systems allow.

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from opdiff.cli import terminal
-from opdiff.core.model import Format
 from opdiff.core.target import Target
 from opdiff.engine.executor import Executor
 from opdiff.engine.plan import make_plan, with_ops
 from opdiff.engine.run import preload, run_plan
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
+from opdiff.formats.names import Format
 from opdiff.frameworks import lazy
 
 

@@ -16,12 +16,12 @@ from opdiff.cli.options import add_engine_options, settings_from, targets_text
 from opdiff.cli.selecting import add_selection_options, left_out, plan_for, select
 from opdiff.core.errors import UsageError
 from opdiff.core.files import require_writable
-from opdiff.core.model import Format
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry
 from opdiff.engine.plan import Plan
 from opdiff.engine.rejections import miscounted
+from opdiff.formats.names import Format
 from opdiff.report.messages import count
 
 # The formats that hold one kind of model, with that kind and the default target.

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Iterator
 
 from opdiff.core.errors import UsageError
-from opdiff.core.model import Format
 from opdiff.core.target import Target
 from opdiff.engine import config, registry
+from opdiff.formats.names import Format
 
 _ORIGINS = {"TensorFlow": Format.GRAPHDEF, "ONNX": Format.ONNX, "TFLite": Format.TFLITE}
 
@@ -34,8 +34,8 @@ def _describe(target: Target) -> Iterator[str]:
     missing = registry.what_to_install([runtime])
     installed = ", ".join(f"{name} {registry.version(name)}" for name in runtime.packages) or "ready"
     yield f"{target}: " + (f"not installed; run {missing[0]}" if missing else installed)
-    for origin, model_format in _ORIGINS.items():
-        if route := registry.route(model_format, target):
+    for origin, format_name in _ORIGINS.items():
+        if route := registry.route(format_name, target):
             needs = [command for command in route.missing if command not in missing]
             way = " > ".join(route.converters) or "direct"
             yield f"  {f'from {origin}':18}{way}" + (f" (run {' and '.join(needs)})" if needs else "")

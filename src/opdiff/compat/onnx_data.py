@@ -13,9 +13,10 @@ from opdiff.compat.onnx_node_tests import node_tests
 from opdiff.core.case import Call, Case, CaseInfo, Program, Source
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Tolerance
-from opdiff.core.model import Format, TensorSpec
+from opdiff.core.model import TensorSpec
 from opdiff.core.tensors import Array, Tensors, as_array, as_sequence
-from opdiff.formats import onnx_model
+from opdiff.formats.names import Format
+from opdiff.formats.onnx import onnx_model
 from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")

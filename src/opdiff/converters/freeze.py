@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Model
 from opdiff.core.plugins import Converter
 from opdiff.core.tensors import Tensors
-from opdiff.formats import saved_model
+from opdiff.formats.names import Format
+from opdiff.formats.tensorflow import saved_model
 
 
 class Freeze(Converter):

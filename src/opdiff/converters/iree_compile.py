@@ -11,10 +11,11 @@ from pathlib import Path
 
 from opdiff.converters.child import run_tool
 from opdiff.core import fingerprint, foreign
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Model
 from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
+from opdiff.formats.names import Format
 from opdiff.frameworks import threads
 
 INPUT_TYPES = {Format.STABLEHLO: "stablehlo", Format.TORCH_MLIR: "onnx", Format.TOSA: "tosa"}

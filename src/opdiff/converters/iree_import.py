@@ -6,10 +6,11 @@ from typing import Any
 
 from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError, Unsupported
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Model
 from opdiff.core.plugins import Converter
 from opdiff.core.tensors import Tensors
-from opdiff.formats import onnx_model, onnx_opsets
+from opdiff.formats.names import Format
+from opdiff.formats.onnx import onnx_model, onnx_opsets
 from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
@@ -24,6 +25,12 @@ class IreeImportOnnx(Converter):
     sources = (Format.ONNX,)
     produces = Format.TORCH_MLIR
     declines = (r"(?i)\bunsupported\b|\bnot supported|\bunhandled\b|Unknown ONNX tensor element type",)
+
+    def prepared(self, model: Model, facts: Mapping[str, str]) -> Model:
+        proto = onnx_model.parse(model)
+        if (onnx_model.opset_of(proto) or OLDEST_OPSET) >= OLDEST_OPSET:
+            return model
+        return replace(model, content=onnx_opsets.raised(proto, OLDEST_OPSET).SerializeToString())
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         signature = model.signature()

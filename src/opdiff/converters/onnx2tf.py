@@ -12,11 +12,13 @@ import platformdirs
 from opdiff.converters import onnx2tf_child
 from opdiff.core import foreign
 from opdiff.core.errors import Unsupported
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Model
 from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
-from opdiff.formats import graphdef, onnx_model, onnx_opsets
+from opdiff.formats.names import Format
+from opdiff.formats.onnx import onnx_model, onnx_opsets
+from opdiff.formats.tensorflow import graphdef
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")

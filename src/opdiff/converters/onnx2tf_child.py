@@ -17,7 +17,7 @@ from opdiff.converters import onnx2tf_layout
 from opdiff.converters.onnx2tf_layout import CHANNEL_RANKS, Layout, Node, Sizes, Tensor
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.model import Signature
-from opdiff.formats import graphdef
+from opdiff.formats.tensorflow import graphdef
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")

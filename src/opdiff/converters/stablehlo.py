@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError, Unsupported
-from opdiff.core.model import Format, Model, Shape, Signature
+from opdiff.core.model import Model, Shape, Signature
 from opdiff.core.plugins import IN_PACK, Converter
 from opdiff.core.tensors import Tensors
-from opdiff.formats import graphdef, saved_model
+from opdiff.formats.names import Format
+from opdiff.formats.tensorflow import graphdef, saved_model
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")

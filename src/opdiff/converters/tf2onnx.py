@@ -9,11 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from opdiff.core.errors import ToolError, Unsupported
-from opdiff.core.model import Format, Model, Signature
+from opdiff.core.model import Model, Signature
 from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
-from opdiff.formats import graphdef, onnx_model
+from opdiff.formats.names import Format
+from opdiff.formats.onnx import onnx_model
+from opdiff.formats.tensorflow import graphdef
 from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")

@@ -9,12 +9,14 @@ import numpy as np
 
 from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError
-from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
-from opdiff.formats import graphdef, saved_model, tflite_model
-from opdiff.formats.tflite_usage import Usage, precisions
+from opdiff.formats.names import Format
+from opdiff.formats.tensorflow import graphdef, saved_model
+from opdiff.formats.tflite import tflite_model
+from opdiff.formats.tflite.usage import Usage, precisions
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")

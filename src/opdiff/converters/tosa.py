@@ -8,10 +8,11 @@ from pathlib import Path
 
 from opdiff.converters.child import run_tool
 from opdiff.core.errors import Unsupported
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Model
 from opdiff.core.plugins import Converter
 from opdiff.core.tensors import Tensors
-from opdiff.formats import tflite_model
+from opdiff.formats.names import Format
+from opdiff.formats.tflite import tflite_model
 
 # A process of its own, since its copy of LLVM and TensorFlow's cannot share one.
 PROGRAM = "import sys, tosa_converter_for_tflite.cli as cli; sys.exit(cli.main())"

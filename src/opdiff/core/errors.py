@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_LONGEST_MESSAGE = 500
+
 
 class UsageError(Exception):
     """Bad usage or input. The command line prints it as one line and exits with status 2."""
@@ -32,3 +34,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     if 0 < len(by_folded) <= 12:
         return UsageError(f"unknown {kind} {name!r}; choose from {', '.join(by_folded.values())}")
     return UsageError(f"unknown {kind} {name!r}")
+
+
+def one_line(text: str) -> str:
+    line = " ".join(text.encode(errors="replace").decode().split())
+    return line if len(line) <= _LONGEST_MESSAGE else f"{line[:_LONGEST_MESSAGE]}…"

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from opdiff.core import entry_points
 from opdiff.core.errors import ToolCrash, ToolError, Unsupported, UsageError
 from opdiff.core.tensors import Array, as_dtype
 from opdiff.frameworks import disable_telemetry
@@ -100,7 +101,14 @@ class Foreign:
         script = Path(__file__).with_name("foreign_start.py")
         with theirs:
             process = subprocess.Popen(
-                [self._python, "-E", "-u", str(script), str(theirs.fileno())],
+                [
+                    self._python,
+                    "-E",
+                    "-u",
+                    str(script),
+                    str(theirs.fileno()),
+                    json.dumps(entry_points.table()),
+                ],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, **self._environment},
@@ -108,7 +116,8 @@ class Foreign:
         return process, Connection(ours.detach())
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, table: str) -> None:
+    entry_points.use_table(json.loads(table))
     os.set_inheritable(descriptor, False)
     disable_telemetry()
     faulthandler.enable(all_threads=False)

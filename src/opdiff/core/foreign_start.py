@@ -33,7 +33,7 @@ def main() -> None:
 
     if stand_in:  # A framework that looks for the real one must not find this.
         del sys.modules["ml_dtypes"]
-    foreign.serve(int(sys.argv[1]))
+    foreign.serve(int(sys.argv[1]), sys.argv[2])
 
 
 if __name__ == "__main__":

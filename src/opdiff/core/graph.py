@@ -1,11 +1,17 @@
 """A view of a native model as operators, for the budget and for diagnosis. Nothing is lowered from it."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
+
+import numpy as np
 
 from opdiff.core.model import Model, Signature
-from opdiff.core.tensors import Array, Tensors
+from opdiff.core.tensors import Array, DType, Tensors
+
+# Smaller constants, such as shapes and axes, are read so often that they are worth keeping.
+SMALL = 1024
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,29 +28,142 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Graph(Protocol):
-    """One entry point of a model without state. Tensors go by `TensorSpec.tensor`."""
+Evaluate = Callable[[Node, Sequence[Array | None]], Sequence[Array | None]]
 
-    @property
-    def format(self) -> str: ...
 
-    @property
-    def signature(self) -> Signature: ...
+@dataclass(frozen=True, slots=True)
+class Quantization:
+    """real = scale * (stored - zero_point). Both arrays broadcast against the tensor."""
 
-    @property
-    def nodes(self) -> Sequence[Node]:
-        """In an order in which they can run, without the nodes that only hold a constant or an input."""
+    scale: Array
+    zero_point: Array
 
-    @property
-    def constants(self) -> Tensors:
-        """Read on demand, so that the weights are not all held twice."""
+    def real(self, stored: Array) -> Array:
+        return np.asarray(self.scale * (stored.astype(np.float64) - self.zero_point))
 
+    def stored(self, real: Array, dtype: DType) -> Array:
+        limits = np.iinfo(dtype)
+        return np.asarray(
+            np.clip(np.rint(real / self.scale) + self.zero_point, limits.min, limits.max), dtype
+        )
+
+
+class Constants(Mapping[str, Array]):
+    """Decodes a constant when it is asked for."""
+
+    def __init__(self, stored: Mapping[str, Any], decode: Callable[[Any], Array]) -> None:
+        self._stored = stored
+        self._decode = decode
+        self._small: dict[str, Array] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        if name in self._small:
+            return self._small[name]
+        value = self._decode(self._stored[name])
+        if value.size <= SMALL:
+            self._small[name] = value
+        return value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+
+class Graph(ABC):
+    """One entry point of a model without state. Tensors go by `TensorSpec.tensor`.
+
+    `nodes` are in an order in which they can run, without those that only hold a constant or an input.
+    `constants` are read on demand, so that the weights are not all held twice.
+    """
+
+    format: str
+    signature: Signature
+    nodes: Sequence[Node]
+    constants: Tensors
+
+    @abstractmethod
     def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
         """Runs one node on the format's reference."""
 
-    def extract(self, nodes: Sequence[Node], values: Tensors, outputs: Sequence[str]) -> Model:
+    @abstractmethod
+    def extract(
+        self,
+        nodes: Sequence[Node],
+        values: Tensors,
+        outputs: Sequence[str],
+        *,
+        frozen: Collection[str] = (),
+        dynamic: bool = False,
+    ) -> Model:
         """A model of just these nodes, whose inputs and outputs are named after their tensors.
 
-        Constants stay constants, with the value in `values` if there is one. Every other tensor that they
-        read from outside becomes an input, typed after its entry in `values`.
+        Constants stay constants, with the value in `values` if there is one, and so do the tensors in
+        `frozen`. Every other tensor that they read from outside becomes an input, typed after its entry in
+        `values`. With `dynamic`, dynamic dimensions stay so.
         """
+
+    def quantization(self, name: str) -> Quantization | None:
+        """How a tensor's integers stand for real numbers, in formats whose tensors say so."""
+        return None
+
+    def read_as(self, name: str, other: "Graph", other_name: str) -> None:
+        """Where a part takes this tensor as an input, gives it the scales of another graph's tensor."""
+        return
+
+    def walk(
+        self, inputs: Tensors, evaluate: Evaluate | None = None
+    ) -> Iterator[tuple[Node, dict[str, Array]]]:
+        """Runs the nodes in order on inputs given by name, and yields each with its inputs and outputs.
+
+        An output that the caller replaces there is what later nodes read.
+        """
+        live = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}
+        last_reader = {name: node for node in self.nodes for name in node.inputs}
+        for node in self.nodes:
+            values = {
+                name: live[name] if name in live else self.constants[name] for name in node.inputs if name
+            }
+            results = (evaluate or self.evaluate)(node, [values.get(name) for name in node.inputs])
+            made = {
+                name: value for name, value in zip(node.outputs, results, strict=False) if value is not None
+            }
+            values.update(made)
+            yield node, values
+            live.update({name: values[name] for name in made})
+            for name in values:
+                if last_reader.get(name, node) is node:
+                    live.pop(name, None)
+
+    def run(self, inputs: Tensors) -> dict[str, Array]:
+        """The outputs by name."""
+        wanted = {spec.tensor for spec in self.signature.outputs}
+        found = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}
+        for node, values in self.walk(inputs):
+            found.update({name: values[name] for name in node.outputs if name in wanted})
+        return {
+            spec.name: found[spec.tensor] if spec.tensor in found else self.constants[spec.tensor]
+            for spec in self.signature.outputs
+        }
+
+
+def needed_for(tensors: Iterable[str], nodes: Sequence[Node], given: Collection[str] = ()) -> list[Node]:
+    """The nodes, in their order, that it takes to compute these tensors from the given ones."""
+    wanted = {name for name in tensors if name not in given}
+    kept = []
+    for node in reversed(nodes):
+        if wanted.intersection(node.outputs):
+            kept.append(node)
+            wanted.update(name for name in node.inputs if name and name not in given)
+    return kept[::-1]
+
+
+def read_from_outside(nodes: Sequence[Node]) -> list[str]:
+    produced = {name for node in nodes for name in node.outputs}
+    return list(
+        dict.fromkeys(name for node in nodes for name in node.inputs if name and name not in produced)
+    )

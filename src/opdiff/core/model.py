@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import StrEnum
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -12,26 +11,6 @@ MAIN = "main"
 
 # A dimension is a size, the name of a dynamic one, or None. A shape of None has unknown rank.
 Shape: TypeAlias = tuple[int | str | None, ...] | None
-
-
-class Format(StrEnum):
-    GRAPHDEF = "graphdef"  # a TensorFlow graph without variables
-    SAVED_MODEL = "savedmodel"  # a folder, or the bytes of a zip of one
-    ONNX = "onnx"
-    TFLITE = "tflite"
-    STABLEHLO = "stablehlo"
-    TORCH_MLIR = "torch-mlir"
-    TOSA = "tosa"
-    VMFB = "vmfb"
-
-
-SUFFIXES: dict[str, str] = {
-    Format.GRAPHDEF: ".pb",
-    Format.SAVED_MODEL: ".zip",
-    Format.STABLEHLO: ".mlir",
-    Format.TORCH_MLIR: ".mlir",
-    Format.TOSA: ".mlirbc",
-}
 
 
 @dataclass(frozen=True)
@@ -80,7 +59,9 @@ class Model:
 
     @property
     def suffix(self) -> str:
-        return SUFFIXES.get(self.format, f".{self.format}")
+        from opdiff.core.model_format import model_format
+
+        return model_format(self.format).suffix or f".{self.format}"
 
     def signature(self, entry: str | None = None) -> Signature:
         """The entry point of that name, or the first."""

@@ -51,6 +51,10 @@ class Tool:
     # Whether its cost is mostly the same for any model, so that many cases are best sent as one.
     packs: ClassVar[bool] = False
 
+    def prepared(self, model: Model, facts: Mapping[str, str]) -> Model:
+        """The model as it was handed to the tool itself in a run with these facts, for a reproducer."""
+        return model
+
 
 class Session(ABC):
     """A loaded model with fresh state."""

@@ -11,12 +11,13 @@ from opdiff.core.case import Call, CaseInfo
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Tolerance
 from opdiff.core.model import Model
+from opdiff.core.model_format import model_format, reference_of
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose import models, quantization
 from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault, with_findings
 from opdiff.diagnose.reproducer import require_folder, with_reproducers
-from opdiff.diagnose.request import Request, build, custom_operator
+from opdiff.diagnose.request import Request, build
 from opdiff.engine import registry
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
@@ -106,6 +107,7 @@ def _as_sets(given: Any) -> list[Any]:
 class CheckPlan:
     """`left_out` says why each default target that is not in `targets` cannot take the model."""
 
+    format: str
     targets: list[Target]
     routes: list[Route]
     left_out: list[str]
@@ -118,7 +120,7 @@ def plan_check(request: Request, targets: Sequence[Target], settings: Settings, 
         for each in (request.model, request.against)
         if each is not None
     )
-    reference = settings.reference or registry.REFERENCES[own]
+    reference = settings.reference or reference_of(own)
     if problem := _obstacle(own, reference):
         raise UsageError(f"the reference, {problem}")
     start = other[0] if other else own
@@ -129,16 +131,16 @@ def plan_check(request: Request, targets: Sequence[Target], settings: Settings, 
         raise UsageError("; ".join(left_out))
     if request.reproducer:
         require_folder(request.reproducer)
-    pairs = [(own, reference), *((each, registry.REFERENCES[each]) for each in (own, start))]
+    pairs = [(own, reference), *((each, reference_of(each)) for each in (own, start))]
     routes = (registry.route(*pair) for pair in (*pairs, *((start, target) for target in kept)))
-    return CheckPlan(kept, [route for route in routes if route], left_out)
+    return CheckPlan(own, kept, [route for route in routes if route], left_out)
 
 
-def _obstacle(model_format: str, target: Target) -> str:
-    route = registry.route(model_format, target)
+def _obstacle(format_name: str, target: Target) -> str:
+    route = registry.route(format_name, target)
     if route is None:
-        return f"{target}: no route takes a {model_format} model there"
-    return f"{target}: for {model_format} models, run {' and '.join(route.missing)}" if route.missing else ""
+        return f"{target}: no route takes a {format_name} model there"
+    return f"{target}: for {format_name} models, run {' and '.join(route.missing)}" if route.missing else ""
 
 
 def run_check(
@@ -157,7 +159,7 @@ def run_check(
             info = replace(info, formats=(program.model.format,), ops=program.model.ops)
             trial = prepare(executor, info, program)
         except Failure as failure:
-            if operator := custom_operator(failure.message):
+            if operator := model_format(plan.format).custom_operator(failure.message):
                 problem = f"{name} uses the custom operator {operator}, which the reference cannot run"
                 raise UsageError(f"{problem}; give its outputs with --inputs and --expected") from None
             yield from (failed(info, target, failure) for target in plan.targets)

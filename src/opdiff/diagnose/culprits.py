@@ -8,6 +8,7 @@ from pathlib import Path
 
 from opdiff.core.case import Call
 from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Culprit, Layer, QuantizationCost, Result, Stage, Verdict
 from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.diagnose import quantization, search
@@ -20,7 +21,6 @@ from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial, prepare
 from opdiff.engine.verdict import run_trial
 
-SECOND_REFERENCE = Target("onnxruntime", {"no-opt": ""})
 SAMPLES_BY_LAYER = 8
 _WORST_FIRST = (Verdict.MISMATCH, Verdict.CRASH, Verdict.INTERNAL, Verdict.TIMEOUT, Verdict.ERROR)
 
@@ -34,12 +34,13 @@ def is_fault(result: Result) -> bool:
 
 def reference_beside(executor: Executor, trial: Trial, target: Target) -> Target | None:
     """The reference for single operators, where that is not the format's own."""
-    own = registry.REFERENCES.get(trial.program.model.format)
     if executor.settings.reference is not None:
         return executor.settings.reference
-    route = registry.route(trial.program.model.format, SECOND_REFERENCE)
-    accused = own is not None and own.runtime == target.runtime == "onnx-reference"
-    return SECOND_REFERENCE if accused and route and not route.missing else None
+    own = model_format(trial.program.model.format)
+    if own.second_reference is None or own.reference is None or own.reference.runtime != target.runtime:
+        return None
+    route = registry.route(trial.program.model.format, own.second_reference)
+    return own.second_reference if route and not route.missing else None
 
 
 @dataclass

@@ -8,21 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
-from opdiff.formats.stored_data import digest, stored_data
+from opdiff.core.model import Model
+from opdiff.core.model_format import digest, model_format
 
 _MOST_KINDS = 6
 
 
-def statements(folder: Path, models: Sequence[str], drawn: Collection[bytes] | None) -> list[str]:
+def statements(folder: Path, models: Sequence[Model], drawn: Collection[bytes] | None) -> list[str]:
     """`drawn` are the digests of the random tensors, or None if nothing was changed or computed anew."""
-    return [_about_models(folder, models, drawn or ()), _about_inputs(folder, drawn)]
+    return [_about_models(models, drawn or ()), _about_inputs(folder, drawn)]
 
 
-def _about_models(folder: Path, models: Sequence[str], drawn: Collection[bytes]) -> str:
+def _about_models(models: Sequence[Model], drawn: Collection[bytes]) -> str:
     kept, any_random = [], False
-    for name in models:
+    for model in models:
+        assert isinstance(model.content, Path)
+        name = model.content.name
         try:
-            data = list(stored_data(folder / name))
+            data = list(model_format(model.format).stored_data(model.content))
         except Exception:
             kept.append(f"{name} could not be searched")
             continue

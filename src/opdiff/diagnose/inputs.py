@@ -10,11 +10,11 @@ import numpy as np
 
 from opdiff.core.case import Call
 from opdiff.core.errors import UsageError
+from opdiff.core.graph import Graph
 from opdiff.core.model import Signature, TensorSpec
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float, is_inexact, is_integer
 from opdiff.diagnose.dimensions import Shapes, candidates
 from opdiff.diagnose.roles import Roles, find_roles
-from opdiff.formats.graphs.base import NativeGraph
 
 Range = tuple[float, float]
 
@@ -105,7 +105,7 @@ def _mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
 
 def generate(
     signature: Signature,
-    graph: NativeGraph | None,
+    graph: Graph | None,
     run: Callable[[Tensors], Tensors],
     sizes: Sequence[Mapping[str, int]],
     ranges: Mapping[str, Range],
@@ -131,7 +131,7 @@ def generate(
 
 
 def _recipe(
-    signature: Signature, graph: NativeGraph | None, shapes: Shapes, ranges: Mapping[str, Range]
+    signature: Signature, graph: Graph | None, shapes: Shapes, ranges: Mapping[str, Range]
 ) -> Callable[[], _Recipe]:
     def make() -> _Recipe:
         for name, shape in shapes.items():
@@ -159,9 +159,7 @@ def _first_valid(recipe: _Recipe, run: Callable[[Tensors], Tensors]) -> tuple[_R
     return fallback
 
 
-def _doubt(
-    recipe: _Recipe, outputs: Tensors, graph: NativeGraph | None, run: Callable[[Tensors], Tensors]
-) -> str:
+def _doubt(recipe: _Recipe, outputs: Tensors, graph: Graph | None, run: Callable[[Tensors], Tensors]) -> str:
     """Empty if at least one output shows something."""
     if not recipe.signature.inputs:
         return ""
@@ -188,7 +186,7 @@ def _vanishes(value: Array) -> str:
     return f"vanishes (largest magnitude {largest:.2g})" if largest < VANISHED else ""
 
 
-def _saturates(name: str, value: Array, graph: NativeGraph | None) -> str:
+def _saturates(name: str, value: Array, graph: Graph | None) -> str:
     if graph is None or not is_float(value.dtype) or not value.size:
         return ""
     tensor = next(spec.tensor for spec in graph.signature.outputs if spec.name == name)

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opdiff.core.graph import Node
+from opdiff.core.graph import Graph, Node
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
-from opdiff.formats.graphs.base import NativeGraph
 
 # Relative errors below which two tensors are taken for one: after rounding, and after quantization.
 SAME = 1e-4
@@ -28,12 +27,12 @@ class Match:
     guess: bool
 
 
-def real(graph: NativeGraph, name: str, value: Array) -> Array:
+def real(graph: Graph, name: str, value: Array) -> Array:
     quantization = graph.quantization(name)
     return quantization.real(value) if quantization and not is_float(value.dtype) else value
 
 
-def edge_of(reference: NativeGraph, other: NativeGraph, side: str) -> dict[str, str]:
+def edge_of(reference: Graph, other: Graph, side: str) -> dict[str, str]:
     """By the second graph's tensor, the reference's tensor for the same input or output."""
     tensors = {spec.name: spec.tensor for spec in getattr(reference.signature, side)}
     return {
@@ -41,7 +40,7 @@ def edge_of(reference: NativeGraph, other: NativeGraph, side: str) -> dict[str, 
     }
 
 
-def stored_like(graph: NativeGraph, name: str, value: Array, dtype: np.dtype[np.generic]) -> Array:
+def stored_like(graph: Graph, name: str, value: Array, dtype: np.dtype[np.generic]) -> Array:
     """A reference's value as the graph would hold it in a tensor of this dtype."""
     quantization = graph.quantization(name)
     if quantization and is_float(value.dtype) and not is_float(dtype):
@@ -49,7 +48,7 @@ def stored_like(graph: NativeGraph, name: str, value: Array, dtype: np.dtype[np.
     return value.astype(dtype, copy=False)
 
 
-def stored_inputs(graph: NativeGraph, inputs: Tensors) -> Tensors:
+def stored_inputs(graph: Graph, inputs: Tensors) -> Tensors:
     """Quantizes the floats for which the graph has integer inputs."""
     return {
         spec.name: stored_like(graph, spec.tensor, inputs[spec.name], as_dtype(spec.dtype))
@@ -58,7 +57,7 @@ def stored_inputs(graph: NativeGraph, inputs: Tensors) -> Tensors:
 
 
 def matches(
-    reference: NativeGraph, values: TensorStore, other: NativeGraph, inputs: Tensors, *, lossy: bool
+    reference: Graph, values: TensorStore, other: Graph, inputs: Tensors, *, lossy: bool
 ) -> Iterator[Match]:
     """Runs the second graph, going on from the reference's value wherever the two meet.
 
@@ -88,7 +87,7 @@ def matches(
 
 
 class _Finder:
-    def __init__(self, reference: NativeGraph, values: TensorStore, lossy: bool) -> None:
+    def __init__(self, reference: Graph, values: TensorStore, lossy: bool) -> None:
         self._reference = reference
         self._values = values
         self._lossy = lossy

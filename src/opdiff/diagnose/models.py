@@ -1,135 +1,51 @@
 """A user's model, from a file or from Python."""
 
-import inspect
-import re
-import sys
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from opdiff.core.errors import UsageError
-from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.model_format import all_formats, model_format
 from opdiff.core.result import Stage
 from opdiff.engine import registry
-from opdiff.engine.failure import one_line
 from opdiff.engine.worker import announce
-from opdiff.formats import graphdef, onnx_model, saved_model, tflite_model
-from opdiff.formats.common import read_model_file
 from opdiff.formats.tensor_files import describe
-from opdiff.frameworks import lazy
-
-keras = lazy("keras")
-tf = lazy("tensorflow")
-
-FORMATS = {
-    ".onnx": Format.ONNX,
-    ".tflite": Format.TFLITE,
-    ".lite": Format.TFLITE,
-    ".keras": Format.SAVED_MODEL,
-}
-KINDS = "an .onnx, .tflite or .keras file, or a SavedModel's folder"
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Path) -> str:
     """The format that `read` will give, without reading. Raises UsageError unless that can be read here."""
     if not path.exists():
         raise UsageError(f"cannot read {path}: No such file or directory")
-    if path.is_dir() or path.name == "saved_model.pb":
-        found = Format.SAVED_MODEL
-        if path.is_dir() and not (path / "saved_model.pb").is_file():
-            raise UsageError(f"{path} is a folder without saved_model.pb; give {KINDS}")
-    elif path.suffix.lower() in FORMATS:
-        found = FORMATS[path.suffix.lower()]
-    else:
-        raise UsageError(f"{path} is no kind of model that opdiff reads; give {KINDS}")
-    if missing := registry.what_to_install([registry.runtime(registry.REFERENCES[found])]):
-        raise UsageError(f"to read {path}, run {missing[0]}")
-    return found
+    problems: list[str] = []
+    kinds = []
+    for name, each in all_formats(problems):
+        if each.recognizes(path):
+            if missing := registry.what_to_install([each]):
+                raise UsageError(f"to read {path}, run {missing[0]}")
+            return name
+        kinds += [each.reads] if each.reads else []
+    what = "a folder without a model" if path.is_dir() else "no kind of model that opdiff reads"
+    raise UsageError(
+        "; ".join([f"{path} is {what}", f"give {', '.join(kinds[:-1])} or {kinds[-1]}", *problems])
+    )
 
 
 def read(path: Path, scratch: Path) -> Model:
-    """Runs in a worker. A Keras file is exported as a SavedModel to `scratch`."""
+    """Runs in a worker."""
     announce(Stage.BUILD, f"reading {path}", slow=True)
-    if path.suffix.lower() == ".keras" and path.is_file():
-        _export(_load_keras(path), scratch, str(path))
-        return saved_model.read(scratch)
-    readers = {
-        Format.ONNX: onnx_model.read,
-        Format.TFLITE: tflite_model.read,
-        Format.SAVED_MODEL: saved_model.read,
-    }
-    return readers[format_of(path)](path)
-
-
-def _load_keras(path: Path) -> Any:
-    if not zipfile.is_zipfile(path):
-        read_model_file(path)
-        raise UsageError(f"{path} is not a Keras file, or is cut short")
-    try:
-        with path.open("rb") as file:
-            # Unlike the public function, this neither minds the name nor unpacks beside the user's file.
-            return keras.src.saving.saving_lib.load_model(file, compile=False, safe_mode=True)
-    except Exception as error:
-        said = " ".join(str(each) for each in (error, error.__context__))
-        if "safe_mode" in said or "unsafe_deserialization" in said:
-            problem = "holds Python code (a Lambda layer), which opdiff will not run"
-        elif custom := re.search(r"Could not locate (?:class|function) '([^']+)'", said):
-            problem = f"uses the custom object {custom[1]}"
-        else:
-            raise UsageError(f"{path} is not a whole Keras model: {one_line(str(error))[:200]}") from error
-        raise UsageError(
-            f"{path} {problem}; if you trust it, load it yourself and pass it to opdiff.check, or export() it"
-        ) from error
-
-
-def _export(model: Any, folder: Path, label: str) -> None:
-    try:
-        if hasattr(keras.Model, "export") and isinstance(model, keras.Model):
-            model.export(str(folder), format="tf_saved_model", verbose=False)
-        else:
-            model.save(str(folder), save_format="tf")
-    except (ValueError, TypeError, NotImplementedError) as error:
-        raise UsageError(f"Keras cannot export {label}: {one_line(str(error))[:200]}") from error
+    return model_format(format_of(path)).read(path, scratch)
 
 
 def from_object(given: Any, example: Any, scratch: Path) -> Model | Path:
     """Runs in the caller's process, which has the framework loaded. `example` are its inputs, or None."""
-    if "onnx" in sys.modules and isinstance(given, onnx_model.onnx.ModelProto):
-        if not given.graph.output:
-            raise UsageError("the ModelProto has no graph with outputs")
-        return onnx_model.from_proto(given)
-    if any(kind.__name__ == "Model" and "keras" in kind.__module__ for kind in type(given).__mro__):
-        _export(given, scratch, "the model")
-        return scratch
-    if hasattr(given, "get_concrete_function"):
-        return graphdef.from_function(_traced(given, example))
-    if hasattr(given, "structured_input_signature"):
-        return graphdef.from_function(given)
-    if "tensorflow" in sys.modules and inspect.isroutine(given):
-        return graphdef.from_function(_traced(tf.function(given), example))
-    raise UsageError(
-        f"cannot check a {type(given).__name__}; give a path, Keras model, tf.function or ModelProto"
-    )
-
-
-def _traced(function: Any, example: Any) -> Any:
-    def spec(value: Any) -> Any:
-        array = np.asarray(value)
-        return tf.TensorSpec(array.shape, tf.as_dtype(array.dtype))
-
-    if function.input_signature is not None:
-        return function.get_concrete_function()
-    if example is None:
-        raise UsageError("a tf.function needs an input_signature, or arrays as inputs")
-    if isinstance(example, Mapping):
-        return function.get_concrete_function(**{name: spec(value) for name, value in example.items()})
-    return function.get_concrete_function(
-        *map(spec, example if isinstance(example, list | tuple) else [example])
-    )
+    problems: list[str] = []
+    for _, each in all_formats(problems):
+        if (found := each.from_object(given, example, scratch)) is not None:
+            return found
+    wanted = "give a path, or a model or function of a framework that opdiff reads"
+    raise UsageError("; ".join([f"cannot check a {type(given).__name__}", wanted, *problems]))
 
 
 def aligned(against: Model, model: Model) -> Model:

@@ -2,24 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from opdiff.core.case import Call
-from opdiff.core.errors import Unsupported
-from opdiff.core.model import Format, Model, TensorSpec
+from opdiff.core.graph import Graph
+from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Culprit, QuantizationCost, Stage
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, is_float
 from opdiff.diagnose.matching import Match, edge_of, matches, real, stored_inputs, stored_like
 from opdiff.diagnose.trace import fixed_tensors, graph_of, record_values
 from opdiff.engine.worker import announce
-from opdiff.formats import tflite_model
-from opdiff.formats.graphs.base import NativeGraph
 
-QUANTIZED_ONNX_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
 # JSON holds no infinity. Rounding to float32 alone costs more than this.
 MOST_DB = 200.0
 
@@ -34,32 +32,11 @@ MOST_INPUT_BIAS = 0.01
 
 
 def is_quantized(model: Model) -> bool:
-    """Whether it stores weights or activations in fewer bits than float32."""
-    if model.format == Format.ONNX:
-        return any(op.startswith(QUANTIZED_ONNX_OPS) for op in model.ops)
-    if model.format != Format.TFLITE:
-        return False
-    try:
-        graph = graph_of(model, model.signature().name)
-    except Unsupported:
-        return "QUANTIZE" in model.ops or "DEQUANTIZE" in model.ops
-    return any(node.op == "DEQUANTIZE" or any(map(graph.quantization, node.inputs)) for node in graph.nodes)
+    return model_format(model.format).is_quantized(model)
 
 
 def as_stored(model: Model) -> Model:
-    """The model with its file's dtypes, where its signature shows floats for quantized integers."""
-    if model.format != Format.TFLITE:
-        return model
-    whole = tflite_model.from_bytes(model.read())
-    dtypes = {spec.tensor: spec.dtype for each in whole.signatures for spec in (*each.inputs, *each.outputs)}
-
-    def stored(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
-        return tuple(replace(spec, dtype=dtypes.get(spec.tensor, spec.dtype)) for spec in specs)
-
-    signatures = (
-        replace(each, inputs=stored(each.inputs), outputs=stored(each.outputs)) for each in model.signatures
-    )
-    return replace(model, signatures=tuple(signatures))
+    return model_format(model.format).as_stored(model)
 
 
 @dataclass
@@ -128,7 +105,7 @@ def by_layer(model: Model, quantized: Model, calls: Sequence[Call], scratch: Pat
 
 
 def _compare(
-    exact: NativeGraph, values: TensorStore, graph: NativeGraph, inputs: Tensors
+    exact: Graph, values: TensorStore, graph: Graph, inputs: Tensors
 ) -> tuple[dict[str, str], list[Culprit]]:
     """The float model's tensor for each quantized one, and the operators that lean on faithful inputs."""
     counterparts, biased = {}, []
@@ -156,7 +133,7 @@ def _is_faithful(exact: Array, stored: Array) -> bool:
     return bool(abs(want @ error) <= MOST_INPUT_BIAS * (want @ want))
 
 
-def _bias(graph: NativeGraph, match: Match, values: TensorStore) -> str:
+def _bias(graph: Graph, match: Match, values: TensorStore) -> str:
     """Says how the operator's output, from the float model's inputs, leans away from the float model's."""
     exact, got = values[match.counterpart], real(graph, match.tensor, match.value)
     if exact.shape != got.shape or not is_float(exact.dtype) or not is_float(got.dtype):

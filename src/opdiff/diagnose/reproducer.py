@@ -8,7 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,10 +18,11 @@ from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations
 from opdiff.core.files import new_folder
 from opdiff.core.model import Model
+from opdiff.core.model_format import model_format, reference_of
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import is_sequence
-from opdiff.diagnose import disclosure, exhibit, shrink
+from opdiff.diagnose import disclosure, shrink
 from opdiff.diagnose.culprits import reference_beside
 from opdiff.diagnose.probe import Outcome, try_program
 from opdiff.diagnose.script import REPRODUCED, script_for
@@ -32,7 +33,7 @@ from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial, expected_of, prepare
 from opdiff.engine.worker import announce
-from opdiff.formats.tensor_files import describe
+from opdiff.formats.tensor_files import describe, write_npz
 
 SCRIPT = "reproduce.py"
 MOST_REPRODUCERS = 10
@@ -122,13 +123,14 @@ def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
     run = Run([], {}, ())
     with suppress(Failure):
         run = executor.run(start, target, program.calls, trial.calibration)
-    (expected,), lowered = expected_of(executor, trial, target, run), run.facts.get("lowered", "")
+    (expected,) = expected_of(executor, trial, target, run)
     parent.mkdir(parents=True, exist_ok=True)
     stem = re.sub(r"[^\w.=]+", "-", "-".join([*program.model.ops[:4], str(target)]), flags=re.ASCII)[:80]
     with new_folder(parent / (stem if at == 1 else f"{stem}-{at}") for at in itertools.count(1)) as draft:
         folder = draft.path
-        written, files = executor.call(_write_files, program, start, expected, folder, target, lowered)
-        file, kept = files[0], executor.call(disclosure.statements, folder, files, small.drawn)
+        files = executor.call(_write_files, program, start, expected, folder, target, run.facts)
+        written, file = files[0], Path(str(files[0].content)).name
+        kept = executor.call(disclosure.statements, folder, files, small.drawn)
         if script := script_for(written, file, target):
             (folder / SCRIPT).write_text(script, encoding="utf-8")
             shown, printed = executor.call(_run_script, folder, small.outcome.verdict)
@@ -142,24 +144,30 @@ def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
 
 
 def _write_files(
-    program: Program, start: Model, expected: Expectations, folder: Path, target: Target, lowered: str
-) -> tuple[Model, list[str]]:
-    """The model as it was written, and the files of it and of the original."""
+    program: Program,
+    start: Model,
+    expected: Expectations,
+    folder: Path,
+    target: Target,
+    facts: Mapping[str, str],
+) -> list[Model]:
+    """The model as it was written, and then the original if it has one."""
     inputs = program.calls[0].inputs
     if any(map(is_sequence, (*inputs.values(), *(each.value for each in expected.values())))):
         raise Failure(Verdict.UNSUPPORTED, Stage.BUILD, "an .npz file cannot hold a sequence")
-    written, file = exhibit.write_model(start, folder, "model", target, lowered)
-    files = [file]
-    if program.against:
-        files.append(exhibit.write_model(program.model, folder, "original", Target(""))[1])
+    route = registry.route(start.format, target)
+    prepared = route.tools[0].prepared(start, facts) if route else start
+    models = {"model": prepared, **({"original": program.model} if program.against else {})}
+    files = [model_format(each.format).write(each, folder, stem) for stem, each in models.items()]
+    written = files[0]
     before, after = start.signature(), written.signature()
     fed = {new.name: inputs[old.name] for old, new in zip(before.inputs, after.inputs, strict=True)}
     right = {new.name: expected[old.name] for old, new in zip(before.outputs, after.outputs, strict=True)}
-    exhibit.write_tensors(folder / "inputs.npz", fed)
-    exhibit.write_tensors(folder / "expected.npz", {name: each.value for name, each in right.items()})
+    write_npz(folder / "inputs.npz", fed)
+    write_npz(folder / "expected.npz", {name: each.value for name, each in right.items()})
     allowed = {name: each.allowed for name, each in right.items() if each.allowed is not None}
-    exhibit.write_tensors(folder / "allowed.npz", allowed)
-    return written, files
+    write_npz(folder / "allowed.npz", allowed)
+    return files
 
 
 def _run_script(folder: Path, verdict: Verdict) -> tuple[bool, str]:
@@ -181,7 +189,7 @@ def _report(
 ) -> str:
     target, program, outcome = case.target, small.program, small.outcome
     route = registry.route((program.against or [program.model])[0].format, target)
-    reference = case.reference or registry.REFERENCES[program.model.format]
+    reference = case.reference or reference_of(program.model.format)
     versions = registry.versions(filter(None, [route, registry.route(program.model.format, reference)]))
     signature = written.signature()
     ops = re.sub(r"[^\w +]", "", " + ".join(program.model.ops[:8]))

@@ -1,7 +1,6 @@
 """What a user asked to check, and the program that follows from it."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,22 +10,18 @@ import ml_dtypes
 
 from opdiff.core.case import Call, Program
 from opdiff.core.errors import Unsupported, UsageError, unknown
-from opdiff.core.model import MAIN, Format, Model, Signature, TensorSpec
+from opdiff.core.graph import Graph
+from opdiff.core.model import MAIN, Model, Signature, TensorSpec
+from opdiff.core.model_format import ON_LOADING, model_format, reference_of
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_dtype, is_inexact, is_integer
 from opdiff.diagnose import dimensions, models
 from opdiff.diagnose.inputs import Range, generate
 from opdiff.diagnose.trace import graph_of
-from opdiff.engine import registry, steps
+from opdiff.engine import side_effects, steps
 from opdiff.engine.worker import announce
-from opdiff.formats import saved_model, side_effects, tensor_files
-from opdiff.formats.graphs.base import NativeGraph
-
-_CUSTOM_OPERATOR = re.compile(
-    r"Node type '([^']+)' from domain '[^']*' is unknown|No registered schema for operator '([^']+)'"
-    r"|unresolved custom op: (\S+?)\.?(?:\s|$)|\(node type: '([^']+)'\) is not specified"
-)
+from opdiff.formats import tensor_files
 
 
 @dataclass(frozen=True)
@@ -56,20 +51,14 @@ class Request:
                 raise UsageError(f"--range {name}: LOW and HIGH must be finite, and LOW at most HIGH")
 
 
-def custom_operator(message: str) -> str | None:
-    """The operator, if this is a reference's complaint that it has never heard of one."""
-    found = _CUSTOM_OPERATOR.search(message)
-    return found and next(filter(None, found.groups()))
-
-
 def build(request: Request, reference: Target | None, scratch: Path) -> tuple[Program, str]:
     """Runs in a worker. The text says why generated inputs show nothing, if they do not."""
-    model = _read(request.model, scratch / "keras-model")
+    model = _read(request.model, scratch / "model")
     effects = side_effects.side_effects(model)
     signatures = _chosen(model, request, effects)
     against = None
     if request.against is not None:
-        against = _paired(_read(request.against, scratch / "keras-against"), model, signatures)
+        against = _paired(_read(request.against, scratch / "against"), model, signatures)
     model = side_effects.without(model, effects) if effects else model
     model = replace(model, signatures=signatures)
     _check_ranges(request.ranges, [spec for each in signatures for spec in each.inputs])
@@ -85,7 +74,7 @@ def build(request: Request, reference: Target | None, scratch: Path) -> tuple[Pr
         return replace(program, calls=_given_calls(request, first)), ""
     if program.calibration and not request.dims:
         return replace(program, calls=(Call(program.calibration[0], first.name),)), ""
-    return _with_generated_calls(program, request, reference or registry.REFERENCES[model.format])
+    return _with_generated_calls(program, request, reference or reference_of(model.format))
 
 
 def _read(given: Path | Model, scratch: Path) -> Model:
@@ -103,12 +92,10 @@ def _chosen(model: Model, request: Request, effects: Mapping[str, str]) -> tuple
         fitting = (each for each in model.signatures if each.name == MAIN or each.name not in effects)
         wanted = (next(fitting, model.signature()),)
     else:
-        wanted = (
-            saved_model.distinct_signatures(model) if model.format == Format.SAVED_MODEL else model.signatures
-        )
+        wanted = model_format(model.format).distinct_signatures(model)
     harmless = tuple(each for each in wanted if each.name not in effects)
-    if side_effects.ON_LOADING in effects or not harmless:
-        entry = side_effects.ON_LOADING if side_effects.ON_LOADING in effects else wanted[0].name
+    if ON_LOADING in effects or not harmless:
+        entry = ON_LOADING if ON_LOADING in effects else wanted[0].name
         raise UsageError(side_effects.refusal(effects, entry))
     return harmless
 
@@ -170,9 +157,9 @@ def _with_generated_calls(program: Program, request: Request, reference: Target)
         alone = replace(model, signatures=(signature,))
         graph = _graph(model, signature)
 
-        def run(inputs: Tensors, alone: Model = alone, graph: NativeGraph | None = graph) -> Tensors:
+        def run(inputs: Tensors, alone: Model = alone, graph: Graph | None = graph) -> Tensors:
             announce(Stage.REFERENCE, "the reference")
-            if graph and reference == registry.REFERENCES[model.format]:
+            if graph and reference == reference_of(model.format):
                 return graph.run(inputs)
             return steps.run_here(alone, reference, [Call(inputs, alone.signature().name)])[0]
 
@@ -183,7 +170,7 @@ def _with_generated_calls(program: Program, request: Request, reference: Target)
     return replace(program, calls=calls, ranges=ranges), next((each.doubt for each in made if each.doubt), "")
 
 
-def _graph(model: Model, signature: Signature) -> NativeGraph | None:
+def _graph(model: Model, signature: Signature) -> Graph | None:
     """None also for a model that is broken, which the reference will then say."""
     announce(Stage.REFERENCE, "the reference", slow=True)
     try:

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from opdiff.core.graph import Node
+from opdiff.core.graph import Graph, Node
 from opdiff.core.tensors import Array, Tensors, is_integer
-from opdiff.formats.graphs.base import NativeGraph
 
 # By operator: the positions of the table and of the indices among its inputs.
 LOOKUPS = {
@@ -29,7 +28,7 @@ class Roles:
     masks: frozenset[str]
 
 
-def find_roles(graph: NativeGraph | None, probe: Tensors) -> Roles:
+def find_roles(graph: Graph | None, probe: Tensors) -> Roles:
     """Follows the integer inputs through a run on `probe`, as far as that gets."""
     masks = {name for name in probe if "mask" in name.lower()}
     tables: dict[str, int] = {}
@@ -61,7 +60,7 @@ def find_roles(graph: NativeGraph | None, probe: Tensors) -> Roles:
     return Roles(tables, frozenset(masks - tables.keys()))
 
 
-def _may_index(graph: NativeGraph, probe: Tensors) -> bool:
+def _may_index(graph: Graph, probe: Tensors) -> bool:
     ops = {node.op for node in graph.nodes}
     integers = any(is_integer(value.dtype) for value in probe.values())
     return bool((integers or ops & CASTS) and ops & {*LOOKUPS, *SUBTRACTIONS, "OneHot", "ONE_HOT"})
@@ -82,6 +81,6 @@ def _lookup(node: Node, values: Mapping[str, Array]) -> tuple[str, int] | None:
     return indices, shape[axis]
 
 
-def _is_one_minus(node: Node, values: Mapping[str, Array], graph: NativeGraph) -> bool:
+def _is_one_minus(node: Node, values: Mapping[str, Array], graph: Graph) -> bool:
     """Attention turns a mask into a bias by way of 1 - mask."""
     return node.inputs[0] in graph.constants and bool((values[node.inputs[0]] == 1).all())

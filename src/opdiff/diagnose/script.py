@@ -5,8 +5,9 @@ from importlib import resources
 from pprint import pformat
 
 from opdiff.converters.iree_compile import IreeCompile, flags
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Model
 from opdiff.core.target import Target
+from opdiff.formats.names import Format
 
 REPRODUCED = "REPRODUCED"
 

@@ -7,17 +7,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from opdiff.core.case import Call, Program
-from opdiff.core.graph import Node
+from opdiff.core.graph import Graph, Node, read_from_outside
 from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.model_format import digest, open_graph
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, is_float
 from opdiff.diagnose.probe import Outcome
 from opdiff.diagnose.trace import on_target
 from opdiff.engine.worker import announce
-from opdiff.formats.graphs import open_graph
-from opdiff.formats.graphs.base import NativeGraph, read_from_outside
-from opdiff.formats.stored_data import digest
 
 MOST_SIZES = 6
 # A constant of no more elements is more likely a setting, such as a scale for each axis, than a weight.
@@ -80,7 +78,7 @@ def _worst_place(outcome: Outcome, size: int) -> int:
     return difference.elements[0].index[difference.shape.index(size)]
 
 
-def _weights(graph: NativeGraph) -> dict[str, Array]:
+def _weights(graph: Graph) -> dict[str, Array]:
     held = {name: graph.constants[name] for name in read_from_outside(graph.nodes) if name in graph.constants}
     return {
         name: value
@@ -93,7 +91,7 @@ def _hash(value: Array) -> bytes:
     return hashlib.sha256(repr(value.shape).encode() + value.tobytes()).digest()
 
 
-def _graphs(program: Program) -> list[NativeGraph]:
+def _graphs(program: Program) -> list[Graph]:
     return [open_graph(model, program.calls[0].entry) for model in (program.model, *program.against)]
 
 
@@ -142,7 +140,7 @@ def changed(program: Program, change: Change, reference: Target | None) -> tuple
 
 
 def _rebuilt(
-    graph: NativeGraph, inputs: Tensors, constants: Tensors, reference: Target | None
+    graph: Graph, inputs: Tensors, constants: Tensors, reference: Target | None
 ) -> tuple[Model, Tensors]:
     evaluate = on_target(graph, reference) or graph.evaluate
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from opdiff.core.case import Call, Program
 from opdiff.core.errors import Unsupported
-from opdiff.core.graph import Node
-from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.graph import Evaluate, Graph, Node, read_from_outside
+from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.model_format import model_format, open_graph
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensor_store import TensorStore
@@ -21,9 +22,6 @@ from opdiff.diagnose.roles import SHAPE_READERS
 from opdiff.engine import steps
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.worker import announce
-from opdiff.formats.graphs import open_graph
-from opdiff.formats.graphs.base import Evaluate, NativeGraph, read_from_outside
-from opdiff.formats.graphs.tflite_graph import TFLiteGraph
 
 COPIES = ("Identity", "IdentityN")
 QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
@@ -64,7 +62,7 @@ class Trace:
 
 
 @functools.lru_cache(maxsize=2)
-def graph_of(model: Model, entry: str) -> NativeGraph:
+def graph_of(model: Model, entry: str) -> Graph:
     return open_graph(model, entry)
 
 
@@ -76,7 +74,7 @@ def computing_nodes(model: Model, entry: str) -> list[tuple[str, str]]:
         return []
 
 
-def on_target(graph: NativeGraph, reference: Target | None) -> Evaluate | None:
+def on_target(graph: Graph, reference: Target | None) -> Evaluate | None:
     """Evaluates nodes on another reference than the format's own."""
     if reference is None:
         return None
@@ -91,9 +89,7 @@ def on_target(graph: NativeGraph, reference: Target | None) -> Evaluate | None:
     return evaluate
 
 
-def record_values(
-    graph: NativeGraph, inputs: Tensors, path: Path, reference: Target | None = None
-) -> TensorStore:
+def record_values(graph: Graph, inputs: Tensors, path: Path, reference: Target | None = None) -> TensorStore:
     values = TensorStore(path)
     for spec in graph.signature.inputs:
         values.add(spec.tensor, inputs[spec.name])
@@ -129,7 +125,7 @@ def trace_call(
 
 
 def _shared(
-    graph: NativeGraph, values: TensorStore, running: NativeGraph, inputs: Tensors
+    graph: Graph, values: TensorStore, running: Graph, inputs: Tensors
 ) -> tuple[dict[str, str], set[str]]:
     """Each of the model's tensors has one counterpart at most: one of its name, or else the last."""
     chosen: dict[str, tuple[str, bool]] = {}
@@ -141,7 +137,7 @@ def _shared(
     return shared, {tensor for tensor, guess in chosen.values() if guess}
 
 
-def fixed_tensors(graph: NativeGraph) -> frozenset[str]:
+def fixed_tensors(graph: Graph) -> frozenset[str]:
     variable = {spec.tensor for spec in graph.signature.inputs}
     for node in graph.nodes:
         if node.op not in SHAPE_READERS and variable.intersection(node.inputs):
@@ -165,7 +161,7 @@ class Cutter:
             for graph in (self._graph, self._running)
         }
 
-    def _cone(self, graph: NativeGraph, tensors: Sequence[str], stops: Collection[str]) -> set[int]:
+    def _cone(self, graph: Graph, tensors: Sequence[str], stops: Collection[str]) -> set[int]:
         producers = self._producers[graph]
         found: set[int] = set()
         waiting = [producers[name] for name in tensors if name in producers]
@@ -234,10 +230,9 @@ class Cutter:
         dynamic: bool,
     ) -> Model:
         shared = self._trace.shared
-        if isinstance(self._running, TFLiteGraph) and isinstance(self._graph, TFLiteGraph):
-            # A wrong scale is the fault of the operator that writes the tensor, and not of its readers too.
-            for name in read:
-                self._running.read_as(name, self._graph, shared[name])
+        # A wrong scale is the fault of the operator that writes the tensor, and not of its readers too.
+        for name in read:
+            self._running.read_as(name, self._graph, shared[name])
         frozen = [name for name in read if shared[name] in self._trace.fixed]
         part = self._running.extract(nodes, values, outputs, frozen=frozen, dynamic=dynamic)
 
@@ -252,7 +247,7 @@ class Cutter:
 
 def spilled(model: Model, path: Path) -> Model:
     """The model with its content in a file, so that sending it to a worker costs nothing."""
-    if isinstance(model.content, Path) or model.format == Format.SAVED_MODEL:
+    if isinstance(model.content, Path) or model_format(model.format).is_folder:
         return model
     path = path.with_suffix(model.suffix)
     path.write_bytes(model.content)

@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from opdiff.core.case import Source
-from opdiff.core.errors import UsageError
+from opdiff.core.errors import UsageError, one_line
 from opdiff.core.files import write_atomically
 from opdiff.core.result import Result
 from opdiff.engine import forkserver, registry
 from opdiff.engine.batch import Hook, Job, run_batch
 from opdiff.engine.executor import Executor, preload
-from opdiff.engine.failure import one_line
 from opdiff.engine.plan import Plan
 from opdiff.engine.registry import Route
 from opdiff.engine.run import batches

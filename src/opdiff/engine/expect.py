@@ -9,9 +9,8 @@ from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
 from opdiff.core.expectation import Expectation, Expectations
 from opdiff.core.model import Model
+from opdiff.core.model_format import model_format, open_graph
 from opdiff.core.tensors import Array, Tensors
-from opdiff.formats import twins
-from opdiff.formats.graphs import open_graph
 from opdiff.judge import budget, fallback, quantized
 from opdiff.judge.precision import rounds
 
@@ -73,22 +72,24 @@ def for_converted(
     model: Model, converted: Model, calls: Sequence[Call], expected: Sequence[Expectations]
 ) -> list[Expectations]:
     """`expected`, widened by the rounding that `converted` adds if it is quantized or narrowed."""
-    if twins.has_float16_weights(converted) and not twins.has_float16_weights(model):
+    own = model_format(model.format)
+    if (narrow := model_format(converted.format).narrow_weights(converted)) and not own.narrow_weights(model):
         outputs = [{name: each.value for name, each in wanted.items()} for wanted in expected]
-        return expectations(model, calls, outputs, "float16", lambda calls: [])
+        return expectations(model, calls, outputs, narrow, lambda calls: [])
     # A model that is quantized itself has its rounding in its budget already.
     return [
-        wanted if twins.quantized_operators(model, call.entry) else with_rounding(converted, call, wanted)
+        wanted if own.quantized_operators(model, call.entry) else with_rounding(converted, call, wanted)
         for call, wanted in zip(calls, expected, strict=True)
     ]
 
 
 def with_rounding(converted: Model, call: Call, expected: Expectations) -> Expectations:
     """`expected` of a float model, widened by the rounding of the operators that `converted` quantizes."""
-    operators = twins.quantized_operators(converted, call.entry)
+    operators = model_format(converted.format).quantized_operators(converted, call.entry)
     if not operators:
         return expected
     try:
-        return quantized.widened(twins.float_equivalent(converted, call.entry), call.inputs, expected)
+        equivalent = model_format(converted.format).float_equivalent(converted, call.entry)
+        return quantized.widened(equivalent, call.inputs, expected)
     except (Unsupported, budget.CannotEvaluate):
         return quantized.coarsely_widened(expected, operators)

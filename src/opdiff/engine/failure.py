@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opdiff.core.errors import ToolCrash, ToolError, Unsupported
+from opdiff.core.errors import ToolCrash, ToolError, Unsupported, one_line
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
 
 LONGEST_LOG = 4000
-_LONGEST_MESSAGE = 500
 _PACKAGE = Path(__file__).parents[1]
 # Raised by a line of ours, these are slips in our code. Native code reports by other types.
 _SLIPS = (AssertionError, AttributeError, LookupError, NameError, StopIteration, TypeError)
@@ -44,11 +43,6 @@ class Failure(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Failure, (self.verdict, self.stage, self.message, self.log, self.declared, self.rejected)
-
-
-def one_line(text: str) -> str:
-    line = " ".join(text.encode(errors="replace").decode().split())
-    return line if len(line) <= _LONGEST_MESSAGE else f"{line[:_LONGEST_MESSAGE]}…"
 
 
 def shorten(log: str) -> str:

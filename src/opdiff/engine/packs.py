@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from opdiff.core.case import Call
 from opdiff.core.model import Model
+from opdiff.core.model_format import PackTraits
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
-from opdiff.engine import registry, steps
+from opdiff.engine import packing, registry, steps
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial, expected_of, judged
-from opdiff.formats import packing
 
 _LARGEST = 32
 _SMALLEST = 2
@@ -27,7 +27,7 @@ _PARTS = 4
 class Packer:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._traits: dict[str, packing.Traits | None] = {}
+        self._traits: dict[str, PackTraits | None] = {}
 
     def passes(self, trials: Sequence[Trial], target: Target) -> dict[str, Result]:
         """The results, by case, of those that passed in a pack."""

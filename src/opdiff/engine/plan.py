@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from opdiff.core import entry_points
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.engine import preconverted, registry, steps
@@ -92,7 +94,9 @@ def _worth_preloading(source: Source) -> list[str | Source]:
     if source.plain:
         return [source]
     path = Path(source.location)
-    return ["tensorflow"] if source.is_code and path.is_file() and b"tensorflow" in path.read_bytes() else []
+    text = path.read_bytes() if source.is_code and path.is_file() else b""
+    formats = (model_format(name) for name in entry_points.names(entry_points.FORMATS, built_in=True))
+    return [module for each in formats for module in each.preload if module.encode() in text]
 
 
 def _list(executor: Executor, source: Source) -> Iterator[tuple[Source, list[CaseRef] | str]]:
@@ -128,7 +132,7 @@ def make_plan(cases: Sequence[CaseRef], targets: Sequence[Target], settings: Set
     def obstacle(formats: tuple[str, ...], target: Target, needs_reference: bool) -> str | None:
         if (best := registry.best_route(formats, target)) is None:
             return f"no route from {formats[0]} to {target}"
-        references = (registry.REFERENCES.get(formats[0]), settings.reference) if needs_reference else ()
+        references = (model_format(formats[0]).reference, settings.reference) if needs_reference else ()
         found = (registry.route(formats[0], each) for each in references if each)
         routes = [*(route for route in found if route), best[1]]
         if missing := dict.fromkeys(command for route in routes for command in route.missing):

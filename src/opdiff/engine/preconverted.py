@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from opdiff.core.model import Format
 from opdiff.core.target import Target
 from opdiff.engine import registry
 from opdiff.engine.steps import CaseRef
+from opdiff.formats.names import Format
 
 
 def _target(spelling: str) -> Target | None:
@@ -48,17 +48,15 @@ def assign(cases: Sequence[CaseRef], targets: Sequence[Target]) -> set[tuple[str
     for location, formats in parts.items():
         for target in targets:
             fits = {
-                part: fit
-                for part, model_format in formats.items()
-                if (fit := _fit(part, model_format, target))
+                part: fit for part, format_name in formats.items() if (fit := _fit(part, format_name, target))
             }
             if fits:
                 chosen.add((location, max(fits, key=fits.__getitem__), target))
     return chosen
 
 
-def _fit(part: str, model_format: str, target: Target) -> tuple[int, ...] | None:
-    made_for, route = _target(part), registry.route(model_format, target)
+def _fit(part: str, format_name: str, target: Target) -> tuple[int, ...] | None:
+    made_for, route = _target(part), registry.route(format_name, target)
     same_runtime = made_for is not None and made_for.runtime == target.runtime
     same_effect = made_for is not None and _effect(made_for) == _effect(target)
     # A result must not carry the name of an option, such as int8, that its model never had.

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from opdiff.converters import onnx2tf
 from opdiff.core.errors import UsageError, unknown
-from opdiff.core.model import Format
 from opdiff.core.plugins import Converter, Runtime, Tool
 from opdiff.core.target import Target
 from opdiff.engine import config, target_text
@@ -19,13 +18,6 @@ from opdiff.runtimes import command
 from opdiff.runtimes.portable import PortableRuntime
 
 DEFAULT_TARGETS = ("litert", "onnxruntime", "iree", "openvino")
-
-REFERENCES: Mapping[str, Target] = {
-    Format.GRAPHDEF: Target("tensorflow"),
-    Format.SAVED_MODEL: Target("tensorflow"),
-    Format.ONNX: Target("onnx-reference", {"fallback": ""}, "onnx-reference"),
-    Format.TFLITE: Target("litert", {"reference": ""}),
-}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 
-from opdiff.core.model import Format
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Result
 from opdiff.engine import executor
 from opdiff.engine.batch import Hook, Job, run_batch
@@ -23,9 +23,8 @@ def batches(jobs: Sequence[Job], workers: int) -> list[Sequence[Job]]:
     alike: dict[tuple[bool, tuple[str, ...], tuple[str, ...]], list[Job]] = defaultdict(list)
     for job in jobs:
         info = job.case.info
-        alike[job.case.is_script or Format.SAVED_MODEL in info.formats, info.formats, info.options].append(
-            job
-        )
+        slow = job.case.is_script or any(model_format(name).slow_cases for name in info.formats)
+        alike[slow, info.formats, info.options].append(job)
     cut: list[Sequence[Job]] = []
     for (slow, _, _), members in sorted(alike.items(), reverse=True, key=lambda item: item[0][0]):
         count = -(-len(members) // (_SLOW_BATCH if slow else min(_BATCH, -(-len(jobs) // workers))))

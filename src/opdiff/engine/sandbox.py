@@ -17,6 +17,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import psutil
 
+from opdiff.core import entry_points
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine import forkserver
 from opdiff.engine.failure import LONGEST_LOG, Failure, shorten
@@ -61,7 +62,9 @@ class _Worker:
             "TMPDIR": str(self._folder),
         }
         self.connection.send(
-            ProcessState(str(Path.cwd()), environment, sys.path, str(self.log), progress_file)
+            ProcessState(
+                str(Path.cwd()), environment, sys.path, entry_points.table(), str(self.log), progress_file
+            )
         )
 
     def resident(self) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.core.case import Call, Case, CaseInfo, Program, ScriptCase, Source
-from opdiff.core.errors import ToolError, Unsupported, UsageError
+from opdiff.core.errors import ToolError, Unsupported, UsageError, one_line
 from opdiff.core.expectation import Expectations
 from opdiff.core.model import Model, Signature
 from opdiff.core.result import Stage, Verdict
@@ -17,9 +17,9 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_array
 from opdiff.engine import expect, registry
 from opdiff.engine.applied import Applied, observe, without_effect
-from opdiff.engine.failure import Failure, describe, is_rejection, one_line, raised
+from opdiff.engine.failure import Failure, describe, is_rejection, raised
+from opdiff.engine.side_effects import refusal, side_effects
 from opdiff.engine.worker import announce, on_each_import, using
-from opdiff.formats.side_effects import refusal, side_effects
 
 
 @dataclass(frozen=True, slots=True)

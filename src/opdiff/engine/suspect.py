@@ -1,13 +1,14 @@
 """Whose fault a mismatch is. The evidence never changes the verdict."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 
 from opdiff.core.expectation import Expectation, Expectations, Tolerance
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Suspect, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
@@ -19,13 +20,6 @@ from opdiff.judge.compare import judge
 from opdiff.judge.tolerance import fixed
 
 _PLAIN_ONNX_RUNTIME = Target("onnxruntime", {"no-opt": ""})
-# Who can tell whether a converted model is right: the format's reference, unless that is the accused.
-_READERS: Mapping[str, Sequence[Target]] = {
-    Format.ONNX: (Target("onnx-reference"), _PLAIN_ONNX_RUNTIME),
-    Format.TFLITE: (Target("litert", {"reference": ""}), Target("litert", {"no-delegate": ""})),
-    Format.SAVED_MODEL: (Target("tensorflow"),),
-    Format.GRAPHDEF: (Target("tensorflow"),),
-}
 # Cheapest first, since the first that sides with the reference ends the check.
 _PEERS = (_PLAIN_ONNX_RUNTIME, Target("litert", {"no-delegate": ""}), Target("openvino"), Target("iree"))
 # For two wrong answers of a shape that the budget does not have.
@@ -79,7 +73,11 @@ class _CrossCheck:
         converted = self.trial.start_for(self.target) if program.against else self.run.loaded[0]
         if not program.against and (converted == program.model or len(self.run.loaded) > 1):
             return False
-        others = [each for each in _READERS.get(converted.format, ()) if each != self.target.without("opset")]
+        others = [
+            each
+            for each in model_format(converted.format).cross_checks
+            if each != self.target.without("opset")
+        ]
         for reader in _installed(others, converted):
             side = self.ask(f"the converted model on {reader}", converted, reader)
             if side is not _Side.SILENT:
@@ -92,7 +90,7 @@ class _CrossCheck:
         if self.trial.info.made_for and self.trial.program.against:
             # Only the converted model was kept, and its answers say nothing of the reference.
             return False
-        own = registry.REFERENCES.get(model.format)
+        own = model_format(model.format).reference
         judges = {self.target.runtime, self.trial.reference.runtime if self.trial.reference else ""}
         peers = [peer for peer in (*([own] if own else []), *_PEERS) if peer.runtime not in judges]
         sides = []

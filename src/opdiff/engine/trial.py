@@ -8,6 +8,7 @@ from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations, Tolerance
 from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.core.tensors import Tensors, is_float
@@ -60,7 +61,7 @@ class Trial:
 
 def reference_for(executor: Executor, model: Model) -> Target | None:
     """None if it is not installed."""
-    reference = executor.settings.reference or registry.REFERENCES.get(model.format)
+    reference = executor.settings.reference or model_format(model.format).reference
     route = registry.route(model.format, reference) if reference else None
     return reference if route and not route.missing else None
 
@@ -73,13 +74,13 @@ def prepare(executor: Executor, info: CaseInfo, program: Program) -> Trial:
     ]
     if all(each is not None for each in stored):
         return Trial(info, program, [each for each in stored if each is not None])
-    reference = executor.settings.reference or registry.REFERENCES.get(program.model.format)
+    reference = executor.settings.reference or model_format(program.model.format).reference
     if reference is None:
         raise Failure(Verdict.INVALID, Stage.REFERENCE, f"{program.model.format} has no reference")
+    own = model_format(program.model.format)
+    strict = own.strict_reference if info.rejected and reference == own.reference else None
     try:
-        run = executor.run(
-            program.model, reference.without("fallback") if info.rejected else reference, program.calls
-        )
+        run = executor.run(program.model, strict or reference, program.calls)
     except Failure as failure:
         rejects = failure.verdict in (Verdict.ERROR, Verdict.UNSUPPORTED)
         verdict = Verdict.INVALID if rejects else failure.verdict

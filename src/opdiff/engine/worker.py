@@ -15,6 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from opdiff.core import entry_points
 from opdiff.core.errors import UsageError
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
@@ -35,6 +36,7 @@ class ProcessState:
     folder: str
     environment: Mapping[str, str]
     path: list[str]
+    entry_points: Mapping[str, Mapping[str, str]]
     log: str
     progress: Path
 
@@ -129,6 +131,7 @@ def _settle(state: ProcessState) -> None:
     os.environ.update(state.environment)
     tempfile.tempdir = None
     sys.path[:] = state.path
+    entry_points.use_table(state.entry_points)
     # A crash is an ordinary result here, and a core file of a framework takes a gigabyte.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)

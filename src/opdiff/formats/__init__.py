@@ -1,1 +1,1 @@
-"""Reading, describing and cutting up models in each serialized format."""
+"""One package for each framework, with its ModelFormat, and what they share."""

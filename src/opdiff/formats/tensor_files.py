@@ -1,7 +1,9 @@
 """Users' tensor files: .npz, .npy, .json and ONNX's .pb."""
 
+import io
 import json
 import re
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,9 +23,7 @@ from opdiff.core.tensors import (
     is_inexact,
     is_integer,
 )
-from opdiff.frameworks import lazy
-
-onnx = lazy("onnx")
+from opdiff.formats.onnx.tensor_file import read_tensor
 
 SUFFIXES = (".npz", ".npy", ".json", ".pb")
 
@@ -130,7 +130,7 @@ def _read(path: Path) -> list[list[Entry]]:
         return (
             _read_json(path)
             if suffix == ".json"
-            else [_read_proto(path) if suffix == ".pb" else _read_numpy(path)]
+            else [[read_tensor(path)] if suffix == ".pb" else _read_numpy(path)]
         )
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
@@ -160,22 +160,6 @@ def _read_numpy(path: Path) -> list[Entry]:
 def _starts_as_pickle(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(1) == b"\x80"
-
-
-def _read_proto(path: Path) -> list[Entry]:
-    try:
-        from google.protobuf.message import DecodeError
-
-        tensor = onnx.TensorProto()
-    except ImportError as error:
-        raise UsageError(f"reading {path} needs onnx: pip install onnx") from error
-    try:
-        tensor.ParseFromString(path.read_bytes())
-        if tensor.data_location == tensor.EXTERNAL:
-            raise UsageError(f"{path} keeps its values in another file; save the tensor whole")
-        return [(tensor.name or None, onnx.numpy_helper.to_array(tensor))]
-    except (DecodeError, ValueError, TypeError, KeyError) as error:
-        raise UsageError(f"{path} is not an ONNX TensorProto, or is cut short") from error
 
 
 def _read_json(path: Path) -> list[list[Entry]]:
@@ -304,3 +288,17 @@ def _shaped(tensors: Tensors, specs: Sequence[TensorSpec]) -> Tensors:
         ):
             raise _Misfit(f"{spec.name!r} has shape {list(shape)}")
     return tensors
+
+
+def write_npz(path: Path, tensors: Tensors) -> None:
+    """As numpy.savez would, which cannot take a tensor that is named like one of its parameters."""
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, value in tensors.items():
+            buffer = io.BytesIO()
+            plain = value.astype(bytes) if value.dtype.kind == "O" else value
+            np.save(
+                buffer,
+                plain if plain.dtype.isbuiltin != 2 else plain.view(f"V{plain.itemsize}"),
+                allow_pickle=False,
+            )
+            archive.writestr(f"{name}.npy", buffer.getvalue())

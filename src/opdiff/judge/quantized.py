@@ -6,15 +6,13 @@ budget stays centred on the float reference, so a wrong scale or zero point move
 
 import math
 from collections import ChainMap
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
 
 from opdiff.core.expectation import Expectation, Expectations
-from opdiff.core.graph import Graph
-from opdiff.core.model import Signature
+from opdiff.core.quantization import DYNAMIC, FLOAT16, FloatEquivalent, Levels
 from opdiff.core.tensors import Array, Tensors, is_float
 from opdiff.judge.budget import allowance
 from opdiff.judge.compare import BUDGET, RANGE
@@ -24,45 +22,11 @@ from opdiff.judge.precision import MANY_SAMPLES
 from opdiff.judge.propagation import Propagation
 from opdiff.judge.walk import Walk
 
-# Half a step, and a little for the float arithmetic that finds the nearest.
-NEAREST = 0.51
 # Inputs that lie this share of the range beyond it are not what the model was calibrated for. Only then is
 # saturation allowed, since a range that is a few steps off is also how a wrong zero point shows.
 UNCALIBRATED = 1 / 8
 # Without a float equivalent, each quantized operator gets this many 8-bit steps of the largest output.
 COARSE_STEPS = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Levels:
-    """The values that a tensor can hold: multiples of `step` from `low` to `high`. `zero` stands for 0.
-
-    `steps` is how far the operator that writes it may be off. A `fixed_range` is the operator's own and not
-    a calibrated one, so saturating at it is right.
-    """
-
-    step: Array
-    low: Array | float = -math.inf
-    high: Array | float = math.inf
-    zero: float = 0.0
-    steps: float = NEAREST
-    weights: bool = False
-    fixed_range: bool = False
-
-
-# These two have steps that depend on the values.
-FLOAT16 = Levels(np.asarray(2.0**-10), weights=True)
-DYNAMIC = Levels(np.asarray(1 / 127))
-
-
-@dataclass(frozen=True, slots=True)
-class FloatEquivalent:
-    """`weights` are dequantized, and take the place of tensors that the graph would read."""
-
-    graph: Graph
-    signature: Signature
-    levels_of: Mapping[str, Levels]
-    weights: Tensors
 
 
 @dataclass(slots=True)

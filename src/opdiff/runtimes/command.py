@@ -15,11 +15,13 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import ToolCrash, ToolError, Unsupported
-from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import Option, Runtime, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, DType, Tensors, as_array, as_dtype
-from opdiff.formats import onnx_model, saved_model
+from opdiff.formats.names import Format
+from opdiff.formats.onnx import onnx_model
+from opdiff.formats.tensorflow import saved_model
 from opdiff.runtimes import iree, litert, onnxruntime
 from opdiff.runtimes.float_interface import FloatInterface, with_integer_specs
 

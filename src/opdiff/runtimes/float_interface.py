@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.core.model import Model, Signature
 from opdiff.core.plugins import Session
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
-from opdiff.formats.tflite_usage import Quantization, Usage
+from opdiff.formats.tflite.usage import Quantization, Usage
 
 
 class FloatInterface(Session):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import Unsupported
-from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
+from opdiff.formats.names import Format
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes import bits
 from opdiff.runtimes.native_errors import plainly

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.model import Format, Model, Signature
+from opdiff.core.model import Model, Signature
 from opdiff.core.plugins import Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
-from opdiff.formats.tflite_usage import CONVERSIONS, Operator, Usage, precisions
+from opdiff.formats.names import Format
+from opdiff.formats.tflite.usage import CONVERSIONS, Operator, Usage, precisions
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes.float_interface import FloatInterface
 from opdiff.runtimes.portable import PYTHON, PortableRuntime

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from opdiff.core.model import Format, Model, Signature
+from opdiff.core.model import Model, Signature
 from opdiff.core.plugins import Option, Runtime, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
+from opdiff.formats.names import Format
 
 
 class OnnxReference(Runtime):
@@ -29,7 +30,7 @@ class OnnxReference(Runtime):
 
 class _Session(Session):
     def __init__(self, model: Model, fallback: bool) -> None:
-        from opdiff.formats.graphs.onnx_graph import OnnxGraph
+        from opdiff.formats.onnx.graph import OnnxGraph
 
         self._graph = OnnxGraph(model, fallback=fallback)
 

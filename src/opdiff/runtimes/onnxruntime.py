@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import Unsupported, UsageError
-from opdiff.core.model import Format, Model, Signature
+from opdiff.core.model import Model, Signature
 from opdiff.core.plugins import PAIRS, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_sequence, is_nothing
-from opdiff.formats import onnx_opsets
+from opdiff.formats.names import Format
+from opdiff.formats.onnx import onnx_opsets
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes import bits
 from opdiff.runtimes.native_errors import plainly
@@ -88,6 +89,13 @@ class OnnxRuntime(PortableRuntime):
     @plainly()
     def open(self, model: Model, target: Target) -> Session:
         return _Session(model, target)
+
+    def prepared(self, model: Model, facts: Mapping[str, str]) -> Model:
+        if version := re.search(r"IR version \d+ to (\d+)", facts.get("lowered", "")):
+            model = onnx_opsets.with_ir_version(model, int(version[1]))[0]
+        if opset := re.search(r"opset \d+ to (\d+)", facts.get("lowered", "")):
+            model = onnx_opsets.lowered(model, "", int(opset[1]))[0]
+        return model
 
     def unoptimized(self, target: Target) -> Target | None:
         return None if "no-opt" in target.options else target.with_option("no-opt")

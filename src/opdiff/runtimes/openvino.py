@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import Unsupported, UsageError, unknown
-from opdiff.core.model import Format, Model, Signature, TensorSpec
+from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import PAIRS, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array
-from opdiff.formats import saved_model
+from opdiff.formats.names import Format
+from opdiff.formats.tensorflow import saved_model
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes import bits
 from opdiff.runtimes.float_interface import FloatInterface

@@ -8,8 +8,6 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-_DECORATORS = frozenset({"tensorflow_suite", "onnx_suite", "module_suite"})
-
 
 @dataclass(frozen=True)
 class _Outline:
@@ -20,7 +18,7 @@ class _Outline:
     imports: frozenset[Path] = frozenset()
 
 
-def suite_files(paths: Collection[Path]) -> dict[Path, bool]:
+def suite_files(paths: Collection[Path], decorators: frozenset[str]) -> dict[Path, bool]:
     """Those that name a suite decorator or import a file that does, and whether each must make a suite.
 
     A helper that only makes suites for the files that import it is left to them.
@@ -29,7 +27,7 @@ def suite_files(paths: Collection[Path]) -> dict[Path, bool]:
     waiting = [path.resolve() for path in paths]
     while waiting:
         if (path := waiting.pop()) not in outlines:
-            outlines[path] = _outline(path)
+            outlines[path] = _outline(path, decorators)
             waiting.extend(outlines[path].imports)
     making = {path for path, outline in outlines.items() if outline.mentions}
     while more := {path for path, each in outlines.items() if each.imports & making} - making:
@@ -48,7 +46,7 @@ def _is_in_package(path: Path) -> bool:
     return (path.parent / "__init__.py").exists()
 
 
-def _outline(path: Path) -> _Outline:
+def _outline(path: Path, decorators: frozenset[str]) -> _Outline:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(path.read_bytes())
@@ -56,12 +54,12 @@ def _outline(path: Path) -> _Outline:
         return _Outline(mentions=True, defines=True)
     imports = frozenset(file for node in ast.walk(tree) for file in _imported(node, path.parent))
     aliases = {
-        node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.name in _DECORATORS
+        node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.name in decorators
     }
 
     def uses(nodes: Iterable[ast.AST]) -> bool:
         names = (getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes)
-        return not (_DECORATORS | aliases).isdisjoint(names)
+        return not (decorators | aliases).isdisjoint(names)
 
     return _Outline(uses(ast.walk(tree)), uses(_decorators(tree)), imports)
 

@@ -8,23 +8,17 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
 from opdiff.core.case import Case, CaseInfo, Program
 from opdiff.core.expectation import Tolerance
-from opdiff.core.model import Format
+from opdiff.core.model_format import model_format
 from opdiff.core.target import QUANTIZED_MODES
-from opdiff.frameworks import lazy
-from opdiff.suites.builder import Builder
 from opdiff.suites.grid import Grid, Params, case_id, distinct, grid
 from opdiff.suites.late_binding import AsDefined
-from opdiff.suites.onnx_builder import DEFAULT_OPSET, OnnxCase
-from opdiff.suites.tensorflow_builder import ModuleCase, TensorFlowCase
 from opdiff.suites.values import generator
-
-tf = lazy("tensorflow")
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -69,11 +63,11 @@ class Suite:
     """`modules` are those that were being imported when it was made, and `origin` is the innermost's file."""
 
     def __init__(
-        self, function: Function, model_format: Format, grid: Grid, options: SuiteOptions, opset: int
+        self, function: Function, format_name: str, grid: Grid, options: SuiteOptions, defaults: Params
     ) -> None:
         if stray := options.keys() - SuiteOptions.__annotations__.keys():
             raise TypeError(f"a suite has no option {min(stray)!r}; parameters go in opdiff.grid(...)")
-        self.function, self.format, self.grid, self.opset = function, model_format, grid, opset
+        self.function, self.format, self.grid, self.defaults = function, format_name, grid, defaults
         self.options = options
         self.name: str = options["name"] if "name" in options else function.__name__.strip("_")
         self._call = AsDefined(function)
@@ -100,8 +94,7 @@ class Suite:
                 checked.add(names)
                 self._require_parameters(signature, arguments)
             info = self._info(suite, params, spelled)
-            opset = params.get("opset", self.opset)
-            yield Case(info, functools.partial(self._build, info.id, arguments, opset))
+            yield Case(info, functools.partial(self._build, info.id, arguments, params))
         if not checked:
             raise ValueError(f"suite {self.name!r} has no case, since `where` keeps none of its grid")
 
@@ -134,43 +127,20 @@ class Suite:
             origin=self.origin,
         )
 
-    def _build(self, identity: str, arguments: Params, opset: int) -> Program:
-        def build_with(case: Builder) -> Program:
-            return case.finish(self._call(case, **arguments))
-
+    def _build(self, identity: str, arguments: Params, params: Params) -> Program:
         # A function that draws numbers on its own still gets the same ones each time.
         seed = int(generator(identity).integers(2**31))
         np.random.seed(seed)
-        if self.format is Format.ONNX:
-            return build_with(OnnxCase(identity, opset))
-        if self.format is Format.SAVED_MODEL:
-            tf.keras.utils.set_random_seed(seed)
-            return build_with(ModuleCase(identity))
-        with tf.Graph().as_default():
-            return build_with(TensorFlowCase(identity))
+        with model_format(self.format).builder(identity, {**self.defaults, **params}, seed) as case:
+            program: Program = case.finish(self._call(case, **arguments))
+        return program
 
 
-def _decorator(
-    model_format: Format, grids: Sequence[Grid], options: SuiteOptions, opset: int = DEFAULT_OPSET
+def suite_decorator(
+    format_name: str, grids: Sequence[Grid], options: SuiteOptions, **defaults: Any
 ) -> Callable[[Function], Suite]:
+    """What a format's own decorator returns. `defaults` are for parameters that its builder reads."""
     if not all(isinstance(each, Grid) for each in grids):
-        raise TypeError("a suite takes grids, as in @opdiff.onnx_suite(opdiff.grid(size=[1, 2])), or ()")
+        raise TypeError("a suite takes grids in parentheses, as in (opdiff.grid(size=[1, 2])), or ()")
     combined = functools.reduce(operator.add, grids) if grids else grid()
-    return lambda function: Suite(function, model_format, combined, options, opset)
-
-
-def tensorflow_suite(*grids: Grid, **options: Unpack[SuiteOptions]) -> Callable[[Function], Suite]:
-    """Makes a suite of a function that takes a `TensorFlowCase` and returns the graph's output tensors."""
-    return _decorator(Format.GRAPHDEF, grids, options)
-
-
-def module_suite(*grids: Grid, **options: Unpack[SuiteOptions]) -> Callable[[Function], Suite]:
-    """Makes a suite of a function that records calls on a `ModuleCase` and returns a `tf.Module`."""
-    return _decorator(Format.SAVED_MODEL, grids, options)
-
-
-def onnx_suite(
-    *grids: Grid, opset: int = DEFAULT_OPSET, **options: Unpack[SuiteOptions]
-) -> Callable[[Function], Suite]:
-    """Makes a suite of a function that takes an `OnnxCase` and returns its outputs, or a whole model."""
-    return _decorator(Format.ONNX, grids, options, opset)
+    return lambda function: Suite(function, format_name, combined, options, defaults)

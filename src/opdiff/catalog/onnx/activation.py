@@ -8,9 +8,8 @@ import numpy as np
 
 from opdiff.catalog import depth
 from opdiff.catalog.onnx.common import Sizes, data, in_turn, table, typed
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 
 _OFF_DEFAULT: Mapping[str, Sequence[Mapping[str, Any]]] = {
     "Relu": [],

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from opdiff.catalog.onnx.common import Sizes, integers
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import uniform
 
 _HEADS, _QUERIES, _KEYS, _SIZE = 4, 3, 5, 4

@@ -8,9 +8,8 @@ from opdiff.catalog import depth
 from opdiff.catalog.onnx.common import Sizes, data, in_turn, table, typed
 from opdiff.catalog.onnx.schemas import FLOATS, INTEGERS
 from opdiff.core.tensors import as_dtype, is_float, is_integer
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import permutation, uniform
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Mod")
@@ -91,7 +90,7 @@ def broadcast(case: OnnxCase, op: str, broadcast: str, constant: str = "none") -
     * table("dtype values", *((dtype, "top_bit") for dtype in INTEGERS[4:]), ("int64", "beyond_32"))
 )
 def wide_integers(case: OnnxCase, op: str, dtype: str, values: str) -> Any:
-    """InputValues that change if they are read with a sign, or in 32 bits."""
+    """Values that change if they are read with a sign, or in 32 bits."""
     x = data(case, (12,), dtype, values)
     return case.op.Abs(x) if op == "Abs" else case.op.Div(x, case.input("by", (12,), dtype, uniform(2, 9)))
 

@@ -8,9 +8,8 @@ import numpy as np
 from opdiff.catalog.onnx.common import data, table, typed
 from opdiff.catalog.onnx.schemas import EVERY_DTYPE, FLOATS, INTEGERS
 from opdiff.core.tensors import as_dtype
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 _NARROW = (*_FLOAT8, "int4", "uint4")

@@ -5,8 +5,8 @@ from typing import Any
 
 from opdiff.catalog import depth
 from opdiff.catalog.onnx.schemas import EVERY_DTYPE, stored
+from opdiff.formats.onnx.builder import DEFAULT_OPSET, OnnxCase
 from opdiff.suites.grid import Grid, Params
-from opdiff.suites.onnx_builder import DEFAULT_OPSET, OnnxCase
 
 Sizes = tuple[int, ...]
 

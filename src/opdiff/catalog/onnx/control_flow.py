@@ -3,10 +3,9 @@
 from typing import Any
 
 from opdiff.catalog.onnx.common import data, integers, table
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.frameworks import lazy
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 
 onnx = lazy("onnx")
 

@@ -7,9 +7,8 @@ from opdiff.catalog import depth
 from opdiff.catalog.onnx.common import Sizes, data, typed, weights
 from opdiff.catalog.onnx.schemas import FLOATS
 from opdiff.catalog.onnx.windows import KERNELS, SPATIAL, window
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import uniform
 
 _PADDINGS = ("none", "even", "uneven", "SAME_UPPER", "SAME_LOWER", "VALID")

@@ -10,9 +10,8 @@ from opdiff.catalog.onnx.common import (
     data,
     weights,
 )
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import Params, grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import uniform
 
 # All sizes are equal, so that a constant which is applied along the wrong axis still fits.

@@ -5,9 +5,8 @@ from typing import Any
 from opdiff.catalog import depth
 from opdiff.catalog.onnx.common import EACH_KIND, Sizes, data, dynamic, table, typed
 from opdiff.catalog.onnx.schemas import INTEGERS
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 
 _MATMUL_SHAPES = table(
     "left right",

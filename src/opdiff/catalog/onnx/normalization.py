@@ -4,9 +4,8 @@ from typing import Any
 
 from opdiff.catalog.onnx.common import Sizes, data, in_turn, typed
 from opdiff.catalog.onnx.schemas import FLOATS
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import permutation
 
 _HARD = ("offset", "all_equal", "small")

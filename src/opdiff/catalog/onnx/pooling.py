@@ -8,9 +8,8 @@ from opdiff.catalog import depth
 from opdiff.catalog.onnx.common import Sizes, data, table, typed
 from opdiff.catalog.onnx.schemas import FLOATS
 from opdiff.catalog.onnx.windows import SPATIAL, window
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import Params, grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import permutation, uniform
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")

@@ -9,9 +9,8 @@ import numpy as np
 from opdiff.catalog.onnx.common import Sizes, data, in_turn, table, weights
 from opdiff.catalog.onnx.windows import KERNELS, SPATIAL, window
 from opdiff.core.tensors import as_dtype
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import uniform
 
 _BYTES = ("uint8", "int8")

@@ -8,9 +8,8 @@ import numpy as np
 from opdiff.catalog import depth
 from opdiff.catalog.onnx.common import Sizes, data, in_turn, integers, table, typed
 from opdiff.catalog.onnx.schemas import FLOATS, INTEGERS
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 
 _SUMS = ("ReduceSum", "ReduceMean", "ReduceL1")
 _SQUARES = ("ReduceL2", "ReduceSumSquare")

@@ -13,9 +13,8 @@ from opdiff.catalog.onnx.common import (
     weights,
 )
 from opdiff.core.tensors import as_dtype
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 
 _Chain = Callable[[Any, str, str, Callable[[Any], str]], Any]
 _OPSET = 17

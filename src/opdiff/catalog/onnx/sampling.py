@@ -7,9 +7,8 @@ import numpy as np
 
 from opdiff.catalog.onnx.common import EACH_KIND, Sizes, data, integers, table, typed
 from opdiff.catalog.onnx.schemas import FLOATS
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import uniform
 
 _COORDINATES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric")

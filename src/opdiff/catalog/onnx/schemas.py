@@ -9,8 +9,8 @@ import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
+from opdiff.formats.onnx.builder import DEFAULT_OPSET
 from opdiff.frameworks import lazy
-from opdiff.suites.onnx_builder import DEFAULT_OPSET
 
 onnx = lazy("onnx")
 

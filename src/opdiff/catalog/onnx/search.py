@@ -6,9 +6,8 @@ import numpy as np
 
 from opdiff.catalog import depth
 from opdiff.catalog.onnx.common import EACH_KIND, Sizes, data, integers, table, typed
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import permutation, uniform
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from opdiff.catalog.onnx.common import EACH_KIND, Sizes, data, in_turn, integers, table, typed
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 
 
 @onnx_suite(

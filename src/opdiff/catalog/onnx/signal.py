@@ -3,9 +3,8 @@
 from typing import Any
 
 from opdiff.catalog.onnx.common import integers, table, weights
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 
 
 @onnx_suite(

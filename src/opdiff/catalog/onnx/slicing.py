@@ -4,9 +4,8 @@ import math
 from typing import Any
 
 from opdiff.catalog.onnx.common import Sizes, data, integers, table
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 
 _END = 2**63 - 1
 

@@ -11,9 +11,8 @@ from opdiff.catalog.onnx.common import (
     weights,
 )
 from opdiff.catalog.onnx.reduction import reduce
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import uniform
 
 # All sizes are equal, so that a statistic which is broadcast along the wrong axis still fits.

@@ -5,9 +5,8 @@ from typing import Any
 
 from opdiff.catalog import depth
 from opdiff.catalog.onnx.common import table
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import uniform
 
 _LINES = ("The cat", "a  b c ", "größe", "the", "x,y,,z")

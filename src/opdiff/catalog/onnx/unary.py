@@ -5,9 +5,8 @@ from typing import Any
 from opdiff.catalog import depth
 from opdiff.catalog.onnx.common import data, in_turn, table, typed
 from opdiff.catalog.onnx.schemas import FLOATS
+from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
 from opdiff.suites.grid import Params, grid
-from opdiff.suites.onnx_builder import OnnxCase
-from opdiff.suites.suite import onnx_suite
 from opdiff.suites.values import uniform
 
 _TRIGONOMETRY = (

@@ -4,9 +4,8 @@ from typing import Any
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, ORDINARY, Sizes, apply, hard_integers, in_turn, one_at_a_time, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 from opdiff.suites.values import uniform
 
 SMOOTH = grid(op=["Sigmoid", "Tanh", "Softplus", "Softsign", "Elu", "Selu"])

@@ -8,9 +8,8 @@ import numpy as np
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import ORDINARY, Dimensions, Sizes, apply, hard_integers, in_turn, one_at_a_time
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 from opdiff.suites.values import uniform
 
 COMMON = grid(op=["AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "SquaredDifference"])

@@ -8,9 +8,8 @@ import numpy as np
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, apply, hard_integers
 from opdiff.core.tensors import Array, as_dtype, is_float, is_integer
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 INTEGERS = ["int32", "int64", "int16", "int8", "uint8", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "bfloat16", "float64"]

@@ -6,9 +6,8 @@ import numpy as np
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import ORDINARY, apply, hard_integers, in_turn
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 from opdiff.suites.values import uniform
 
 EQUALITIES = grid(op=["Equal", "NotEqual"])

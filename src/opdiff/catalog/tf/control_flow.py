@@ -3,10 +3,9 @@
 from typing import Any
 
 from opdiff.catalog.tf.common import BOTH, one_at_a_time, tf
+from opdiff.formats.tensorflow.builder import ModuleCase, TensorFlowCase, module_suite, tensorflow_suite
 from opdiff.frameworks import lazy
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import module_suite, tensorflow_suite
-from opdiff.suites.tensorflow_builder import ModuleCase, TensorFlowCase
 
 keras = lazy("tf_keras")
 

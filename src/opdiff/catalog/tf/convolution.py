@@ -4,9 +4,8 @@ from typing import Any
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, PADDINGS, Dimensions, Sizes, apply, one_at_a_time, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 MODES = ["int8", "int16x8", "dynamic-range", "float16"]
 

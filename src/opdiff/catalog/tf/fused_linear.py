@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from opdiff.catalog.tf.common import BOTH, Graphs, Sizes, apply, in_turn, one_at_a_time, ops_in, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 from opdiff.suites.values import uniform
 
 # Every axis has this size, so that a constant along the wrong one still fits.

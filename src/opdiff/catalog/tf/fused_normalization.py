@@ -5,9 +5,8 @@ from typing import Any
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import ORDINARY, Sizes, apply, one_at_a_time, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 # Equal sizes, so that a reduction over any axis broadcasts back, with keepdims or without.
 CUBE = (4, 4, 4)

@@ -7,9 +7,8 @@ import numpy as np
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, ORDINARY, Sizes, apply, hard_integers, one_at_a_time, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 from opdiff.suites.values import permutation, uniform
 
 SIZE = 4

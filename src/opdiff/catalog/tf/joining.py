@@ -3,9 +3,8 @@
 from typing import Any
 
 from opdiff.catalog.tf.common import BOTH, Sizes, apply, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 from opdiff.suites.values import uniform
 
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 from opdiff.catalog.tf.common import Graphs, ops_in, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 TO_FIRST, TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 ROW = [1.0, -2.0, 3.0]

@@ -4,9 +4,8 @@ from typing import Any
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import Graphs, ops_in, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 NUMERIC: Graphs = {
     "logsumexp": ("Exp Log", lambda x: tf.reduce_logsumexp(x, 1)),

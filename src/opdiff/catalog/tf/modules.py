@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from opdiff.catalog.tf.common import BOTH, apply, tf
+from opdiff.formats.tensorflow.builder import ModuleCase, module_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import module_suite
-from opdiff.suites.tensorflow_builder import ModuleCase
 from opdiff.suites.values import uniform
 
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import ORDINARY, apply, hard_integers, in_turn, one_at_a_time, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 BORDER = [[0, 0], [1, 2], [2, 0], [0, 1]]
 

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from opdiff.catalog.tf.common import BOTH, apply
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 
 @tensorflow_suite(

@@ -3,9 +3,8 @@
 from typing import Any
 
 from opdiff.catalog.tf.common import Sizes, apply, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 
 @tensorflow_suite(grid(op=["RandomUniform", "RandomStandardNormal"], shape=[(4, 9), (2, 0)]))

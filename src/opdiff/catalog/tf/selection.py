@@ -4,9 +4,8 @@ from typing import Any
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import ORDINARY, Dimensions, apply, hard_integers, one_at_a_time
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 # The shapes of the condition and of the two choices. Select lines a vector condition up with the rows.
 LAYOUTS: dict[str, tuple[Dimensions, ...]] = {

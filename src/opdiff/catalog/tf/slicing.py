@@ -6,9 +6,8 @@ from numpy import s_
 
 from opdiff.catalog import depth
 from opdiff.catalog.tf.common import BOTH, Sizes, apply, hard_integers, one_at_a_time, tf
+from opdiff.formats.tensorflow.builder import TensorFlowCase, tensorflow_suite
 from opdiff.suites.grid import grid, pairwise
-from opdiff.suites.suite import tensorflow_suite
-from opdiff.suites.tensorflow_builder import TensorFlowCase
 
 SLICES = {
     "inner": s_[1:3, :2, 2:],

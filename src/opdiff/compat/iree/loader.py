@@ -10,7 +10,7 @@ from opdiff.compat.unittests import Method, methods_in, selected
 from opdiff.core.case import Case, CaseInfo, Program, Source
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Tolerance
-from opdiff.core.model import Format
+from opdiff.formats.names import Format
 from opdiff.suites.grid import case_id, spell
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from opdiff.compat.iree.tf_utils import convert_to_numpy, set_random_seed
 from opdiff.core.case import Program
 from opdiff.core.expectation import Tolerance
-from opdiff.formats import saved_model
+from opdiff.formats.tensorflow import saved_model
 
 HARNESS_TOLERANCE = Tolerance(rtol=1e-5, atol=1e-5)
 

@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.compat.litert.options import ZipOfTests, input_range
 from opdiff.core.case import Call, Program
 from opdiff.core.tensors import Array, as_array, as_dtype, is_float
-from opdiff.formats import graphdef
+from opdiff.formats.tensorflow import graphdef
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")

@@ -6,7 +6,8 @@ from typing import Any
 
 from opdiff.compat.litert.names import harness
 from opdiff.compat.litert.options import ZipOfTests
-from opdiff.core.model import Format, Model
+from opdiff.core.model import Model
+from opdiff.formats.names import Format
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")

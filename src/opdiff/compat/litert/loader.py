@@ -23,7 +23,7 @@ from opdiff.compat.litert.names import MakeTests, harness, registered_in
 from opdiff.compat.litert.options import Options, ZipOfTests, parse_flags, target_options, upstream_tolerance
 from opdiff.core.case import Case, CaseInfo, Program, RejectionCount, Source
 from opdiff.core.errors import UsageError
-from opdiff.core.model import Format
+from opdiff.formats.names import Format
 from opdiff.frameworks import lazy
 from opdiff.suites.files import run_file
 from opdiff.suites.grid import MAX_CASES, case_id, spell

@@ -10,8 +10,8 @@ from opdiff.core.case import RunModel
 from opdiff.core.model import Model
 from opdiff.core.result import Verdict
 from opdiff.core.tensors import Tensors
-from opdiff.formats import onnx_model, onnx_node
-from opdiff.formats.onnx_node import Outputs
+from opdiff.formats.onnx import onnx_model, onnx_node
+from opdiff.formats.onnx.onnx_node import Outputs
 from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")

@@ -7,7 +7,8 @@ from typing import Any
 from opdiff.converters.tf2onnx import Tf2Onnx
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.model import Model
-from opdiff.formats import graphdef, onnx_model, onnx_node
+from opdiff.formats.onnx import onnx_model, onnx_node
+from opdiff.formats.tensorflow import graphdef
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")

@@ -21,7 +21,7 @@ from opdiff.compat.unittests import (
 )
 from opdiff.core.case import CaseInfo, RunModel, ScriptCase, Source
 from opdiff.core.errors import UsageError
-from opdiff.core.model import Format
+from opdiff.formats.names import Format
 from opdiff.frameworks import lazy
 from opdiff.suites.files import run_file
 

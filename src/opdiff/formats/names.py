@@ -1,0 +1,14 @@
+"""The names of the built-in formats, for the tools and adapters that deal in them."""
+
+from enum import StrEnum
+
+
+class Format(StrEnum):
+    GRAPHDEF = "graphdef"  # a TensorFlow graph without variables
+    SAVED_MODEL = "savedmodel"  # a folder, or the bytes of a zip of one
+    ONNX = "onnx"
+    TFLITE = "tflite"
+    STABLEHLO = "stablehlo"
+    TORCH_MLIR = "torch-mlir"
+    TOSA = "tosa"
+    VMFB = "vmfb"

@@ -1,0 +1,103 @@
+"""ONNX as a ModelFormat."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opdiff.core.errors import UsageError
+from opdiff.core.graph import Graph
+from opdiff.core.model import Model
+from opdiff.core.model_format import ON_LOADING, Datum, ModelFormat, PackTraits
+from opdiff.core.quantization import FloatEquivalent
+from opdiff.core.target import Target
+from opdiff.formats.onnx import onnx_model, packing, stored_data
+from opdiff.frameworks import lazy
+
+onnx = lazy("onnx")
+
+_QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
+_CUSTOM_OPERATOR = re.compile(
+    r"Node type '([^']+)' from domain '[^']*' is unknown|No registered schema for operator '([^']+)'"
+    r"|\(node type: '([^']+)'\) is not specified"
+)
+
+
+class Onnx(ModelFormat):
+    packages = ("onnx",)
+    extra = "onnxruntime"
+    preload = ("onnx",)
+    title = "ONNX"
+    suffix = ".onnx"
+    reads = "an .onnx file"
+    reference = Target("onnx-reference", {"fallback": ""}, "onnx-reference")
+    strict_reference = Target("onnx-reference")
+    second_reference = Target("onnxruntime", {"no-opt": ""})
+    cross_checks = (strict_reference, second_reference)
+    suite_decorator = "onnx_suite"
+
+    def read(self, path: Path, scratch: Path) -> Model:
+        return onnx_model.read(path)
+
+    def from_object(self, given: Any, example: Any, scratch: Path) -> Model | None:
+        if "onnx" not in sys.modules or not isinstance(given, onnx.ModelProto):
+            return None
+        if not given.graph.output:
+            raise UsageError("the ModelProto has no graph with outputs")
+        return onnx_model.from_proto(given)
+
+    def self_contained(self, model: Model) -> Model:
+        return replace(model, content=onnx_model.parse(model).SerializeToString())
+
+    def write(self, model: Model, folder: Path, stem: str) -> Model:
+        proto = onnx_model.parse(model)
+        proto.graph.name = "main"
+        onnx_model.strip_comments(proto)
+        return super().write(replace(model, content=proto.SerializeToString()), folder, stem)
+
+    def stored_data(self, path: Path) -> Iterator[Datum]:
+        return stored_data.stored_data(path)
+
+    def side_effects(self, model: Model) -> Mapping[str, str]:
+        # A file's external data is confined to its folder when it is read. Bytes have only the working one.
+        if isinstance(model.content, Path) or b"location" not in model.content:
+            return {}
+        external = any(onnx_model.external_tensors(onnx_model.parse(model)))
+        return {ON_LOADING: "its external data would be read from the working folder"} if external else {}
+
+    def custom_operator(self, message: str) -> str | None:
+        found = _CUSTOM_OPERATOR.search(message)
+        return found and next(filter(None, found.groups()))
+
+    def graph(self, model: Model, entry: str | None) -> Graph:
+        from opdiff.formats.onnx.graph import OnnxGraph
+
+        return OnnxGraph(model)
+
+    def quantized_operators(self, model: Model, entry: str) -> int:
+        """Counts kinds of operator."""
+        return sum(op.startswith(_QUANTIZING) for op in model.ops)
+
+    def narrow_weights(self, model: Model) -> str | None:
+        weights = onnx_model.parse(model).graph.initializer
+        return "float16" if any(each.data_type == onnx.TensorProto.FLOAT16 for each in weights) else None
+
+    def float_equivalent(self, model: Model, entry: str) -> FloatEquivalent:
+        from opdiff.formats.onnx.float_equivalent import float_equivalent
+
+        return float_equivalent(model)
+
+    def pack_traits(self, model: Model) -> PackTraits | None:
+        return packing.traits(model)
+
+    def merge(self, models: Sequence[Model], prefixes: Sequence[str]) -> bytes:
+        return packing.merge(models, prefixes)
+
+    @contextmanager
+    def builder(self, case_id: str, params: Mapping[str, Any], seed: int) -> Iterator[Any]:
+        from opdiff.formats.onnx.builder import OnnxCase
+
+        yield OnnxCase(case_id, params["opset"])

@@ -1,0 +1,223 @@
+"""An ONNX model as operators. A node without a name goes by its first output."""
+
+import graphlib
+import math
+import tempfile
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from opdiff.core.graph import SMALL, Constants, Graph, Node, needed_for, read_from_outside
+from opdiff.core.model import Model
+from opdiff.core.tensor_store import TensorStore
+from opdiff.core.tensors import Array, Tensors, as_array
+from opdiff.formats.names import Format
+from opdiff.formats.onnx import onnx_model
+from opdiff.formats.onnx.kernels import Kernel, from_native, to_native, value_info
+
+MOST_HELD_ELEMENTS = 16 << 20
+CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32}
+# Before this version of the format, every initializer had to be an input too.
+FREE_INITIALIZERS_IR_VERSION = 4
+
+
+class OnnxGraph(Graph):
+    def __init__(self, model: Model, *, fallback: bool = True) -> None:
+        self.format = Format.ONNX
+        self.signature = model.signature()
+        self._model, stored = self._apart(onnx_model.parse(model))
+        self._fallback = fallback
+        self._kernels: dict[Node, Kernel] = {}
+        self._sequences = {spec.tensor for spec in self.signature.inputs if spec.kind == "sequence"}
+        graph = self._model.graph
+        stored.update({each.values.name: each for each in graph.sparse_initializer})
+        self._protos: dict[Node, onnx.NodeProto] = {}
+        names: set[str] = set()
+        for proto in graph.node:
+            if proto.op_type == "Constant" and not proto.domain and len(proto.attribute) == 1:
+                stored[proto.output[0]] = proto.attribute[0]
+                continue
+            name = (
+                proto.name if proto.name and proto.name not in names else next(filter(None, proto.output), "")
+            )
+            names.add(name)
+            inputs = (*proto.input, *_captured(proto))
+            self._protos[Node(name, proto.op_type, inputs, tuple(proto.output), _attributes(proto))] = proto
+        for spec in self.signature.inputs:
+            stored.pop(spec.tensor, None)
+        self.constants = Constants(stored, _decode)
+        self.nodes = needed_for((spec.tensor for spec in self.signature.outputs), self._in_order())
+
+    def _apart(self, model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Any]]:
+        """The model and its initializers. Those of a large one go to disk, to leave memory to the target."""
+        initializers = model.graph.initializer
+        if sum(math.prod(each.dims) for each in initializers) <= MOST_HELD_ELEMENTS:
+            return model, {each.name: each for each in initializers}
+        self._folder = tempfile.TemporaryDirectory()
+        weights = TensorStore(Path(self._folder.name, "weights"))
+        for each in initializers:
+            weights.add(each.name, _decode(each))
+        del initializers[:]
+        # A message gives its memory back only as a whole.
+        light = onnx.ModelProto.FromString(model.SerializeToString())
+        return light, {name: partial(weights.__getitem__, name) for name in weights}
+
+    def _in_order(self) -> list[Node]:
+        """The standard asks for sorted nodes, but runtimes take any order, and so tools write any."""
+        producers = {name: node for node in self._protos for name in node.outputs if name}
+        known = {"", *self.constants, *(spec.tensor for spec in self.signature.inputs)}
+        read = [name for node in self._protos for name in node.inputs]
+        for name in (*read, *(spec.tensor for spec in self.signature.outputs)):
+            if name not in known and name not in producers:
+                raise ValueError(f"nothing in the model makes the tensor {name!r}")
+        for node in self._protos:
+            if not known.issuperset(node.inputs):
+                before = {
+                    each: [producers[name] for name in each.inputs if name in producers]
+                    for each in self._protos
+                }
+                return list(graphlib.TopologicalSorter(before).static_order())
+            known.update(node.outputs)
+        return list(self._protos)
+
+    @property
+    def opset(self) -> int:
+        return next((each.version for each in self._model.opset_import if each.domain in ("", "ai.onnx")), 1)
+
+    def fallen_back(self) -> list[Node]:
+        """The nodes that ONNX Runtime has run so far."""
+        return [node for node, kernel in self._kernels.items() if kernel.fell_back]
+
+    def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
+        if node not in self._kernels:
+            proto = self._protos[node]
+            self._kernels[node] = Kernel(proto, node.inputs[len(proto.input) :], self._model, self._fallback)
+        results = self._kernels[node].run(
+            [
+                to_native(value, name in self._sequences)
+                for name, value in zip(node.inputs, inputs, strict=True)
+            ]
+        )
+        self._sequences.update(name for name, result in results.items() if isinstance(result, list))
+        return [from_native(results[name]) if name else None for name in node.outputs]
+
+    def extract(
+        self,
+        nodes: Sequence[Node],
+        values: Tensors,
+        outputs: Sequence[str],
+        *,
+        frozen: Collection[str] = (),
+        dynamic: bool = False,
+    ) -> Model:
+        part = self._model_of(nodes)
+        for name in read_from_outside(nodes):
+            if name in self.constants or name in frozen:
+                value = values[name] if name in values else self.constants[name]
+                part.graph.initializer.append(numpy_helper.from_array(value, name))
+            else:
+                part.graph.input.append(self._describe(name, values, dynamic))
+        part.graph.output.extend(self._describe(name, values, dynamic) for name in outputs)
+        if any(name not in values for name in outputs):
+            part = onnx.shape_inference.infer_shapes(part)
+        return onnx_model.from_proto(part)
+
+    def _model_of(self, nodes: Sequence[Node]) -> onnx.ModelProto:
+        """These nodes with the functions that they call, and as yet no tensors."""
+        part = onnx.ModelProto(
+            ir_version=max(self._model.ir_version, FREE_INITIALIZERS_IR_VERSION),
+            opset_import=self._model.opset_import,
+            graph=onnx.GraphProto(name="part", node=[self._protos[node] for node in nodes]),
+        )
+        while self._model.functions:
+            called = {(node.domain, node.op_type) for node in onnx_model.all_nodes(part)}
+            functions = [each for each in self._model.functions if (each.domain, each.name) in called]
+            if len(functions) == len(part.functions):
+                break
+            del part.functions[:]
+            part.functions.extend(functions)
+        return part
+
+    def _describe(self, name: str, values: Tensors, dynamic: bool) -> onnx.ValueInfoProto:
+        native = to_native(values.get(name), name in self._sequences)
+        if native is None:
+            return onnx.ValueInfoProto(name=name, type=self._types.get(name))
+        shape: list[int | str | None] = list(values[name].shape)
+        declared = self._types[name].tensor_type.shape.dim if dynamic and name in self._types else ()
+        if len(declared) == len(shape):
+            for axis, size in enumerate(declared):
+                # A 1 that inference merely failed to find may be one that the model counts on to broadcast.
+                unsure = shape[axis] == 1 and size.dim_param not in self._input_dimensions
+                if (not size.HasField("dim_value") or size.dim_value < 0) and not unsure:
+                    shape[axis] = size.dim_param or None
+        return value_info(name, native, shape)
+
+    @cached_property
+    def _input_dimensions(self) -> set[str]:
+        inputs = (self._types[spec.tensor] for spec in self.signature.inputs)
+        return {size.dim_param for each in inputs for size in each.tensor_type.shape.dim}
+
+    @cached_property
+    def _types(self) -> dict[str, onnx.TypeProto]:
+        """Inferred on a copy without the weights."""
+        outline = self._model_of(self.nodes)
+        graph = outline.graph
+        graph.input.extend(each for each in self._model.graph.input if each.name not in self.constants)
+        for name in read_from_outside(self.nodes):
+            if name not in self.constants:
+                continue
+            if (value := self.constants[name]).size <= SMALL:
+                graph.initializer.append(numpy_helper.from_array(value, name))
+            else:
+                graph.input.append(value_info(name, value, value.shape))
+        graph = onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
+        return {each.name: each.type for each in (*graph.input, *graph.value_info)}
+
+
+def _captured(proto: onnx.NodeProto) -> list[str]:
+    """The outer tensors that a node's subgraphs read, at any depth."""
+    captured: list[str] = []
+    for attribute in proto.attribute:
+        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+            own = {"", *(each.name for each in (*graph.input, *graph.initializer))}
+            own.update(name for node in graph.node for name in node.output)
+            read = [name for node in graph.node for name in (*node.input, *_captured(node))]
+            captured += [name for name in (*read, *(each.name for each in graph.output)) if name not in own]
+    return list(dict.fromkeys(captured))
+
+
+def _attributes(proto: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: _plain(onnx.helper.get_attribute_value(each)) for each in proto.attribute}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, onnx.TensorProto):
+        return _decode(value)
+    return value if isinstance(value, int | float) else None
+
+
+def _decode(stored: Any) -> Array:
+    if callable(stored):
+        return np.asarray(stored())
+    if isinstance(stored, onnx.TensorProto):
+        return as_array(numpy_helper.to_array(stored))
+    if isinstance(stored, onnx.SparseTensorProto):
+        entries, indices = _decode(stored.values), _decode(stored.indices)
+        dense = np.zeros(stored.dims, entries.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (
+            entries
+        )
+        return dense
+    value = onnx.helper.get_attribute_value(stored)
+    if stored.name in ("value", "sparse_value"):
+        return _decode(value)
+    return np.array(value, object if "string" in stored.name else CONSTANT_TYPES.get(stored.name, np.int64))

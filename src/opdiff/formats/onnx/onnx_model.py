@@ -1,0 +1,164 @@
+"""ONNX models."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from opdiff.core.errors import UsageError
+from opdiff.core.model import MAIN, Model, Shape, Signature, TensorSpec
+from opdiff.core.tensors import dtype_name
+from opdiff.formats.common import read_model_file, telling_ops
+from opdiff.formats.names import Format
+from opdiff.frameworks import lazy
+
+onnx = lazy("onnx")
+
+PLUMBING = frozenset({"Constant", "Identity"})
+DEFAULT_DOMAINS = ("", "ai.onnx")
+
+
+def from_proto(proto: Any) -> Model:
+    return _described(proto, proto.SerializeToString(deterministic=True))
+
+
+def parse(model: Model) -> Any:
+    """A ModelProto of the caller's own, with any external data loaded."""
+    if isinstance(model.content, Path):
+        return onnx.load(model.content, format="protobuf")
+    return onnx.load_from_string(model.content)
+
+
+def read(path: Path) -> Model:
+    from google.protobuf.message import DecodeError
+
+    try:
+        proto = onnx.load_from_string(read_model_file(path))
+    except DecodeError as error:
+        raise UsageError(f"{path} is not an ONNX model, or is cut short") from error
+    if not proto.graph.output:
+        raise UsageError(f"{path} is not an ONNX model, or is cut short: it has no graph with outputs")
+    if proto.ir_version >= 3 and not proto.opset_import:
+        raise UsageError(f"{path} is cut short or damaged: it names no opset")
+    for tensor in external_tensors(proto):
+        _check_external_data(path, tensor)
+    return replace(_described(proto, b""), content=path)
+
+
+def keep_interface(proto: Any, signature: Signature) -> None:
+    """Leaves the graph just the signature's inputs and outputs, for tools that match them by position."""
+    for values, specs in ((proto.graph.input, signature.inputs), (proto.graph.output, signature.outputs)):
+        by_name = {value.name: value.SerializeToString() for value in values}
+        del values[:]
+        for spec in specs:
+            values.add().ParseFromString(by_name[spec.tensor])
+
+
+def opset_of(proto: Any) -> int | None:
+    return next((entry.version for entry in proto.opset_import if entry.domain in DEFAULT_DOMAINS), None)
+
+
+def subgraphs(node: Any) -> Iterator[Any]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def all_nodes(proto: Any) -> Iterator[Any]:
+    """The nodes of a model's graph, subgraphs and functions."""
+    for body in (proto.graph, *proto.functions):
+        yield from _nested(body.node)
+
+
+def _nested(nodes: Iterable[Any]) -> Iterator[Any]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from _nested(graph.node)
+
+
+def _described(proto: Any, content: bytes) -> Model:
+    graph = proto.graph
+    stored = {tensor.name for tensor in graph.initializer}
+    stored |= {tensor.values.name for tensor in graph.sparse_initializer}
+    outputs = graph.output
+    if not all(_tensor_type(value.type).elem_type for value in outputs):
+        outputs = onnx.shape_inference.infer_shapes(proto).graph.output
+    signature = Signature(
+        MAIN,
+        tuple(_spec(value) for value in graph.input if value.name not in stored),
+        tuple({value.name: _spec(value) for value in outputs}.values()),
+    )
+    ops = telling_ops((node.op_type for node in all_nodes(proto)), PLUMBING)
+    return Model(Format.ONNX, content, (signature,), ops)
+
+
+def _tensor_type(described: Any) -> Any:
+    while (kind := described.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        described = getattr(described, kind).elem_type
+    return described.map_type.value_type.tensor_type if kind == "map_type" else described.tensor_type
+
+
+def _spec(value: Any) -> TensorSpec:
+    kinds: dict[str, Literal["tensor", "sequence", "optional"]] = {
+        "sequence_type": "sequence",
+        "optional_type": "optional",
+    }
+    tensor = _tensor_type(value.type)
+    shape: Shape = None
+    if tensor.HasField("shape"):
+        shape = tuple(_dimension(dim) for dim in tensor.shape.dim)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or onnx.TensorProto.FLOAT)
+    kind = kinds.get(value.type.WhichOneof("value"), "tensor")
+    return TensorSpec(value.name, dtype_name(dtype), shape, value.name, kind)
+
+
+def _dimension(dim: Any) -> int | str | None:
+    # Some exporters write -1 for a dynamic dimension.
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return int(dim.dim_value)
+    return dim.dim_param or None
+
+
+def messages(root: Any) -> Iterator[Any]:
+    """A protobuf message and all those within it, at any depth."""
+    yield root
+    # Unlike ListFields, this copies no tensor's bytes.
+    for field in root.DESCRIPTOR.fields:
+        if field.message_type is None:
+            continue
+        value = getattr(root, field.name)
+        is_single = hasattr(value, "DESCRIPTOR")
+        for each in ([value] if root.HasField(field.name) else []) if is_single else value:
+            yield from messages(each)
+
+
+def strip_comments(proto: Any) -> None:
+    """Removes what no runtime reads, and where exporters leave their user's source code and paths."""
+    for each in messages(proto):
+        if getattr(each, "doc_string", False):
+            each.ClearField("doc_string")
+        if each is not proto and getattr(each, "metadata_props", False):
+            each.ClearField("metadata_props")
+
+
+def external_tensors(proto: Any) -> Iterator[Any]:
+    for each in messages(proto):
+        if isinstance(each, onnx.TensorProto) and each.data_location == onnx.TensorProto.EXTERNAL:
+            yield each
+
+
+def _check_external_data(path: Path, tensor: Any) -> None:
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    location = fields.get("location", "")
+    data = (path.parent / location).resolve()
+    # A model cache links the model and its data alike into one store.
+    folders = (path.parent.resolve(), path.resolve().parent)
+    if Path(location).is_absolute() or not any(data.is_relative_to(folder) for folder in folders):
+        raise UsageError(f"{path}: its external data {location!r} lies outside the model's folder")
+    if not data.is_file():
+        raise UsageError(f"{path}: its external data {location!r} is missing")
+    extent = [fields.get(key) or "0" for key in ("offset", "length")]
+    if not all(map(str.isdecimal, extent)) or sum(map(int, extent)) > data.stat().st_size:
+        raise UsageError(f"{path}: its external data {location!r} is cut short, at {tensor.name!r}")

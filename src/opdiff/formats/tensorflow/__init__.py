@@ -1,0 +1,1 @@
+"""TensorFlow: graphs without variables, SavedModels and Keras models."""

@@ -1,0 +1,127 @@
+"""TensorFlow's two formats as ModelFormats."""
+
+import inspect
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opdiff.core.graph import Graph
+from opdiff.core.model import Model, Signature
+from opdiff.core.model_format import Datum, ModelFormat, PackTraits, as_written
+from opdiff.core.target import Target
+from opdiff.formats.names import Format
+from opdiff.formats.tensorflow import graphdef, keras_model, packing, saved_model, side_effects, stored_data
+from opdiff.frameworks import lazy
+
+tf = lazy("tensorflow")
+
+
+class _TensorFlowFormat(ModelFormat):
+    packages = ("tensorflow",)
+    extra = "tensorflow"
+    preload = ("tensorflow",)
+    title = "TensorFlow"
+    reference = Target("tensorflow")
+    cross_checks = (reference,)
+
+    def graph(self, model: Model, entry: str | None) -> Graph:
+        from opdiff.formats.tensorflow.graph import TensorFlowGraph
+
+        return TensorFlowGraph(model, entry)
+
+
+class GraphDef(_TensorFlowFormat):
+    suffix = ".pb"
+    suite_decorator = "tensorflow_suite"
+
+    def from_object(self, given: Any, example: Any, scratch: Path) -> Model | None:
+        if hasattr(given, "get_concrete_function"):
+            return graphdef.from_function(graphdef.traced(given, example))
+        if hasattr(given, "structured_input_signature"):
+            return graphdef.from_function(given)
+        if "tensorflow" in sys.modules and inspect.isroutine(given):
+            return graphdef.from_function(graphdef.traced(tf.function(given), example))
+        return None
+
+    def write(self, model: Model, folder: Path, stem: str) -> Model:
+        """As a SavedModel, which is what TensorFlow's tools take."""
+        own = model.signature()
+        # The names of tensors are not valid in a signature.
+        names = [
+            f"{role}_{at}"
+            for role, specs in (("input", own.inputs), ("output", own.outputs))
+            for at in range(len(specs))
+        ]
+        written = replace(as_written(model, folder / stem, names), format=Format.SAVED_MODEL)
+        saved_model.save_graph(model, written.signature(), folder / stem)
+        return written
+
+    def side_effects(self, model: Model) -> Mapping[str, str]:
+        return side_effects.in_graphdef(model)
+
+    def pack_traits(self, model: Model) -> PackTraits | None:
+        return packing.traits(model)
+
+    def merge(self, models: Sequence[Model], prefixes: Sequence[str]) -> bytes:
+        return packing.merge(models, prefixes)
+
+    @contextmanager
+    def builder(self, case_id: str, params: Mapping[str, Any], seed: int) -> Iterator[Any]:
+        from opdiff.formats.tensorflow.builder import TensorFlowCase
+
+        with tf.Graph().as_default():
+            yield TensorFlowCase(case_id)
+
+
+class SavedModel(_TensorFlowFormat):
+    suffix = ".zip"
+    reads = "a .keras file, a folder with saved_model.pb"
+    is_folder = True
+    suite_decorator = "module_suite"
+    slow_cases = True
+
+    def recognizes(self, path: Path) -> bool:
+        if path.is_dir():
+            return (path / "saved_model.pb").is_file()
+        return path.name == "saved_model.pb" or path.suffix.lower() == ".keras"
+
+    def read(self, path: Path, scratch: Path) -> Model:
+        if path.suffix.lower() == ".keras" and path.is_file():
+            keras_model.export(keras_model.load(path), scratch, str(path))
+            return saved_model.read(scratch)
+        return saved_model.read(path)
+
+    def from_object(self, given: Any, example: Any, scratch: Path) -> Path | None:
+        if not keras_model.is_model(given):
+            return None
+        keras_model.export(given, scratch, "the model")
+        return scratch
+
+    def write(self, model: Model, folder: Path, stem: str) -> Model:
+        with saved_model.folder(saved_model.as_default_signature(model)) as source:
+            shutil.copytree(source, folder / stem)
+        own = model.signature()
+        return as_written(model, folder / stem, [spec.name for spec in (*own.inputs, *own.outputs)])
+
+    def stored_data(self, path: Path) -> Iterator[Datum]:
+        return stored_data.stored_data(path)
+
+    def distinct_signatures(self, model: Model) -> tuple[Signature, ...]:
+        return saved_model.distinct_signatures(model)
+
+    def with_only(self, model: Model, signatures: Sequence[Signature]) -> Model:
+        return saved_model.with_only(model, signatures)
+
+    def side_effects(self, model: Model) -> Mapping[str, str]:
+        return side_effects.in_saved_model(model)
+
+    @contextmanager
+    def builder(self, case_id: str, params: Mapping[str, Any], seed: int) -> Iterator[Any]:
+        from opdiff.formats.tensorflow.builder import ModuleCase
+
+        tf.keras.utils.set_random_seed(seed)
+        yield ModuleCase(case_id)

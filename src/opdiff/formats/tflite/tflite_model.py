@@ -1,0 +1,218 @@
+"""TFLite flatbuffers. Reading them needs only LiteRT."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opdiff.core.errors import UsageError
+from opdiff.core.model import MAIN, Model, Signature, TensorSpec
+from opdiff.formats.common import read_model_file, telling_ops, unused_name
+from opdiff.formats.names import Format
+from opdiff.frameworks import lazy
+
+schema = lazy("ai_edge_litert.schema_py_generated")
+
+IDENTIFIER = b"TFL3"
+DEFAULT_SIGNATURE = "serving_default"
+PLUMBING = frozenset({"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE"})
+
+
+def parse(model: Model) -> Any:
+    """A `ModelT` of the caller's own. Its arrays are read-only views of the model's bytes."""
+    content = model.read()
+    parsed = schema.ModelT.InitFromPackedBuf(content, 0)
+    for buffer in parsed.buffers or ():
+        if buffer.size and buffer.offset > 1:  # It is stored after the flatbuffer.
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    return parsed
+
+
+def serialize(parsed: Any) -> bytes:
+    import flatbuffers
+
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(parsed.Pack(builder), file_identifier=IDENTIFIER)
+    return bytes(builder.Output())
+
+
+def from_bytes(data: bytes) -> Model:
+    """Inputs and outputs are named as in the model's signatures or, if it has none, after their tensors."""
+    root = schema.Model.GetRootAs(data, 0)
+    signatures = [_signature(root, root.SignatureDefs(index)) for index in range(root.SignatureDefsLength())]
+    signatures.sort(key=lambda signature: signature.name != MAIN)
+    graphs = [root.Subgraphs(index) for index in range(root.SubgraphsLength())]
+    names = operator_names(root)
+    ops = [names[op.OpcodeIndex()] for graph in graphs for op in operators(graph)]
+    return Model(
+        Format.TFLITE,
+        data,
+        tuple(signatures) or (_unnamed_signature(graphs[0]),),
+        telling_ops(ops, PLUMBING),
+        stateful="ASSIGN_VARIABLE" in ops or any(_has_variable_tensor(graph) for graph in graphs),
+    )
+
+
+def read(path: Path) -> Model:
+    data = read_model_file(path)
+    if data[4:8] != IDENTIFIER:
+        raise UsageError(f"{path} is not a TFLite model")
+    try:
+        parsed = schema.ModelT.InitFromPackedBuf(data, 0)
+        if not parsed.subgraphs or any(each.offset + each.size > len(data) for each in parsed.buffers or ()):
+            raise ValueError("a part lies past the end")
+        return replace(from_bytes(data), content=path)
+    except (struct.error, IndexError, KeyError, TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"{path} is cut short or damaged") from error
+
+
+def tensor_names(graph: Any) -> list[str]:
+    """The names that `TensorSpec.tensor` uses for the tensors of a `SubGraph` or `SubGraphT`, by index.
+
+    They are the file's own, except where those are missing or repeat.
+    """
+    if hasattr(graph, "tensors"):
+        given = [tensor.name for tensor in graph.tensors or ()]
+    else:
+        given = [graph.Tensors(index).Name() for index in range(graph.TensorsLength())]
+    names: dict[str, None] = {}
+    for index, name in enumerate(given):
+        text = name.decode(errors="replace") if isinstance(name, bytes) else name
+        names[text if text and text not in names else unused_name(f"{text or 'tensor'}#{index}", names)] = (
+            None
+        )
+    return list(names)
+
+
+def subgraph_index(root: Any, signature: Signature) -> int:
+    for index in range(root.SignatureDefsLength()):
+        if root.SignatureDefs(index).SignatureKey() == signature.symbol.encode():
+            return int(root.SignatureDefs(index).SubgraphIndex())
+    return 0
+
+
+def operators(graph: Any) -> list[Any]:
+    return [graph.Operators(index) for index in range(graph.OperatorsLength())]
+
+
+def listed(numbers: Any) -> list[int]:
+    """A vector of a `ModelT`, which may be absent."""
+    return [] if numbers is None else [int(number) for number in numbers]
+
+
+def reached_subgraphs(parsed: Any, first: int) -> set[int]:
+    """This subgraph of a `ModelT`, and those that it calls at any depth."""
+    reached, waiting = set(), [first]
+    while waiting:
+        if (index := waiting.pop()) not in reached:
+            reached.add(index)
+            waiting += [
+                each for operator in parsed.subgraphs[index].operators or () for each in _called(operator)
+            ]
+    return reached
+
+
+def _called(operator: Any) -> Iterator[int]:
+    for options in filter(None, (operator.builtinOptions, operator.builtinOptions2)):
+        for key, value in vars(options).items():
+            if key.endswith("SubgraphIndex"):
+                yield value
+            elif key.endswith("SubgraphIndices"):
+                yield from listed(value)
+
+
+def with_only(model: Model, signatures: Sequence[Signature]) -> Model:
+    """With the other entry points emptied, since LiteRT loads no model with an operator that it lacks."""
+    root, parsed = schema.Model.GetRootAs(model.read(), 0), parse(model)
+    kept = {at for each in signatures for at in reached_subgraphs(parsed, subgraph_index(root, each))}
+    for index in set(range(len(parsed.subgraphs))) - kept:
+        parsed.subgraphs[index] = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+    parsed.signatureDefs = [each for each in parsed.signatureDefs if each.subgraphIndex in kept]
+    return replace(from_bytes(serialize(parsed)), signatures=tuple(signatures), notes=model.notes)
+
+
+def operator_names(root: Any) -> list[str]:
+    """By opcode index: a builtin's name, such as "CONV_2D", or a custom operator's code."""
+    builtins = _enum_names("BuiltinOperator")
+    names = []
+    for index in range(root.OperatorCodesLength()):
+        code = root.OperatorCodes(index)
+        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        name = builtins.get(number, f"BUILTIN_{number}")
+        names.append((code.CustomCode() or b"CUSTOM").decode(errors="replace") if name == "CUSTOM" else name)
+    return names
+
+
+def dtype_of(tensor_type: int) -> str:
+    return _enum_names("TensorType")[tensor_type].lower()
+
+
+@cache
+def _enum_names(enum: str) -> dict[int, str]:
+    return {value: name for name, value in vars(getattr(schema, enum)).items() if name.isupper()}
+
+
+def _has_variable_tensor(graph: Any) -> bool:
+    return any(graph.Tensors(index).IsVariable() for index in range(graph.TensorsLength()))
+
+
+def _signature(root: Any, definition: Any) -> Signature:
+    graph = root.Subgraphs(definition.SubgraphIndex())
+    names = tensor_names(graph)
+
+    def specs(entries: list[Any]) -> tuple[TensorSpec, ...]:
+        return tuple(
+            _spec(each.Name().decode(), graph.Tensors(each.TensorIndex()), names[each.TensorIndex()])
+            for each in entries
+        )
+
+    key = definition.SignatureKey().decode()
+    return Signature(
+        MAIN if key == DEFAULT_SIGNATURE else key,
+        specs([definition.Inputs(index) for index in range(definition.InputsLength())]),
+        specs([definition.Outputs(index) for index in range(definition.OutputsLength())]),
+        key,
+    )
+
+
+def _unnamed_signature(graph: Any) -> Signature:
+    names = tensor_names(graph)
+
+    def specs(indices: list[int]) -> tuple[TensorSpec, ...]:
+        by_name: dict[str, TensorSpec] = {}
+        for index in indices:
+            name = unused_name(names[index], by_name)
+            by_name[name] = _spec(name, graph.Tensors(index), names[index])
+        return tuple(by_name.values())
+
+    return Signature(
+        MAIN,
+        specs([graph.Inputs(index) for index in range(graph.InputsLength())]),
+        specs([graph.Outputs(index) for index in range(graph.OutputsLength())]),
+    )
+
+
+def _spec(name: str, tensor: Any, tensor_name: str) -> TensorSpec:
+    sizes = [tensor.ShapeSignature(axis) for axis in range(tensor.ShapeSignatureLength())]
+    sizes = sizes or [tensor.Shape(axis) for axis in range(tensor.ShapeLength())]
+    shape = tuple(None if size < 0 else size for size in sizes)
+    return TensorSpec(name, dtype_of(tensor.Type()), shape, tensor_name)
+
+
+def as_stored(model: Model) -> Model:
+    """The model with its file's dtypes, where its signature shows floats for quantized integers."""
+    whole = from_bytes(model.read())
+    dtypes = {spec.tensor: spec.dtype for each in whole.signatures for spec in (*each.inputs, *each.outputs)}
+
+    def stored(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+        return tuple(replace(spec, dtype=dtypes.get(spec.tensor, spec.dtype)) for spec in specs)
+
+    signatures = (
+        replace(each, inputs=stored(each.inputs), outputs=stored(each.outputs)) for each in model.signatures
+    )
+    return replace(model, signatures=tuple(signatures))

@@ -1,0 +1,145 @@
+"""What a TFLite model really computes an entry point with: its operators, and its quantization."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from opdiff.core.model import Model, Signature
+from opdiff.formats.tflite import tflite_model
+from opdiff.formats.tflite.tflite_model import schema
+
+CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
+# The fields of an operator's options that name other subgraphs.
+SUBGRAPH_FIELDS = {
+    "IF": ("IfOptions", ("ThenSubgraphIndex", "ElseSubgraphIndex")),
+    "WHILE": ("WhileOptions", ("CondSubgraphIndex", "BodySubgraphIndex")),
+}
+
+
+@dataclass(frozen=True)
+class Quantization:
+    dtype: str
+    scale: float
+    zero_point: int
+
+
+# A tensor's dtype and quantization.
+_Kind: TypeAlias = tuple[str, Quantization | None]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`quantized` and `floats` are the dtypes of its quantized and its floating-point tensors."""
+
+    name: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    quantized: frozenset[str]
+    floats: frozenset[str]
+    subgraphs: tuple[int, ...]
+
+
+class Usage:
+    """Reads each subgraph once, since every member of a pack asks about the same one."""
+
+    def __init__(self, model: Model) -> None:
+        self._root = schema.Model.GetRootAs(model.read(), 0)
+        self._names = tflite_model.operator_names(self._root)
+        self._operators: dict[int, list[Operator]] = {}
+        self._indices: dict[int, dict[str, int]] = {}
+        self._kinds: dict[int, list[_Kind]] = {}
+
+    def subgraph(self, signature: Signature) -> int:
+        return tflite_model.subgraph_index(self._root, signature)
+
+    def tensor_indices(self, subgraph: int) -> dict[str, int]:
+        if subgraph not in self._indices:
+            names = tflite_model.tensor_names(self._root.Subgraphs(subgraph))
+            self._indices[subgraph] = {name: index for index, name in enumerate(names)}
+        return self._indices[subgraph]
+
+    def quantized_interface(self, signature: Signature) -> dict[str, Quantization]:
+        """The inputs and outputs that are quantized, by `TensorSpec.tensor`."""
+        subgraph = self.subgraph(signature)
+        kinds, indices = self._kinds_in(subgraph), self.tensor_indices(subgraph)
+        names = (spec.tensor for spec in (*signature.inputs, *signature.outputs) if spec.tensor in indices)
+        return {name: how for name in names if (how := kinds[indices[name]][1])}
+
+    def reaching(self, signature: Signature) -> list[Operator]:
+        """The operators of the entry point's own subgraph that reach its outputs or write state."""
+        subgraph = self.subgraph(signature)
+        needed = {self.tensor_indices(subgraph).get(spec.tensor) for spec in signature.outputs}
+        found = []
+        for operator in reversed(self._read(subgraph)):
+            if not operator.outputs or needed.intersection(operator.outputs):
+                needed.update(operator.inputs)
+                found.append(operator)
+        return found[::-1]
+
+    def with_nested(self, operators: list[Operator]) -> Iterator[Operator]:
+        seen: set[int] = set()
+        pending = list(operators)
+        for operator in pending:
+            yield operator
+            for subgraph in set(operator.subgraphs) - seen:
+                seen.add(subgraph)
+                pending.extend(self._read(subgraph))
+
+    def _kinds_in(self, subgraph: int) -> list[_Kind]:
+        if subgraph not in self._kinds:
+            graph = self._root.Subgraphs(subgraph)
+            self._kinds[subgraph] = [_kind(graph.Tensors(index)) for index in range(graph.TensorsLength())]
+        return self._kinds[subgraph]
+
+    def _read(self, subgraph: int) -> list[Operator]:
+        if subgraph not in self._operators:
+            graph, kinds = self._root.Subgraphs(subgraph), self._kinds_in(subgraph)
+            self._operators[subgraph] = [self._operator(op, kinds) for op in tflite_model.operators(graph)]
+        return self._operators[subgraph]
+
+    def _operator(self, op: Any, kinds: list[_Kind]) -> Operator:
+        name = self._names[op.OpcodeIndex()]
+        inputs, outputs = _listed(op.InputsAsNumpy()), _listed(op.OutputsAsNumpy())
+        used = [kinds[index] for index in (*inputs, *outputs) if index >= 0]
+        quantized = frozenset(dtype for dtype, how in used if how)
+        floats = frozenset(dtype for dtype, _ in used if "float" in dtype)
+        return Operator(name, inputs, outputs, quantized, floats, _subgraphs(name, op))
+
+
+def precisions(operators: Iterable[Operator]) -> list[str]:
+    """The types that the operators compute in, such as "int8", or "float32" and "int8 weights"."""
+    kinds: set[str] = set()
+    for operator in operators:
+        # Biases are quantized to 32 or 64 bits whatever the mode.
+        narrow = operator.quantized - {"int32", "int64"}
+        if operator.name == "DEQUANTIZE" and "float16" in operator.floats:
+            kinds.add("float16 weights")
+        elif operator.name in CONVERSIONS:
+            continue
+        elif operator.floats:
+            kinds |= operator.floats | {f"{dtype} weights" for dtype in narrow}
+        elif narrow:
+            kinds.add("int16x8" if "int16" in narrow else "int8" if "int8" in narrow else min(narrow))
+    return sorted(kinds, key=lambda kind: ("weights" in kind, kind))
+
+
+def _subgraphs(name: str, op: Any) -> tuple[int, ...]:
+    if name not in SUBGRAPH_FIELDS:
+        return ()
+    kind, fields = SUBGRAPH_FIELDS[name]
+    options, table = getattr(schema, kind)(), op.BuiltinOptions()
+    options.Init(table.Bytes, table.Pos)
+    return tuple(getattr(options, field)() for field in fields)
+
+
+def _listed(vector: Any) -> tuple[int, ...]:
+    # The schema gives 0 for a vector that is absent.
+    return () if isinstance(vector, int) else tuple(vector.tolist())
+
+
+def _kind(tensor: Any) -> _Kind:
+    dtype = tflite_model.dtype_of(tensor.Type())
+    parameters = tensor.Quantization() if "int" in dtype else None
+    if parameters is None or not parameters.ScaleLength() or not (scale := parameters.Scale(0)):
+        return dtype, None
+    return dtype, Quantization(dtype, scale, parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0)
