@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.model import Model, Signature
+from opdiff.core.semantics import UNKNOWN, Semantics
 from opdiff.core.tensors import Array, DType, Tensors
 
 # Smaller constants, such as shapes and axes, are read so often that they are worth keeping.
@@ -18,7 +19,8 @@ SMALL = 1024
 class Node:
     """An operator under its own framework's names. An omitted optional input or output is "".
 
-    `inputs` end with the outer tensors that its subgraphs read. `attributes` hold plain Python values.
+    `inputs` end with the outer tensors that its subgraphs read. `op` is for people, and `attributes` are
+    for the format itself: all else goes by `semantics`.
     """
 
     name: str
@@ -26,6 +28,10 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    semantics: Semantics = UNKNOWN
+
+    def __str__(self) -> str:
+        return self.op
 
 
 Evaluate = Callable[[Node, Sequence[Array | None]], Sequence[Array | None]]
