@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from opdiff.assertions import assert_same
     from opdiff.core.errors import ToolError, Unsupported, UsageError
     from opdiff.core.model import Model
-    from opdiff.core.plugins import Option, Runtime, Session
+    from opdiff.core.plugins import Converter, Option, Runtime, Session
     from opdiff.core.result import Result, Verdict
     from opdiff.core.target import Target
     from opdiff.diagnose.check import check
@@ -27,7 +27,7 @@ _MODULES = {
     "assertions": ("assert_same",),
     "core.errors": ("ToolError", "Unsupported", "UsageError"),
     "core.model": ("Model",),
-    "core.plugins": ("Option", "Runtime", "Session"),
+    "core.plugins": ("Converter", "Option", "Runtime", "Session"),
     "core.result": ("Result", "Verdict"),
     "core.target": ("Target",),
     "diagnose.check": ("check",),
@@ -38,6 +38,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "Converter",
     "Model",
     "ModuleCase",
     "OnnxCase",

@@ -8,7 +8,7 @@ from opdiff.core.errors import ToolError, Unsupported, UsageError
 from opdiff.core.model import Model
 from opdiff.core.result import Verdict
 from opdiff.core.tensors import Tensors
-from opdiff.engine import registry
+from opdiff.engine import target_text
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
 from opdiff.engine.settings import Settings
@@ -26,7 +26,7 @@ def run_node(
 
     Raises Unsupported if the target declines it, and ToolError if it fails, dies or hangs.
     """
-    chosen, *others = registry.parse_targets(target)
+    chosen, *others = target_text.parse_targets(target)
     if others:
         raise UsageError(f"run_node takes one target, not {target!r}")
 

@@ -11,7 +11,6 @@ from opdiff.compat import detect, onnx_data
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.model_format import ModelFormat, all_formats, model_format
-from opdiff.engine import registry
 from opdiff.formats.names import Format
 from opdiff.suites.discovery import suite_files
 
@@ -38,7 +37,7 @@ def resolve(names: Sequence[str], arguments: Sequence[str] = ()) -> Sources:
     meant = {name: _named(name, tuple(arguments)) for name in names or catalog.FRAMEWORKS}
     distinct = {_identity(source): source for each in meant.values() for source in each}
     for identity, source in list(distinct.items()):
-        if source.plain and (missing := registry.what_to_install([_format_of(source)])):
+        if source.plain and (missing := _format_of(source).missing()):
             sources.left_out[missing[0]] += 1
             del distinct[identity]
     sources.found = list(distinct.values())

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opdiff.core.errors import UsageError
-from opdiff.engine import registry
+from opdiff.engine import target_text
 
 CONFIG = """
 [defaults]
@@ -35,7 +35,7 @@ def test_named_targets_and_defaults_apply_below_the_file(cli, sizes, project, na
     results = cli("run", sizes).results
     assert {(result["target"], result["ran"]["optimizer"]) for result in results} == {("plain", "none")}
     assert {result["target"] for result in cli("run", sizes, "-t", "onnxruntime").results} == {"onnxruntime"}
-    assert registry.parse_target("plain:opset=18").options == {"no-opt": "", "opset": "18"}
+    assert target_text.parse_target("plain:opset=18").options == {"no-opt": "", "opset": "18"}
 
 
 def test_a_flag_wins_over_its_default(cli, sizes, project):
@@ -50,7 +50,10 @@ def test_paths_start_from_the_file(project):
     (project / "runner").write_text("#!/bin/sh\n")
     (project / "runner").chmod(0o755)
     (project / "opdiff.toml").write_text('[targets]\nboard = "command:./runner -v:format=tflite"\n')
-    assert registry.parse_target("board").options == {"run": f"{project / 'runner'} -v", "format": "tflite"}
+    assert target_text.parse_target("board").options == {
+        "run": f"{project / 'runner'} -v",
+        "format": "tflite",
+    }
 
 
 @pytest.mark.parametrize(
@@ -87,7 +90,7 @@ def test_a_bad_file_is_named_with_its_cause(cli, sizes, project, text, words):
 )
 def test_a_bad_target_is_named_with_its_cause(text, words):
     with pytest.raises(UsageError) as caught:
-        registry.parse_targets(text)
+        target_text.parse_targets(text)
     assert words in str(caught.value)
 
 
@@ -99,8 +102,8 @@ def test_a_bad_target_is_named_with_its_cause(text, words):
 )
 def test_any_text_gives_targets_or_a_usage_error(text):
     try:
-        targets = registry.parse_targets(text)
+        targets = target_text.parse_targets(text)
     except UsageError as error:
         assert "\n" not in str(error)
     else:
-        assert [registry.parse_target(str(target)) for target in targets] == targets
+        assert [target_text.parse_target(str(target)) for target in targets] == targets

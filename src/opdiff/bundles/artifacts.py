@@ -34,7 +34,7 @@ class KeepArtifacts:
         for index, (call, expected) in enumerate(zip(program.calls, trial.outputs, strict=True)):
             _save(home / f"call{index}_inputs.npz", call.inputs)
             _save(home / f"call{index}_expected.npz", expected)
-        effective = registry.with_case_options(target, trial.info.options)
+        effective = registry.for_case(target, trial.info)
         with suppress(Failure):
             run = executor.run(trial.start_for(effective), effective, program.calls, trial.calibration)
             for index, model in enumerate(run.loaded):

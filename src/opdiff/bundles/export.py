@@ -113,7 +113,7 @@ def _export_job(
 
 
 def _items(executor: Executor, trial: Trial, target: Target) -> Iterator[Item]:
-    effective = registry.with_case_options(target, trial.info.options)
+    effective = registry.for_case(target, trial.info)
     start = trial.start_for(effective)
     if isinstance(start.content, Path):
         start = executor.call(_self_contained, start)

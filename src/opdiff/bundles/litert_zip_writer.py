@@ -41,7 +41,7 @@ def label_of(suite: str, params: Mapping[str, str]) -> str:
 
 def _label(info: CaseInfo, target: Target) -> str:
     params = dict(info.params)
-    if registry.with_case_options(target, info.options).quantized_mode in ("int8", "int16x8"):
+    if registry.for_case(target, info).quantized_mode in ("int8", "int16x8"):
         # The driver picks its thresholds by these words.
         params["fully_quantize"] = "True"
     return re.sub(r"\s", "", label_of(info.suite, params))

@@ -18,7 +18,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Layer, Result, Verdict
 from opdiff.diagnose.check import plan_check, run_check
 from opdiff.diagnose.request import Request
-from opdiff.engine import registry
+from opdiff.engine import registry, target_text
 from opdiff.report.messages import count
 from opdiff.report.results_file import Results
 
@@ -132,7 +132,9 @@ def run(args: argparse.Namespace) -> int:
         args.reproducer,
     )
     settings = settings_from(args)
-    plan = plan_check(request, registry.parse_targets(targets_text(args)), settings, args.targets is not None)
+    plan = plan_check(
+        request, target_text.parse_targets(targets_text(args)), settings, args.targets is not None
+    )
     check_outputs(args, _files_to_read(args))
     flags = [*_flags(request), *decisive_flags(settings)]
     results: list[Result] = []

@@ -18,7 +18,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.files import require_writable
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.engine import registry
+from opdiff.engine import registry, target_text
 from opdiff.engine.plan import Plan
 from opdiff.engine.rejections import miscounted
 from opdiff.formats.names import Format
@@ -94,10 +94,10 @@ def _targets(args: argparse.Namespace) -> list[Target]:
         raise UsageError("--edgetpu and --save-graphdefs need --format tflite-zip")
     if args.format not in _FIXED:
         return list(
-            {portable_spelling(each): each for each in registry.parse_targets(targets_text(args))}.values()
+            {portable_spelling(each): each for each in target_text.parse_targets(targets_text(args))}.values()
         )
     model_format, default = _FIXED[args.format]
-    first, *others = registry.parse_targets(targets_text(args) or default)
+    first, *others = target_text.parse_targets(targets_text(args) or default)
     if others or tuple(registry.runtime(first).formats) != (model_format,):
         raise UsageError(
             f"--format {args.format} takes one target that loads only {model_format}, such as {default}"

@@ -9,7 +9,7 @@ from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Tolerance
 from opdiff.core.result import Result
-from opdiff.engine import cache, registry
+from opdiff.engine import cache, target_text
 from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings, cores
 
 _MEMORY_UNITS = {"k": 1 << 10, "": 1 << 20, "m": 1 << 20, "g": 1 << 30}
@@ -79,7 +79,7 @@ def targets_text(args: argparse.Namespace) -> str | None:
 
 def settings_from(args: argparse.Namespace) -> Settings:
     cache.limit()
-    references = registry.parse_targets(args.reference) if args.reference is not None else [None]
+    references = target_text.parse_targets(args.reference) if args.reference is not None else [None]
     if len(references) > 1:
         raise UsageError(f"--reference takes one target, not {args.reference!r}")
     fixed = args.rtol is not None or args.atol is not None

@@ -16,7 +16,7 @@ from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.engine import config, registry
+from opdiff.engine import config, target_text
 from opdiff.engine.plan import Plan
 from opdiff.engine.rejections import count_id
 from opdiff.engine.steps import CaseRef
@@ -63,7 +63,7 @@ class Rerun:
         if not args.targets:
             args.targets, named = list(dict.fromkeys(result.target for result in failed)), config.find()
             for target in args.targets:
-                if "," in target or not registry.names_no_program(target, named):
+                if "," in target or not target_text.names_no_program(target, named):
                     raise UsageError(
                         f"{self._path} has the target {target!r}, which may name a program; "
                         "if you trust it, give it with -t"

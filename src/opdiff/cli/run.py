@@ -24,7 +24,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Result
 from opdiff.core.target import Target
 from opdiff.diagnose.hook import Diagnose
-from opdiff.engine import preconverted, registry
+from opdiff.engine import preconverted, registry, target_text
 from opdiff.engine.batch import Hook, Job
 from opdiff.engine.cluster import run_on_cluster
 from opdiff.engine.journal import Journal
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     rerun = Rerun(args.rerun_failed) if args.rerun_failed else None
     if rerun and rerun.failed:
         rerun.set_defaults(args)
-    targets = registry.parse_targets(targets_text(args)) if args.targets else []
+    targets = target_text.parse_targets(targets_text(args)) if args.targets else []
     upstream = args.tolerance == "upstream"
     settings = replace(settings_from(args), upstream_tolerance=upstream, pack=not args.no_pack)
     check_outputs(args, [args.rerun_failed] if rerun else [])
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     selection = select(args, settings)
     remember(dict.fromkeys(case.source for case in selection.listed))
     if not selection.cases:
-        labels = [str(target) for target in targets or registry.parse_targets(None)]
+        labels = [str(target) for target in targets or target_text.parse_targets(None)]
         write_files(args, _results(selection.unloaded(labels), {}, complete=False))
         return 2
     small = all(catalog.owns(case.source) for case in selection.cases)
@@ -115,7 +115,7 @@ def _run_selection(
     after: Hook,
     rerun: Rerun | None,
 ) -> int:
-    targets = asked or preconverted.own_targets(selection.cases) or registry.parse_targets(None)
+    targets = asked or preconverted.own_targets(selection.cases) or target_text.parse_targets(None)
     labels = [str(target) for target in targets]
     plan, gaps = plan_for(selection, targets, settings, asked_for=bool(asked) and not rerun)
     notes, gaps = left_out(selection, plan), [*selection.unloaded(labels), *gaps]

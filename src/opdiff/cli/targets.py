@@ -3,12 +3,12 @@
 import argparse
 from collections.abc import Iterator
 
+from opdiff.core import entry_points
 from opdiff.core.errors import UsageError
+from opdiff.core.model_format import all_formats
+from opdiff.core.plugins import Converter, installed_version
 from opdiff.core.target import Target
 from opdiff.engine import config, registry
-from opdiff.formats.names import Format
-
-_ORIGINS = {"TensorFlow": Format.GRAPHDEF, "ONNX": Format.ONNX, "TFLite": Format.TFLITE}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     print("\n\n".join("\n".join(_describe(Target(name))) for name in registry.runtime_names()))
+    print("\nConverters, which any target can name with :via=NAME:")
+    problems: list[str] = []
+    for name, converter in entry_points.loadable(entry_points.CONVERTERS, Converter, problems):
+        print(f"  {name:17} {', '.join(converter.sources)} > {converter.produces}")
+    list(all_formats(problems))
+    print("".join(f"  {problem}\n" for problem in problems), end="")
     named = config.find()
     if named.targets:
         print(f"\nNamed in {named.path}:")
@@ -31,10 +37,11 @@ def _describe(target: Target) -> Iterator[str]:
     except UsageError as error:
         yield f"{target}: {error}"
         return
-    missing = registry.what_to_install([runtime])
-    installed = ", ".join(f"{name} {registry.version(name)}" for name in runtime.packages) or "ready"
+    missing = runtime.missing()
+    installed = ", ".join(f"{name} {installed_version(name)}" for name in runtime.packages) or "ready"
     yield f"{target}: " + (f"not installed; run {missing[0]}" if missing else installed)
-    for origin, format_name in _ORIGINS.items():
+    origins = {each.title: name for name, each in reversed(list(all_formats([]))) if each.reference}
+    for origin, format_name in sorted(origins.items()):
         if route := registry.route(format_name, target):
             needs = [command for command in route.missing if command not in missing]
             way = " > ".join(route.converters) or "direct"

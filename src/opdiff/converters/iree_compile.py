@@ -4,13 +4,12 @@ import importlib.util
 import platform
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from opdiff.converters.child import run_tool
-from opdiff.core import fingerprint, foreign
+from opdiff.core import fingerprint
 from opdiff.core.model import Model
 from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
@@ -24,6 +23,7 @@ INPUT_TYPES = {Format.STABLEHLO: "stablehlo", Format.TORCH_MLIR: "onnx", Format.
 class IreeCompile(Converter):
     packages = ("iree-base-compiler",)
     extra = "iree"
+    cost = 0.5
     sources = tuple(INPUT_TYPES)
     produces = Format.VMFB
     several_entries = True
@@ -35,10 +35,10 @@ class IreeCompile(Converter):
     )
 
     def settings(self, target: Target) -> Mapping[str, str]:
-        return {**_back_end(target), **_own_compiler(target)}
+        return _back_end(target)
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-        command = [settings.get("compiler") or str(_compiler()), "-", *flags(model, settings)]
+        command = [str(_compiler()), "-", *flags(model, settings)]
         if threads() == 1:
             command.append("--mlir-disable-threading")
         return replace(model, format=Format.VMFB, content=run_tool("iree-compile", command, model.read()))
@@ -53,19 +53,6 @@ def _back_end(target: Target) -> dict[str, str]:
         "cpu": cpu,
         "processor": fingerprint.of_processor() if cpu == "host" else platform.machine(),
     }
-
-
-def _own_compiler(target: Target) -> dict[str, str]:
-    """The compiler of the target's own environment, if it has one: a runtime loads only its own modules."""
-    python = target.options.get("python")
-    version = foreign.installed(python).get("iree-base-compiler") if python else None
-    return {"compiler": _compiler_of(python), "python": python} if python and version else {}
-
-
-@cache
-def _compiler_of(python: str) -> str:
-    with closing(foreign.Foreign("iree", python)) as child:
-        return str(child.call(_compiler))
 
 
 def flags(model: Model, settings: Mapping[str, str]) -> list[str]:

@@ -1,6 +1,5 @@
 """onnx2tf, which pins its own ONNX, NumPy and TensorFlow and so lives in an environment of its own."""
 
-import functools
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -53,17 +52,14 @@ def version() -> str | None:
     return foreign.installed(python()).get("onnx2tf")
 
 
-@functools.cache
-def _child(interpreter: str) -> foreign.Foreign:
-    return foreign.Foreign("onnx2tf", interpreter)
-
-
 class Onnx2Tf(Converter):
     """Stops at a TensorFlow graph. From there, TFLite is one more step on the route, as it is for onnx2tf."""
 
     packages = ("tensorflow", "onnx")
     extra = "tensorflow"
     preload = ("tensorflow", "onnx")
+    cost = 0.2
+    guesses = True
     sources = (Format.ONNX,)
     produces = Format.GRAPHDEF
     declines = (
@@ -74,11 +70,23 @@ class Onnx2Tf(Converter):
     def __init__(self) -> None:
         self._conversions = 0
 
-    def settings(self, target: Target) -> Mapping[str, str]:
-        return {"python": python()} if version() else {}
+    def python(self, target: Target) -> str | None:
+        return python() if version() else None
+
+    def versions(self, target: Target | None = None) -> Mapping[str, str]:
+        return {**super().versions(), **({"onnx2tf": number} if (number := version()) else {})}
+
+    def missing(self, target: Target | None = None) -> list[str]:
+        return super().missing() + ([] if version() else [SETUP_COMMAND])
+
+    def convert_in(
+        self, python: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]
+    ) -> Model:
+        """Only a part of it runs there."""
+        return self.convert(model, settings, calibration)
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-        if "python" not in settings:
+        if not version():
             raise Unsupported(f"the route from ONNX to TensorFlow needs: {SETUP_COMMAND}")
         signature = model.signature()
         for spec in (*signature.inputs, *signature.outputs):
@@ -88,9 +96,9 @@ class Onnx2Tf(Converter):
                 )
         self._conversions += 1
         if self._conversions % CONVERSIONS_PER_PROCESS == 0:
-            _child(python()).close()
+            foreign.shared("onnx2tf", python()).close()
         content, notes = _old_enough(model)
-        answer = _child(python()).call(onnx2tf_child.convert, content, signature)
+        answer = foreign.shared("onnx2tf", python()).call(onnx2tf_child.convert, content, signature)
         graph_def = tf.compat.v1.GraphDef.FromString(answer.graph)
         with tf.Graph().as_default() as graph:
             tf.graph_util.import_graph_def(graph_def, name="")

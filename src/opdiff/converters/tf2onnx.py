@@ -29,6 +29,7 @@ class Tf2Onnx(Converter):
     packages = ("tensorflow", "tf2onnx", "onnx")
     extra = "tensorflow"
     preload = ("tensorflow", "tf2onnx.convert")
+    cost = 0.03
     sources = (Format.GRAPHDEF,)
     produces = Format.ONNX
     packs = True

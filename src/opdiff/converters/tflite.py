@@ -38,6 +38,7 @@ class TFLiteConverter(Converter):
     packages = ("tensorflow", "ai-edge-litert")
     extra = "tensorflow,litert"
     preload = ("tensorflow", "ai_edge_litert.schema_py_generated")
+    cost = 0.04
     sources = (Format.GRAPHDEF, Format.SAVED_MODEL)
     produces = Format.TFLITE
     several_entries = True

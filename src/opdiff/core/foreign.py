@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import importlib.util
 import io
 import json
 import os
@@ -11,6 +12,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -89,6 +91,11 @@ class Foreign:
         result: T = value
         return result
 
+    def borrow(self, module: str) -> None:
+        """Lets it import a plug-in's package from this environment, unless it has its own."""
+        top = sys.modules[module.partition(".")[0]]
+        self.call(_import_from, top.__name__, top.__file__)
+
     def close(self) -> None:
         if self._running:
             (process, connection), self._running = self._running, None
@@ -114,6 +121,20 @@ class Foreign:
                 env={**os.environ, **self._environment},
             )
         return process, Connection(ours.detach())
+
+
+@functools.cache
+def shared(name: str, python: str, **environment: str) -> Foreign:
+    """The one child of this name, for as long as this process lives."""
+    return Foreign(name, python, environment)
+
+
+def _import_from(name: str, file: str | None) -> None:
+    if name not in sys.modules and file and importlib.util.find_spec(name) is None:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
 
 
 def serve(descriptor: int, table: str) -> None:

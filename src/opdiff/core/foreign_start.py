@@ -21,8 +21,10 @@ def _narrow_type(name: str) -> Any:
 def main() -> None:
     del sys.path[0]  # This folder.
     # Only the package is borrowed, and nothing else of the environment that it lies in.
-    package = sys.modules["opdiff"] = types.ModuleType("opdiff")
-    package.__path__ = [str(Path(__file__).parents[1])]
+    spec = importlib.util.spec_from_file_location("opdiff", Path(__file__).parents[1] / "__init__.py")
+    assert spec is not None and spec.loader is not None
+    sys.modules["opdiff"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["opdiff"])
     if not hasattr(enum, "StrEnum"):  # Python 3.10
         vars(enum)["StrEnum"] = enum.Enum("StrEnum", {}, type=str)
     stand_in = importlib.util.find_spec("ml_dtypes") is None

@@ -4,11 +4,14 @@ Their modules are imported by the parent process to read the class attributes, s
 framework inside methods. Only workers call `load` and `convert`.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from typing import ClassVar
 
+from opdiff.core import foreign
 from opdiff.core.model import Model, Signature
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
@@ -18,6 +21,8 @@ from opdiff.core.tensors import Tensors
 IN_PACK = "pack"
 # The `value` of an option that holds a framework's own settings, which `Target.pairs` reads.
 PAIRS = "KEY=VALUE;..."
+# The `value` of an option that holds a program and its arguments. It is required, and needs no name.
+COMMAND = "COMMAND"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +40,18 @@ class Option:
     converts_to: str = ""
 
 
+PYTHON = Option("python", "run in this Python's environment, with the converters that it has", "PATH")
+VIA = Option("via", "take the route through this converter; join several with +", "NAME")
+
+
+@functools.cache
+def installed_version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
 class Tool:
     # The distributions that it needs. Their versions go into results and cache keys.
     packages: ClassVar[tuple[str, ...]] = ()
@@ -50,6 +67,31 @@ class Tool:
     keeps_state: ClassVar[bool] = False
     # Whether its cost is mostly the same for any model, so that many cases are best sent as one.
     packs: ClassVar[bool] = False
+    # Roughly the seconds that it takes for a small model, which decides who is asked first, and how often.
+    cost: ClassVar[float] = 0.0
+    options: ClassVar[tuple[Option, ...]] = ()
+
+    def reason(self, error: Exception) -> str:
+        """The part of an error that `declines` is held against, if that is not all of it and its log."""
+        return ""
+
+    def python(self, target: Target) -> str | None:
+        """The interpreter of the other environment in which it runs for this target, if there is one."""
+        return None
+
+    def versions(self, target: Target | None = None) -> Mapping[str, str]:
+        """Of its packages. One in the target's own environment has the target after its name."""
+        if target and (python := self.python(target)):
+            there = foreign.installed(python)
+            return {f"{name} ({target})": there[name] for name in self.packages if name in there}
+        return {name: number for name in self.packages if (number := installed_version(name))}
+
+    def missing(self, target: Target | None = None) -> list[str]:
+        """The commands that install what it lacks."""
+        absent = [name for name in self.packages if not installed_version(name)]
+        if not absent or (target and self.python(target)):
+            return []
+        return [f'pip install "opdiff[{self.extra}]"' if self.extra else f"pip install {absent[0]}"]
 
     def prepared(self, model: Model, facts: Mapping[str, str]) -> Model:
         """The model as it was handed to the tool itself in a run with these facts, for a reproducer."""
@@ -71,7 +113,12 @@ class Session(ABC):
 class Runtime(Tool, ABC):
     # The formats that it loads without a converter.
     formats: ClassVar[tuple[str, ...]]
-    options: ClassVar[tuple[Option, ...]] = ()
+    # Its place among the default targets, counting from 1. Only built-in runtimes can have one.
+    default_rank: ClassVar[int] = 0
+
+    def for_target(self, target: Target) -> "Runtime":
+        """Itself, unless the target's options change its attributes."""
+        return self
 
     @abstractmethod
     def load(self, model: Model, target: Target) -> Session: ...
@@ -99,10 +146,28 @@ class Runtime(Tool, ABC):
 class Converter(Tool, ABC):
     sources: ClassVar[tuple[str, ...]]
     produces: ClassVar[str]
+    # Whether it guesses from the model as a whole. Then it gets no packs, and confirms no one's answer.
+    guesses: ClassVar[bool] = False
+
+    def python(self, target: Target) -> str | None:
+        python = target.options.get(PYTHON.name)
+        return (
+            python
+            if python and self.packages and foreign.installed(python).keys() >= {*self.packages}
+            else None
+        )
+
+    def convert_in(
+        self, python: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]
+    ) -> Model:
+        """`convert`, under the interpreter that `python` gave."""
+        child, kind = foreign.shared(type(self).__name__, python), type(self)
+        child.borrow(kind.__module__)
+        return child.call(_convert_there, kind, model, dict(settings), list(calibration))
 
     def settings(self, target: Target) -> Mapping[str, str]:
         """All besides the model and the versions that its output depends on. Part of the cache key."""
-        return {}
+        return {each.name: target.options[each.name] for each in self.options if each.name in target.options}
 
     def ignored(self, target: Target) -> Mapping[str, str]:
         """Those of its options that do nothing beside the target's others, each with the reason."""
@@ -121,3 +186,9 @@ class Converter(Tool, ABC):
 
         Each calibration sample fits the inputs of at least one entry point.
         """
+
+
+def _convert_there(
+    kind: type[Converter], model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]
+) -> Model:
+    return kind().convert(model, settings, calibration)

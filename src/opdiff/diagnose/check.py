@@ -18,7 +18,7 @@ from opdiff.diagnose import models, quantization
 from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault, with_findings
 from opdiff.diagnose.reproducer import require_folder, with_reproducers
 from opdiff.diagnose.request import Request, build
-from opdiff.engine import registry
+from opdiff.engine import registry, target_text
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
 from opdiff.engine.registry import Route
@@ -57,13 +57,13 @@ def check(
     """
     if any(each is not None and not each >= 0 for each in (rtol, atol)) or not timeout > 0:
         raise UsageError("rtol and atol must be 0 or more, and timeout above 0")
-    chosen = registry.parse_targets(
+    chosen = target_text.parse_targets(
         targets if targets is None or isinstance(targets, str) else ",".join(targets)
     )
     settings = Settings(
         timeout=timeout,
         tolerance=None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0),
-        reference=registry.parse_targets(reference)[0] if reference else None,
+        reference=target_text.parse_targets(reference)[0] if reference else None,
     )
     sets = _as_sets(inputs)
     example = sets[0] if sets and not isinstance(sets[0], str) else None
@@ -139,7 +139,7 @@ def plan_check(request: Request, targets: Sequence[Target], settings: Settings, 
 def _obstacle(format_name: str, target: Target) -> str:
     route = registry.route(format_name, target)
     if route is None:
-        return f"{target}: no route takes a {format_name} model there"
+        return registry.why_no_route(format_name, target)
     return f"{target}: for {format_name} models, run {' and '.join(route.missing)}" if route.missing else ""
 
 

@@ -10,7 +10,7 @@ from opdiff.core.case import Call
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Culprit, Layer, QuantizationCost, Result, Stage, Verdict
-from opdiff.core.target import QUANTIZED_MODES, Target
+from opdiff.core.target import Target
 from opdiff.diagnose import quantization, search
 from opdiff.diagnose.probe import Outcome, Probe
 from opdiff.diagnose.search import Fault
@@ -154,7 +154,7 @@ class Diagnosis:
 
     def quantized(self, converted: Model, target: Target, result: Result, every: Sequence[Call]) -> Findings:
         """Compares each operator of a quantized copy with its reference kernel, and with the float model."""
-        found, plain = Findings(), target.without(*QUANTIZED_MODES, "io")
+        found, plain = Findings(), registry.after_conversion(target, converted.format)
         # The two models differ as a whole, so only a crash leads on to a search among groups.
         passed = result if result.verdict is Verdict.CRASH else replace(result, verdict=Verdict.PASS)
         converted = self._executor.call(quantization.as_stored, converted)

@@ -17,8 +17,9 @@ from opdiff.engine.trial import Trial
 
 # A run may have thousands of failures, and `opdiff check` is there for a model that needs more.
 MOST_RUNS = 40
-# Each costs a compilation of half a second.
-MOST_COMPILED_RUNS = 6
+# For a route that takes this long for each model, as a compiler does.
+COSTLY_SECONDS = 0.5
+MOST_COSTLY_RUNS = 6
 
 
 @dataclass
@@ -35,14 +36,14 @@ class Diagnose:
     def __call__(self, executor: Executor, trial: Trial, target: Target, result: Result) -> Result:
         if not is_fault(result):
             return result
-        effective = registry.with_case_options(target, trial.info.options)
+        effective = registry.for_case(target, trial.info)
         entry = trial.program.calls[result.difference.call if result.difference else 0].entry
         with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, suppress(Failure):
             nodes = executor.call(computing_nodes, trial.program.model, entry)
             found = Findings(culprits=[Culprit((name,), (op,)) for name, op in nodes])
             if len(nodes) > 1:
-                compiles = target.runtime == "iree" and not self.reproducer
-                most_runs = MOST_COMPILED_RUNS if compiles else MOST_RUNS
+                costly = executor.route(trial.start_for(effective), effective).cost >= COSTLY_SECONDS
+                most_runs = MOST_COSTLY_RUNS if costly and not self.reproducer else MOST_RUNS
                 found = Diagnosis(executor, trial, Path(scratch), most_runs).locate(effective, result)
             result = replace(result, culprits=tuple(found.culprits), notes=(*result.notes, *found.notes))
             kind = (target, result.verdict, tuple(culprit.ops for culprit in result.culprits) or result.suite)

@@ -9,7 +9,6 @@ from opdiff.core.errors import UsageError
 from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.model_format import all_formats, model_format
 from opdiff.core.result import Stage
-from opdiff.engine import registry
 from opdiff.engine.worker import announce
 from opdiff.formats.tensor_files import describe
 
@@ -22,7 +21,7 @@ def format_of(path: Path) -> str:
     kinds = []
     for name, each in all_formats(problems):
         if each.recognizes(path):
-            if missing := registry.what_to_install([each]):
+            if missing := each.missing():
                 raise UsageError(f"to read {path}, run {missing[0]}")
             return name
         kinds += [each.reads] if each.reads else []

@@ -1,7 +1,7 @@
 """What a target's options really did in a run, as opposed to what they asked for."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from opdiff.core.model import Model, Signature
@@ -27,8 +27,10 @@ class Applied:
     unconverted: Mapping[str, str] = field(default_factory=dict)
 
 
-def observe(session: Session, model: Model, target: Target, signature: Signature, converted: bool) -> Applied:
-    """Runs in a worker, after the calls. `converted` says that a converter made the model for this target."""
+def observe(
+    session: Session, model: Model, target: Target, signature: Signature, converters: Sequence[str]
+) -> Applied:
+    """Runs in a worker, after the calls. The `converters` made the model for this target."""
     runtime, facts = registry.runtime(target), session.facts(signature)
     precisions = {}
     if asked := runtime.precision(target):
@@ -37,10 +39,13 @@ def observe(session: Session, model: Model, target: Target, signature: Signature
             precisions[spec.name] = _computed_in(alone.get("precision", ""), asked)
     ignored = {**_for_other_formats(runtime, model, target), **runtime.ignored(target, facts)}
     unconverted: dict[str, str] = {}
-    for converter in registry.converters().values():
-        if converter.produces == model.format:
-            ignored |= converter.ignored(target) if converted else {}
-            unconverted |= {} if converted else converter.lacking(model, signature, target)
+    for name in converters:
+        ignored |= registry.converter(name).ignored(target)
+    if any(option.converts_to and option.name in target.options for option in runtime.options):
+        # A plug-in's converter may declare such an option too, and then answers for it.
+        handled = {option.name for name in converters for option in registry.converter(name).options}
+        for name in set(registry.built_in_converters([model.format])).difference(converters):
+            unconverted |= registry.converter(name).lacking(model, signature, target.without(*handled))
     return Applied(facts, precisions, ignored, unconverted)
 
 

@@ -85,7 +85,7 @@ def unbuilt(case: CaseRef, target: Target, failure: Failure) -> Result:
 
 
 def _run_script(executor: Executor, case: CaseRef, target: Target) -> Result:
-    effective = registry.with_case_options(target, case.info.options)
+    effective = registry.for_case(target, case.info)
     try:
         executor.call(steps.run_script, case.source, case.info.id, effective)
     except Failure as failure:

@@ -10,7 +10,6 @@ from pathlib import Path
 from opdiff.core import fingerprint
 from opdiff.core.foreign import Foreign
 from opdiff.core.plugins import Tool
-from opdiff.engine import registry
 from opdiff.engine.registry import Route
 
 
@@ -37,10 +36,7 @@ def of_routes(routes: Iterable[Route]) -> list[str]:
 
 def _of_route(route: Route) -> Iterator[str]:
     options = route.target.options
-    for name in route.converters:
-        converter = registry.converters()[name]
-        yield of_tool(converter, converter.settings(route.target).get("python"))
-    yield of_tool(registry.runtime(route.target), options.get("python"))
+    yield from (of_tool(tool, tool.python(route.target)) for tool in route.tools)
     for value in options.values():
         with suppress(ValueError, OSError):
             files = (Path(word) for word in (value, *shlex.split(value)))

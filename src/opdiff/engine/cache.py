@@ -66,13 +66,17 @@ def private_folder(name: str) -> Path:
     return path
 
 
-def key(name: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> str | None:
+def key(
+    name: str,
+    model: Model,
+    settings: Mapping[str, str],
+    calibration: Sequence[Tensors],
+    python: str | None = None,
+) -> str | None:
     """None for a model that lives in a user's files, which may refer to others that we do not see."""
     if isinstance(model.content, Path):
         return None
-    digest = hashlib.sha256(
-        f"{name} {builds.of_tool(registry.converters()[name], settings.get('python'))}".encode()
-    )
+    digest = hashlib.sha256(f"{name} {builds.of_tool(registry.converter(name), python)}".encode())
     # As it is stored, so that a model from the cache has the key of a fresh one.
     digest.update(msgspec.json.encode((_header_of(model), sorted(settings.items()), len(model.content))))
     digest.update(model.content)

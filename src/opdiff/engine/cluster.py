@@ -16,6 +16,8 @@ from typing import Any
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, one_line
 from opdiff.core.files import write_atomically
+from opdiff.core.model_format import all_formats
+from opdiff.core.plugins import installed_version
 from opdiff.core.result import Result
 from opdiff.engine import forkserver, registry
 from opdiff.engine.batch import Hook, Job, run_batch
@@ -30,7 +32,7 @@ distributed = lazy("distributed")
 
 _PATIENCE_SECONDS = 20
 _LARGEST_SUITE = 512 << 20
-_NEIGHBOURS = ("*.py", "*.npy", "*.npz", "*.onnx")
+_NEIGHBOURS = (".py", ".npy", ".npz")
 
 
 def run_on_cluster(
@@ -64,7 +66,7 @@ def run_on_cluster(
 
 
 def _connect(address: str) -> Any:
-    if not registry.version("distributed"):
+    if not installed_version("distributed"):
         raise UsageError('--cluster needs Dask; run pip install "opdiff[cluster]"')
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
@@ -106,7 +108,10 @@ class _SourceFiles:
         path = Path(source.location).resolve()
         paths = {each for each in path.rglob("*") if each.is_file()} if path.is_dir() else {path}
         if path.suffix == ".py":
-            paths.update(each for pattern in _NEIGHBOURS for each in path.parent.glob(pattern))
+            models = (each.suffix for _, each in all_formats([]) if each.reads and not each.is_folder)
+            paths.update(
+                each for suffix in (*_NEIGHBOURS, *models) for each in path.parent.glob(f"*{suffix}")
+            )
         if sum(each.stat().st_size for each in paths) > _LARGEST_SUITE:
             raise UsageError(
                 f"{source.location} has more than {_LARGEST_SUITE >> 20} MiB to send to the cluster"

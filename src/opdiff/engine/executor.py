@@ -75,7 +75,7 @@ class Executor:
     def route(self, model: Model, target: Target) -> Route:
         route = registry.route(model.format, target)
         if route is None:
-            raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, f"no route takes {model.format} to {target}")
+            raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, registry.why_no_route(model.format, target))
         if route.missing:
             message = f"the route from {model.format} to {target} needs: {'; '.join(route.missing)}"
             raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, message)
@@ -88,25 +88,33 @@ class Executor:
         # What is made from a user's own file is the user's too.
         stored = self.settings.cache and isinstance(model.content, bytes)
         for name in self.route(model, target).converters:
-            converter = registry.converters()[name]
+            converter = registry.converter(name)
             settings = {**converter.settings(target), **({IN_PACK: ""} if is_pack else {})}
             samples = calibration() if converter.calibrates(settings) else ()
-            outcome = self._convert_once(name, model, settings, samples, stored)
+            outcome = self._convert_once(name, model, settings, samples, converter.python(target), stored)
             if isinstance(outcome, Failure):
                 raise replace(outcome)
             model = outcome
         return model
 
     def _convert_once(
-        self, name: str, model: Model, settings: Mapping[str, str], samples: Sequence[Tensors], stored: bool
+        self,
+        name: str,
+        model: Model,
+        settings: Mapping[str, str],
+        samples: Sequence[Tensors],
+        python: str | None,
+        stored: bool,
     ) -> Model | Failure:
-        key = cache.key(name, model, settings, samples)
+        key = cache.key(name, model, settings, samples, python)
         if key in self._recent:
             return self._recent[key]
         outcome = cache.get(key) if key and stored else None
         if outcome is None:
             try:
-                outcome = self.call(steps.convert, name, model, settings, samples, stage=Stage.CONVERT)
+                outcome = self.call(
+                    steps.convert, name, model, settings, samples, python, stage=Stage.CONVERT
+                )
             except Failure as failure:
                 outcome = replace(failure)
             # An error may be the machine's, such as a full disk. That of a pack decides no verdict.
@@ -152,7 +160,13 @@ class Executor:
                 continue
             samples = [call.inputs for call in own.values()]
             converted = self.convert(piece, target, calibration or samples.copy)
-            arguments = (converted, target, list(own.values()), converted.signatures, converted is not piece)
+            arguments = (
+                converted,
+                target,
+                list(own.values()),
+                converted.signatures,
+                self.route(piece, target).converters,
+            )
             answers, described = self.call(steps.execute, *arguments, stage=Stage.RUN)
             outputs.update(zip(own, answers, strict=True))
             applied.update(zip((each.name for each in converted.signatures), described, strict=True))

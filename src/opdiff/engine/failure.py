@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opdiff.core.errors import ToolCrash, ToolError, Unsupported, one_line
+from opdiff.core.model import Model
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
 
@@ -76,7 +77,33 @@ def is_rejection(error: Exception, suite: Path) -> bool:
     return not in_suite or (frame.line or "").startswith("raise ")
 
 
-def blame(error: Exception, stage: Stage, name: str, tool: Tool) -> Failure:
+def _declines(tool: Tool, error: Exception, said: str, model: Model) -> bool:
+    """Whether the tool refuses in its own words, and does not merely quote a path or a name in the model."""
+    said = tool.reason(error) or said
+    found = [match for pattern in tool.declines for match in re.finditer(pattern, said)]
+    content = _content(model) if found else b""
+    for match in found:
+        before, after = (
+            re.search(r"[\w/.-]*$", said[max(match.start() - 200, 0) : match.start()]),
+            re.match(r"[\w/.-]*", said[match.end() :]),
+        )
+        assert before and after
+        word = (before[0] + match[0] + after[0]).rstrip(".")
+        named = re.search(
+            rb"(?<![A-Za-z_/.-])" + re.escape(word.encode(errors="replace")) + rb"(?![a-z_/.-])", content
+        )
+        if not named and "/" not in before[0] + after[0]:
+            return True
+    return False
+
+
+def _content(model: Model) -> bytes:
+    if isinstance(model.content, Path) and model.content.is_dir():
+        return b"".join(path.read_bytes() for path in model.content.iterdir() if path.is_file())
+    return model.read()
+
+
+def blame(error: Exception, stage: Stage, name: str, tool: Tool, model: Model) -> Failure:
     """The failure for what a converter or runtime raised."""
     if isinstance(error.__cause__, StopIteration):  # Python wraps one that leaves a generator.
         error = error.__cause__
@@ -86,7 +113,7 @@ def blame(error: Exception, stage: Stage, name: str, tool: Tool) -> Failure:
     said = f"{error}\n{error.log}" if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
     if isinstance(error, ToolCrash):
         verdict = Verdict.CRASH
-    elif isinstance(error, Unsupported) or any(re.search(pattern, said) for pattern in tool.declines):
+    elif isinstance(error, Unsupported) or _declines(tool, error, said, model):
         verdict = Verdict.UNSUPPORTED
     else:
         verdict = Verdict.ERROR

@@ -50,7 +50,7 @@ class Packer:
         for trial in trials:
             if (traits := self._traits[trial.info.id]) is None:
                 continue
-            alike = packs[traits.kind, registry.with_case_options(target, trial.info.options)]
+            alike = packs[traits.kind, registry.for_case(target, trial.info)]
             # A converter merges equal constants, and then declines to fuse what has a second user.
             fitting = (
                 pack for pack in alike if len(pack[0]) < _LARGEST and pack[1].isdisjoint(traits.constants)
@@ -64,7 +64,7 @@ class Packer:
     def _attempt(self, members: Sequence[Trial], target: Target, tries: int) -> Iterator[Result]:
         if len(members) < _SMALLEST or tries <= 0:
             return
-        effective = registry.with_case_options(target, members[0].info.options)
+        effective = registry.for_case(target, members[0].info)
         try:
             runs = self._run(members, effective)
         except Failure as failure:
@@ -90,7 +90,13 @@ class Packer:
         call = Call(packing.merge([trial.program.calls[0].inputs for trial in members]))
         described = [replace(view.signature(), name=call.entry) for view in views]
         (outputs,), applied = self._executor.call(
-            steps.execute, converted, target, [call], described, stage=Stage.RUN
+            steps.execute,
+            converted,
+            target,
+            [call],
+            described,
+            self._executor.route(pack, target).converters,
+            stage=Stage.RUN,
         )
         parts = packing.split(outputs, len(members))
         return [

@@ -131,7 +131,7 @@ def make_plan(cases: Sequence[CaseRef], targets: Sequence[Target], settings: Set
     @functools.cache
     def obstacle(formats: tuple[str, ...], target: Target, needs_reference: bool) -> str | None:
         if (best := registry.best_route(formats, target)) is None:
-            return f"no route from {formats[0]} to {target}"
+            return registry.why_no_route(formats[0], target)
         references = (model_format(formats[0]).reference, settings.reference) if needs_reference else ()
         found = (registry.route(formats[0], each) for each in references if each)
         routes = [*(route for route in found if route), best[1]]
@@ -144,7 +144,11 @@ def make_plan(cases: Sequence[CaseRef], targets: Sequence[Target], settings: Set
         info, location, reached = case.info, case.source.location, []
         for target in targets:
             if not info.made_for or (location, info.made_for, target) in assigned:
-                if reason := obstacle(info.formats, target, not info.made_for):
+                if reason := obstacle(
+                    info.formats,
+                    registry.for_case(target, info) if info.made_for else target,
+                    not info.made_for,
+                ):
                     plan.left_out[reason] += 1
                 else:
                     reached.append(target)

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
+from opdiff.core.errors import UsageError
+from opdiff.core.plugins import VIA
 from opdiff.core.target import Target
-from opdiff.engine import registry
+from opdiff.engine import registry, target_text
 from opdiff.engine.steps import CaseRef
-from opdiff.formats.names import Format
 
 
 def _target(spelling: str) -> Target | None:
@@ -14,15 +16,19 @@ def _target(spelling: str) -> Target | None:
     name, *parts = spelling.split(":")
     if name not in registry.runtime_names():
         return None
-    harmless = (part for part in parts if registry.names_no_program(f"{name}:{part}"))
-    return Target(name, dict(part.partition("=")[::2] for part in harmless))
+    kept: list[str] = []
+    # Which options there are depends on the converters that it names, so those come first.
+    for part in sorted(parts, key=lambda part: not part.startswith(f"{VIA.name}=")):
+        with suppress(UsageError):  # A converter that is not installed here.
+            kept += [part] if target_text.names_no_program(":".join([name, *kept, part])) else []
+    return Target(name, dict(part.partition("=")[::2] for part in kept))
 
 
 def _effect(target: Target) -> object:
     """What the target's options do to a converted model and its budget."""
-    route = registry.route(Format.GRAPHDEF, target)
-    settings = [registry.converters()[name].settings(target) for name in route.converters] if route else []
-    return registry.runtime(target).precision(target), settings
+    runtime = registry.runtime(target)
+    names = [*registry.built_in_converters(runtime.formats), *sorted(registry.named_converters(target))]
+    return runtime.precision(target), {name: registry.converter(name).settings(target) for name in names}
 
 
 def precision_of(made_for: str) -> str | None:
@@ -35,7 +41,11 @@ def own_targets(cases: Sequence[CaseRef]) -> list[Target]:
     """The targets that the cases were made for, if all of them were made for one."""
     spellings = dict.fromkeys(case.info.made_for for case in cases)
     found = [] if "" in spellings else map(_target, spellings)
-    return [target for target in found if target and target.runtime != "command"]
+    return [
+        target
+        for target in found
+        if target and not target_text.command_option(registry.runtime(target).options)
+    ]
 
 
 def assign(cases: Sequence[CaseRef], targets: Sequence[Target]) -> set[tuple[str, str, Target]]:
@@ -56,7 +66,9 @@ def assign(cases: Sequence[CaseRef], targets: Sequence[Target]) -> set[tuple[str
 
 
 def _fit(part: str, format_name: str, target: Target) -> tuple[int, ...] | None:
-    made_for, route = _target(part), registry.route(format_name, target)
+    made_for = _target(part)
+    converted = made_for is not None and made_for.options.get(VIA.name) == target.options.get(VIA.name)
+    route = registry.route(format_name, target.without(VIA.name) if converted else target)
     same_runtime = made_for is not None and made_for.runtime == target.runtime
     same_effect = made_for is not None and _effect(made_for) == _effect(target)
     # A result must not carry the name of an option, such as int8, that its model never had.

@@ -1,23 +1,15 @@
 """The runtimes and converters that are installed, and the routes from a format to a target."""
 
 import functools
-import re
-import shlex
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from importlib import metadata
-from pathlib import Path
 
-from opdiff.converters import onnx2tf
-from opdiff.core.errors import UsageError, unknown
-from opdiff.core.plugins import Converter, Runtime, Tool
+from opdiff.core import entry_points
+from opdiff.core.case import CaseInfo
+from opdiff.core.entry_points import CONVERTERS, RUNTIMES
+from opdiff.core.plugins import VIA, Converter, Runtime, Tool, installed_version
 from opdiff.core.target import Target
-from opdiff.engine import config, target_text
-from opdiff.runtimes import command
-from opdiff.runtimes.portable import PortableRuntime
-
-DEFAULT_TARGETS = ("litert", "onnxruntime", "iree", "openvino")
 
 
 @dataclass(frozen=True)
@@ -29,117 +21,109 @@ class Route:
 
     @property
     def tools(self) -> list[Tool]:
-        return [*(converters()[name] for name in self.converters), runtime(self.target)]
+        return [*map(converter, self.converters), runtime(self.target)]
 
     @property
     def missing(self) -> list[str]:
         """The commands that install what it lacks."""
-        commands = what_to_install(converters()[name] for name in self.converters) + missing_for(self.target)
-        if "onnx2tf" in self.converters and not onnx2tf.version():
-            commands.append(onnx2tf.SETUP_COMMAND)
-        return list(dict.fromkeys(commands))
+        return list(dict.fromkeys(command for tool in self.tools for command in tool.missing(self.target)))
+
+    @property
+    def cost(self) -> float:
+        return sum(tool.cost for tool in self.tools)
+
+    @property
+    def guesses(self) -> bool:
+        return any(converter(name).guesses for name in self.converters)
 
     @property
     def packs(self) -> bool:
-        """Whether cases are best sent together. Not to onnx2tf, which guesses layouts from the whole."""
-        allowed = runtime(self.target).shares_model(self.target) and "onnx2tf" not in self.converters
+        """Whether cases are best sent together."""
+        allowed = runtime(self.target).shares_model(self.target) and not self.guesses
         return allowed and any(tool.packs for tool in self.tools)
 
 
-@functools.cache
-def _runtime_entry_points() -> Mapping[str, metadata.EntryPoint]:
-    return {point.name: point for point in metadata.entry_points(group="opdiff.runtimes")}
-
-
 def runtime_names() -> list[str]:
-    return [*DEFAULT_TARGETS, *sorted(_runtime_entry_points().keys() - set(DEFAULT_TARGETS))]
+    return list(dict.fromkeys([*default_runtimes(), *sorted(entry_points.names(RUNTIMES))]))
 
 
 @functools.cache
-def _runtime(name: str) -> Runtime:
-    point = _runtime_entry_points()[name]
-    try:
-        loaded = point.load()()
-        if not isinstance(loaded, Runtime):
-            raise TypeError("it is not a subclass of opdiff's Runtime")
-    except Exception as error:
-        raise UsageError(f"target {name!r} cannot be loaded from {point.value}: {error}") from error
-    return loaded
+def default_runtimes() -> tuple[str, ...]:
+    ranks = {name: runtime(Target(name)).default_rank for name in entry_points.names(RUNTIMES, built_in=True)}
+    return tuple(sorted(filter(ranks.__getitem__, ranks), key=ranks.__getitem__))
 
 
 def runtime(target: Target) -> Runtime:
-    found = _runtime(target.runtime)
-    if isinstance(found, command.Command) and "format" in target.options:
-        return command.loading(target.options["format"])
+    found: Runtime = entry_points.load(RUNTIMES, target.runtime, Runtime)
+    return found.for_target(target)
+
+
+def converter(name: str) -> Converter:
+    found: Converter = entry_points.load(CONVERTERS, name, Converter)
     return found
 
 
-@functools.cache
-def converters() -> Mapping[str, Converter]:
-    return {point.name: point.load()() for point in metadata.entry_points(group="opdiff.converters")}
-
-
-@functools.cache
-def version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
+def built_in_converters(produces: Iterable[str]) -> list[str]:
+    """Those that produce one of these formats."""
+    return [
+        name for name in entry_points.names(CONVERTERS, built_in=True) if converter(name).produces in produces
+    ]
 
 
 def versions(routes: Iterable[Route]) -> dict[str, str]:
-    """Of opdiff, NumPy and every package on these routes. One in a target's own environment names it."""
-    found = {name: version(name) for name in ("opdiff", "numpy")}
-    for each in routes:
-        tools, last = each.tools, runtime(each.target)
-        if isinstance(last, PortableRuntime) and "python" in each.target.options:
-            tools.remove(last)
-            there = last.foreign_versions(each.target)
-            found |= {f"{name} ({each.target})": number for name, number in there.items()}
-        found |= {name: version(name) for tool in tools for name in tool.packages}
-        if "onnx2tf" in each.converters:
-            found["onnx2tf"] = onnx2tf.version()
+    """Of opdiff, NumPy and every package on these routes."""
+    found = {name: installed_version(name) or "" for name in ("opdiff", "numpy")}
+    found.update(
+        pair for each in routes for tool in each.tools for pair in tool.versions(each.target).items()
+    )
     return {name: number for name, number in sorted(found.items()) if number}
 
 
-def what_to_install(tools: Iterable[Tool]) -> list[str]:
-    commands = []
-    for tool in tools:
-        if absent := [name for name in tool.packages if not version(name)]:
-            commands.append(
-                f'pip install "opdiff[{tool.extra}]"' if tool.extra else f"pip install {absent[0]}"
-            )
-    return list(dict.fromkeys(commands))
+def named_converters(target: Target) -> frozenset[str]:
+    return frozenset(filter(None, target.options.get(VIA.name, "").split("+")))
 
 
-def missing_for(target: Target) -> list[str]:
-    """The commands that install the target's runtime, in the environment where it runs."""
-    found = runtime(target)
-    if isinstance(found, PortableRuntime) and "python" in target.options:
-        install = shlex.join([target.options["python"], "-m", "pip", "install", found.packages[0]])
-        return [] if found.foreign_versions(target) else [install]
-    return what_to_install([found])
+def route(format_name: str, target: Target) -> Route | None:
+    """The shortest route through the converters that the target names, installed or not.
+
+    A plug-in's converter is not even loaded unless it is named, or the built-in ones have no route.
+    """
+    chain = _chain(format_name, tuple(runtime(target).formats), named_converters(target))
+    return None if chain is None else Route(chain, target)
+
+
+def why_no_route(format_name: str, target: Target) -> str:
+    problems: list[str] = []
+    list(entry_points.loadable(CONVERTERS, Converter, problems))
+    return "; ".join([f"no route from {format_name} to {target}", *problems])
 
 
 @functools.cache
-def _shortest_chain(source: str, loaded: tuple[str, ...]) -> tuple[str, ...] | None:
+def _chain(source: str, loaded: tuple[str, ...], named: frozenset[str]) -> tuple[str, ...] | None:
+    def candidates() -> Iterator[list[str]]:
+        yield []
+        yield [*entry_points.names(CONVERTERS, built_in=True), *sorted(named)]
+        yield [name for name, _ in entry_points.loadable(CONVERTERS, Converter, [])]
+
+    chains = (_shortest(source, loaded, named, names) for names in candidates())
+    return next((chain for chain in chains if chain is not None), None)
+
+
+def _shortest(
+    source: str, loaded: tuple[str, ...], named: frozenset[str], names: list[str]
+) -> tuple[str, ...] | None:
     queue: deque[tuple[str, tuple[str, ...]]] = deque([(source, ())])
-    seen = {source}
+    seen = {(source, named)}
     while queue:
         reached, chain = queue.popleft()
-        if reached in loaded:
+        if reached in loaded and named.issubset(chain):
             return chain
-        for name, converter in sorted(converters().items()):
-            if reached in converter.sources and converter.produces not in seen:
-                seen.add(converter.produces)
-                queue.append((converter.produces, (*chain, name)))
+        for name in names:
+            state = converter(name).produces, named.difference(chain, [name])
+            if reached in converter(name).sources and state not in seen:
+                seen.add(state)
+                queue.append((state[0], (*chain, name)))
     return None
-
-
-def route(model_format: str, target: Target) -> Route | None:
-    """The shortest route, installed or not."""
-    chain = _shortest_chain(model_format, runtime(target).formats)
-    return None if chain is None else Route(chain, target)
 
 
 def best_route(formats: Iterable[str], target: Target) -> tuple[str, Route] | None:
@@ -148,75 +132,21 @@ def best_route(formats: Iterable[str], target: Target) -> tuple[str, Route] | No
     return min(routes, key=lambda pair: (bool(pair[1].missing), len(pair[1].converters)), default=None)
 
 
-def parse_target(text: str, named: config.Config | None = None) -> Target:
-    """A name from the configuration file stands for its target. Options typed after it win."""
-    named = named or config.find()
-    name = text.partition(":")[0].strip().lower()
-    inherited: Mapping[str, str] = {}
-    if name in named.targets:
-        name, inherited = _named_target(name, named)
-    elif name not in _runtime_entry_points():
-        raise unknown("target", text.partition(":")[0].strip(), [*runtime_names(), *named.targets])
-    known = {option.name: option for option in _runtime(name).options}
-    options = target_text.parse_options(text, name, list(known.values()), Path())
-    for key, value in inherited.items():
-        if not any(target_text.conflict(known[key], known[typed]) for typed in options):
-            options[key] = value
-    if isinstance(_runtime(name), command.Command) and target_text.COMMAND not in options:
-        raise UsageError(f"target {text!r} names no program; write command:PROGRAM")
-    return Target(name, options, text.strip())
+def after_conversion(target: Target, format_name: str) -> Target:
+    """The target for a model that is in this format already, without the options that got it there."""
+    done = [option.name for option in runtime(target).options if option.converts_to == format_name]
+    named = [converter(name) for name in named_converters(target)]
+    if route(format_name, target) is None or any(each.produces == format_name for each in named):
+        done += [VIA.name, *(option.name for each in named for option in each.options)]
+    return target.without(*done)
 
 
-def _named_target(name: str, named: config.Config) -> tuple[str, Mapping[str, str]]:
-    text = named.targets[name]
-    own = text.partition(":")[0].strip().lower()
-    try:
-        if own not in _runtime_entry_points():
-            raise unknown("runtime", own, runtime_names())
-        return own, target_text.parse_options(text, own, _runtime(own).options, named.path.parent)
-    except UsageError as error:
-        raise UsageError(f"{named.path}: {name}: {error}") from error
-
-
-def names_no_program(text: str, named: config.Config | None = None) -> bool:
-    """Whether a target's text may be taken from a data file: its options are switches, numbers and names."""
-    name, *parts = (part.strip() for part in target_text.split(text, ":"))
-    base = named.targets.get(name.lower(), name) if named else name
-    if (base := base.partition(":")[0].strip().lower()) not in _runtime_entry_points():
-        return not parts
-    harmless = {
-        option.name
-        for option in _runtime(base).options
-        if option.value in ("", "N", "NAME") or "|" in option.value
-    }
-    options = (part.partition("=") for part in parts)
-    return all(
-        key.strip().lower() in harmless and re.fullmatch(r"[\w +-]*", value) for key, _, value in options
-    )
-
-
-def parse_targets(text: str | None) -> list[Target]:
-    """The targets in a comma-separated list, which must be installed, or else the installed default ones."""
-    named = config.find()
-    if text is None:
-        defaults = [parse_target(name, named) for name in DEFAULT_TARGETS]
-        if installed := [target for target in defaults if not missing_for(target)]:
-            return installed
-        raise UsageError('no runtime is installed; pip install "opdiff[all]" installs all four')
-    parts = [part for part in target_text.split(text, ",") if part.strip()]
-    targets = list(dict.fromkeys(parse_target(part, named) for part in parts))
-    if not targets:
-        raise UsageError("the list of targets is empty")
-    for target in targets:
-        if missing := missing_for(target):
-            raise UsageError(f"target {target} is not installed; run {missing[0]}")
-    return targets
-
-
-def with_case_options(target: Target, wanted: Iterable[str]) -> Target:
-    """The target with those of a case's options that it has and that do not conflict with its own."""
-    known = {option.name: option for option in runtime(target).options}
-    for text in wanted:
+def for_case(target: Target, info: CaseInfo) -> Target:
+    """The target with those of the case's options that it has and that do not conflict with its own."""
+    if VIA.name in target.options and f"{VIA.name}={target.options[VIA.name]}" in info.made_for.split(":"):
+        target = target.without(VIA.name)
+    known = {option.name: option for option in runtime(target).options} if info.options else {}
+    for text in info.options:
         name, _, value = text.partition("=")
         taken = {known[own].group or own for own in target.options if own in known}
         if name in known and (known[name].group or name) not in taken:

@@ -67,7 +67,7 @@ def _replay_some(cases: Sequence[CaseRef], target: Target, settings: Settings) -
 
 def _replay_one(executor: Executor, case: CaseRef, target: Target) -> Result | Run:
     trial = build_trial(executor, case)
-    effective = registry.with_case_options(target, trial.info.options)
+    effective = registry.for_case(target, trial.info)
     run = executor.run(trial.start_for(effective), effective, trial.program.calls)
     worker.announce(Stage.COMPARE, worker.OURSELVES, slow=True)
     result = judged(trial, target, run, expected_of(executor, trial, effective, run, spare=True))

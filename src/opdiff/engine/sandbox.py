@@ -24,7 +24,7 @@ from opdiff.engine.failure import LONGEST_LOG, Failure, shorten
 from opdiff.engine.progress import Activity, Progress
 from opdiff.engine.settings import Settings
 from opdiff.engine.worker import OURSELVES, ProcessState
-from opdiff.frameworks import THREADS_VARIABLE, WORKER_ENVIRONMENT
+from opdiff.frameworks import THREAD_VARIABLES, WORKER_ENVIRONMENT
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -54,11 +54,10 @@ class _Worker:
         self.connection: Connection[Any, Any] = Connection(ours.detach())
         self.poller = select.poll()
         self.poller.register(self.connection, select.POLLIN)
-        shares = (THREADS_VARIABLE, "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
         environment = {
             **os.environ,
             **WORKER_ENVIRONMENT,
-            **dict.fromkeys(shares, str(threads)),
+            **dict.fromkeys(THREAD_VARIABLES, str(threads)),
             "TMPDIR": str(self._folder),
         }
         self.connection.send(

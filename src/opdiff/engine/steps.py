@@ -129,12 +129,18 @@ def inspect(source: Source, case_id: str, converted: Model) -> None:
         raise raised(Verdict.MISMATCH, Stage.CONVERT, error) from error
 
 
-def convert(name: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-    converter = registry.converters()[name]
-    with using(name, converter, Stage.CONVERT):
+def convert(
+    name: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors], python: str | None
+) -> Model:
+    converter = registry.converter(name)
+    with using(name, converter, Stage.CONVERT, model):
         if model.stateful and not converter.keeps_state:
             raise Unsupported("the model keeps state between calls, which this route cannot carry")
-        return converter.convert(model, settings, calibration)
+        arguments = model, settings, calibration
+        converted = converter.convert_in(python, *arguments) if python else converter.convert(*arguments)
+        if not isinstance(converted, Model) or converted.format != converter.produces:
+            raise ToolError(f"it did not return a Model in the format {converter.produces!r}")
+        return converted
 
 
 def execute(
@@ -142,37 +148,39 @@ def execute(
     target: Target,
     calls: Sequence[Call],
     described: Sequence[Signature] = (),
-    converted: bool = True,
+    converters: Sequence[str] = (),
 ) -> tuple[list[Tensors], list[Applied]]:
     """The outputs of each call on one fresh session, and what really ran each signature in `described`."""
     runtime = registry.runtime(target)
-    with using(target.runtime, runtime, Stage.LOAD):
+    with using(target.runtime, runtime, Stage.LOAD, model):
         if model.stateful and not runtime.keeps_state:
             raise Unsupported("the model keeps state between calls, which this runtime cannot")
         session = runtime.load(model, target)
     outputs: list[Tensors] = []
     for call in calls:
-        with using(target.runtime, runtime, Stage.RUN):
+        with using(target.runtime, runtime, Stage.RUN, model):
             answer = session.call(call.entry, {name: array.copy() for name, array in call.inputs.items()})
             outputs.append({name: as_array(value).copy() for name, value in answer.items()})
-    with using(target.runtime, runtime, Stage.RUN):
-        applied = [observe(session, model, target, signature, converted) for signature in described]
+    with using(target.runtime, runtime, Stage.RUN, model):
+        applied = [observe(session, model, target, signature, converters) for signature in described]
         del session
     return outputs, applied
 
 
 def run_here(model: Model, target: Target, calls: Sequence[Call]) -> list[Tensors]:
-    return execute(_converted_here(model, target, calls), target, calls)[0]
+    return _run_here(model, target, calls)[0]
 
 
-def _converted_here(model: Model, target: Target, calls: Sequence[Call]) -> Model:
+def _run_here(
+    model: Model, target: Target, calls: Sequence[Call], *, described: bool = False
+) -> tuple[list[Tensors], list[Applied]]:
     route = registry.route(model.format, target)
     if route is None:
-        raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, f"no route takes {model.format} to {target}")
+        raise Failure(Verdict.UNSUPPORTED, Stage.CONVERT, registry.why_no_route(model.format, target))
     for name in route.converters:
-        settings = registry.converters()[name].settings(target)
-        model = convert(name, model, settings, [call.inputs for call in calls])
-    return model
+        converter, samples = registry.converter(name), [call.inputs for call in calls]
+        model = convert(name, model, converter.settings(target), samples, converter.python(target))
+    return execute(model, target, calls, model.signatures[:1] if described else (), route.converters)
 
 
 def budget(
@@ -201,8 +209,7 @@ def run_script(source: Source, case_id: str, target: Target) -> None:
         ran = True
         try:
             calls = [Call(inputs, model.signature().name)]
-            loaded = _converted_here(model, target, calls)
-            (outputs,), seen = execute(loaded, target, calls, loaded.signatures[:1], loaded is not model)
+            (outputs,), seen = _run_here(model, target, calls, described=True)
             applied.extend(seen)
             return outputs
         finally:

@@ -19,9 +19,6 @@ from opdiff.engine.trial import Trial
 from opdiff.judge.compare import judge
 from opdiff.judge.tolerance import fixed
 
-_PLAIN_ONNX_RUNTIME = Target("onnxruntime", {"no-opt": ""})
-# Cheapest first, since the first that sides with the reference ends the check.
-_PEERS = (_PLAIN_ONNX_RUNTIME, Target("litert", {"no-delegate": ""}), Target("openvino"), Target("iree"))
 # For two wrong answers of a shape that the budget does not have.
 _ALIKE = Tolerance(rtol=1e-3, atol=1e-6)
 
@@ -73,11 +70,8 @@ class _CrossCheck:
         converted = self.trial.start_for(self.target) if program.against else self.run.loaded[0]
         if not program.against and (converted == program.model or len(self.run.loaded) > 1):
             return False
-        others = [
-            each
-            for each in model_format(converted.format).cross_checks
-            if each != self.target.without("opset")
-        ]
+        accused = registry.after_conversion(self.target, converted.format)
+        others = [each for each in model_format(converted.format).cross_checks if each != accused]
         for reader in _installed(others, converted):
             side = self.ask(f"the converted model on {reader}", converted, reader)
             if side is not _Side.SILENT:
@@ -92,7 +86,7 @@ class _CrossCheck:
             return False
         own = model_format(model.format).reference
         judges = {self.target.runtime, self.trial.reference.runtime if self.trial.reference else ""}
-        peers = [peer for peer in (*([own] if own else []), *_PEERS) if peer.runtime not in judges]
+        peers = [peer for peer in (*([own] if own else []), *_peers(model)) if peer.runtime not in judges]
         sides = []
         for peer in _installed(peers, model):
             sides.append(self.ask(str(peer), model, peer))
@@ -103,11 +97,20 @@ class _CrossCheck:
         return sides.count(_Side.TARGET) > sides.count(_Side.NEITHER)
 
 
+def _peers(model: Model) -> list[Target]:
+    """The default runtimes without their optimizers, cheapest first."""
+    plain = (
+        registry.runtime(each).unoptimized(each) or each for each in map(Target, registry.default_runtimes())
+    )
+    routes = (route for each in plain if (route := registry.route(model.format, each)))
+    return [route.target for route in sorted(routes, key=lambda route: route.cost)]
+
+
 def _installed(targets: Sequence[Target], model: Model) -> Iterator[Target]:
-    """Those that reach the model without the slow detour from ONNX through TensorFlow."""
+    """Those that reach the model without a converter that guesses."""
     for target in targets:
         route = registry.route(model.format, target)
-        if route and not route.missing and not any(name.startswith("onnx2tf") for name in route.converters):
+        if route and not route.missing and not route.guesses:
             yield target
 
 

@@ -234,7 +234,7 @@ def judged(trial: Trial, target: Target, run: Run, expected: Sequence[Expectatio
         notes.append(
             f"nothing ran in {registry.runtime(target).precision(target)}, so the budget is not widened"
         )
-    used = registry.with_case_options(target, trial.info.options).quantized_mode
+    used = registry.for_case(target, trial.info).quantized_mode
     for mode in QUANTIZED_MODES:
         if mode in trial.info.options and mode != used:
             notes.append(f"ran in {used or 'float'}, so it says nothing of the case's {mode} mode")

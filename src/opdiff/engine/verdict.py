@@ -28,7 +28,7 @@ def run_trial(
     With `spare_budget`, outputs that repeat stored answers bit for bit pass without one. `ran` is what came
     of running the trial, if that was done already.
     """
-    effective = registry.with_case_options(target, trial.info.options)
+    effective = registry.for_case(target, trial.info)
     try:
         if isinstance(ran, Failure):
             raise ran

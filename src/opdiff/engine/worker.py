@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from opdiff.core import entry_points
 from opdiff.core.errors import UsageError
+from opdiff.core.model import Model
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine.failure import Failure, blame, raised
@@ -76,7 +77,7 @@ def move_on_to(position: int) -> None:
 
 
 @contextmanager
-def using(name: str, tool: Tool, stage: Stage) -> Iterator[None]:
+def using(name: str, tool: Tool, stage: Stage, model: Model) -> Iterator[None]:
     """Whatever goes wrong inside belongs to this converter or runtime."""
     announce(stage, name)
     try:
@@ -84,7 +85,7 @@ def using(name: str, tool: Tool, stage: Stage) -> Iterator[None]:
     except (Failure, UsageError):
         raise
     except Exception as error:
-        raise blame(error, stage, name, tool) from error
+        raise blame(error, stage, name, tool, model) from error
 
 
 def serve(descriptor: int) -> None:

@@ -13,7 +13,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Result
 from opdiff.core.target import Target
 from opdiff.diagnose.hook import Diagnose
-from opdiff.engine import registry
+from opdiff.engine import registry, target_text
 from opdiff.engine.batch import Job, run_batch
 from opdiff.engine.executor import Executor
 from opdiff.engine.plan import Plan, list_cases, make_plan
@@ -35,7 +35,7 @@ class Runner:
         args = defaults.parse(
             parser, [f"--targets={each}" for each in config.getoption("opdiff_target") or ()]
         )
-        self.targets = registry.parse_targets(targets_text(args))
+        self.targets = target_text.parse_targets(targets_text(args))
         self.settings = settings_from(args)
         self._asked_for = args.targets is not None
         self._listed: list[CaseRef] = []

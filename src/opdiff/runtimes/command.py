@@ -16,7 +16,7 @@ import numpy as np
 
 from opdiff.core.errors import ToolCrash, ToolError, Unsupported
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.core.plugins import Option, Runtime, Session
+from opdiff.core.plugins import COMMAND, Option, Runtime, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, DType, Tensors, as_array, as_dtype
 from opdiff.formats.names import Format
@@ -30,7 +30,6 @@ DEATHS = {
     128 + each: each
     for each in (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGKILL, signal.SIGSEGV)
 }
-REFUSAL = re.compile(r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bunimplemented\b")
 WARNING = re.compile(r"(?i)warning:|\b(warn(ing)?|info|debug|note)[:\]]|^\W*warn|^[WI](\d{4} |/)|\[[WI]:")
 ERROR = re.compile(r"(?i)error\b|\bfatal\b")
 
@@ -38,7 +37,7 @@ ERROR = re.compile(r"(?i)error\b|\bfatal\b")
 class Command(Runtime):
     formats = (Format.ONNX,)
     options = (
-        Option("run", 'the program and its first arguments; "run=" may be left out', "COMMAND"),
+        Option("run", 'the program and its first arguments; "run=" may be left out', COMMAND),
         Option(
             "format",
             "the format that it loads (default: onnx)",
@@ -48,6 +47,14 @@ class Command(Runtime):
         *litert.CONVERSION_OPTIONS,
         *iree.COMPILATION_OPTIONS,
     )
+
+    declines = (r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bunimplemented\b",)
+
+    def reason(self, error: Exception) -> str:
+        return str(error)
+
+    def for_target(self, target: Target) -> Runtime:
+        return _loading(target.options["format"]) if "format" in target.options else self
 
     def load(self, model: Model, target: Target) -> Session:
         signature = model.signature()
@@ -63,7 +70,7 @@ class Command(Runtime):
 
 
 @functools.cache
-def loading(model_format: str) -> Command:
+def _loading(model_format: str) -> Command:
     """The runtime for the commands that load this format."""
     runtime: Command = type(Command.__name__, (Command,), {"formats": (model_format,)})()
     return runtime
@@ -118,17 +125,13 @@ def _run(words: list[str]) -> None:
         raise ToolCrash(f"{name} died of {(DEATHS.get(status) or signal.Signals(-status)).name}", log)
     if status:
         reason = _reason(log)
-        message = f"{name} exited with status {status}{f': {reason}' if reason else ''}"
-        if REFUSAL.search(reason) and not WARNING.search(reason):
-            print(log)
-            raise Unsupported(message)
-        raise ToolError(message, log)
+        raise ToolError(f"{name} exited with status {status}{f': {reason}' if reason else ''}", log)
 
 
 def _reason(log: str) -> str:
     """Its last error, or else its last words. Earlier lines may be about what it went on without."""
     lines = [line for line in log.splitlines() if line.strip() and not WARNING.search(line)]
-    return next(reversed([line for line in lines if ERROR.search(line)] or lines or log.splitlines()), "")
+    return next(reversed([line for line in lines if ERROR.search(line)] or lines), "")
 
 
 def _write_inputs(folder: Path, signature: Signature, inputs: Tensors) -> None:

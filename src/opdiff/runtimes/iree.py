@@ -8,14 +8,14 @@ import numpy as np
 
 from opdiff.core.errors import Unsupported
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.core.plugins import Option, Session
+from opdiff.core.plugins import PYTHON, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
 from opdiff.formats.names import Format
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes import bits
 from opdiff.runtimes.native_errors import plainly
-from opdiff.runtimes.portable import PYTHON, PortableRuntime
+from opdiff.runtimes.portable import PortableRuntime
 
 runtime = lazy("iree.runtime")
 
@@ -56,6 +56,7 @@ class Iree(PortableRuntime):
     packages = ("iree-base-runtime",)
     extra = "iree"
     preload = ("iree.runtime",)
+    default_rank = 3
     formats = (Format.VMFB,)
     several_entries = True
     keeps_state = True

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import Option, Session
+from opdiff.core.plugins import PYTHON, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
 from opdiff.formats.names import Format
 from opdiff.formats.tflite.usage import CONVERSIONS, Operator, Usage, precisions
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes.float_interface import FloatInterface
-from opdiff.runtimes.portable import PYTHON, PortableRuntime
+from opdiff.runtimes.portable import PortableRuntime
 
 interpreters = lazy("ai_edge_litert.interpreter")
 
@@ -41,6 +41,8 @@ class LiteRT(PortableRuntime):
     variants = ("ai-edge-litert-nightly",)
     extra = "litert"
     preload = ("ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated")
+    default_rank = 1
+    cost = 0.002
     formats = (Format.TFLITE,)
     several_entries = True
     keeps_state = True

@@ -13,7 +13,7 @@ import numpy as np
 
 from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import PAIRS, Option, Session
+from opdiff.core.plugins import PAIRS, PYTHON, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_sequence, is_nothing
 from opdiff.formats.names import Format
@@ -21,7 +21,7 @@ from opdiff.formats.onnx import onnx_opsets
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes import bits
 from opdiff.runtimes.native_errors import plainly
-from opdiff.runtimes.portable import PYTHON, PortableRuntime, WithFacts
+from opdiff.runtimes.portable import PortableRuntime, WithFacts
 
 ort = lazy("onnxruntime")
 
@@ -56,6 +56,8 @@ class OnnxRuntime(PortableRuntime):
     variants = ("onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-qnn", "onnxruntime-migraphx")
     extra = "onnxruntime"
     preload = ("onnx", "onnxruntime")
+    default_rank = 2
+    cost = 0.002
     formats = (Format.ONNX,)
     options = (
         Option("no-opt", "turn graph optimization off"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from opdiff.core.errors import Unsupported, UsageError, unknown
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.core.plugins import PAIRS, Option, Session
+from opdiff.core.plugins import PAIRS, PYTHON, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats.names import Format
@@ -19,7 +19,7 @@ from opdiff.runtimes import bits
 from opdiff.runtimes.float_interface import FloatInterface
 from opdiff.runtimes.native_errors import plainly
 from opdiff.runtimes.openvino_precision import FLOATS, Precisions
-from opdiff.runtimes.portable import PYTHON, PortableRuntime
+from opdiff.runtimes.portable import PortableRuntime
 
 ov = lazy("openvino")
 
@@ -44,6 +44,8 @@ class OpenVino(PortableRuntime):
     packages = ("openvino",)
     extra = "openvino"
     preload = ("openvino",)
+    default_rank = 4
+    cost = 0.05
     formats = (Format.ONNX, Format.GRAPHDEF, Format.SAVED_MODEL, Format.TFLITE)
     packs = True
     options = (

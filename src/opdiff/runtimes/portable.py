@@ -1,7 +1,7 @@
 """The base of the built-in runtimes, which can also run in another Python environment."""
 
-import functools
 import itertools
+import shlex
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
@@ -10,11 +10,9 @@ from weakref import finalize
 from opdiff.core import foreign
 from opdiff.core.foreign import Foreign
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import Option, Runtime, Session
+from opdiff.core.plugins import PYTHON, Runtime, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
-
-PYTHON = Option("python", "run in the environment of this Python, which needs only the framework", "PATH")
 
 
 class PortableRuntime(Runtime):
@@ -22,6 +20,19 @@ class PortableRuntime(Runtime):
 
     # Other distributions that provide the same framework.
     variants: ClassVar[tuple[str, ...]] = ()
+
+    def python(self, target: Target) -> str | None:
+        return target.options.get(PYTHON.name)
+
+    def versions(self, target: Target | None = None) -> Mapping[str, str]:
+        if target is None or not self.python(target):
+            return super().versions()
+        return {f"{name} ({target})": number for name, number in self.foreign_versions(target).items()}
+
+    def missing(self, target: Target | None = None) -> list[str]:
+        if target and (python := self.python(target)) and not self.foreign_versions(target):
+            return [shlex.join([python, "-m", "pip", "install", self.packages[0]])]
+        return super().missing(target)
 
     def load(self, model: Model, target: Target) -> Session:
         if "python" not in target.options:
@@ -34,7 +45,7 @@ class PortableRuntime(Runtime):
 
     def open_in(self, model: Model, target: Target, python: str, **environment: str) -> Session:
         """Loads the model in a child process."""
-        return _ForeignSession(_child(target.runtime, python, **environment), self, model, target)
+        return _ForeignSession(foreign.shared(target.runtime, python, **environment), self, model, target)
 
     def with_versions(self, session: Session, target: Target) -> Session:
         if "python" not in target.options:
@@ -60,11 +71,6 @@ class WithFacts(Session):
 
     def facts(self, signature: Signature) -> Mapping[str, str]:
         return {**self._session.facts(signature), **self._facts}
-
-
-@functools.cache
-def _child(name: str, python: str, **environment: str) -> Foreign:
-    return Foreign(name, python, environment)
 
 
 _numbers = itertools.count()

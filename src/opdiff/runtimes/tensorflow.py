@@ -9,13 +9,13 @@ from weakref import finalize
 import numpy as np
 
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import Option, Session
+from opdiff.core.plugins import PYTHON, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
 from opdiff.formats.names import Format
 from opdiff.formats.tensorflow import graphdef, saved_model
 from opdiff.frameworks import lazy, threads
-from opdiff.runtimes.portable import PYTHON, PortableRuntime
+from opdiff.runtimes.portable import PortableRuntime
 
 tf = lazy("tensorflow")
 

@@ -117,7 +117,7 @@ class SavedModel(_TensorFlowFormat):
         return saved_model.with_only(model, signatures)
 
     def side_effects(self, model: Model) -> Mapping[str, str]:
-        return side_effects.in_saved_model(model)
+        return saved_model.side_effects(model)
 
     @contextmanager
     def builder(self, case_id: str, params: Mapping[str, Any], seed: int) -> Iterator[Any]:

@@ -15,6 +15,7 @@ import numpy as np
 from opdiff.core.case import Call
 from opdiff.core.errors import UsageError
 from opdiff.core.model import MAIN, Model, Signature, TensorSpec
+from opdiff.core.model_format import ON_LOADING
 from opdiff.core.tensors import as_array, as_dtype
 from opdiff.formats.common import read_model_file, telling_ops, unused_name
 from opdiff.formats.names import Format
@@ -333,3 +334,10 @@ def save_graph(model: Model, signature: Signature, path: Path) -> None:
     module = tf.Module()
     module.serve = tf.function(serve, input_signature=specs, autograph=False)
     tf.saved_model.save(module, str(path), signatures=module.serve.get_concrete_function())
+
+
+def side_effects(model: Model) -> dict[str, str]:
+    graphs = [SavedGraph(each) for each in served_graphs(model)]
+    found = {ON_LOADING: [graph.on_loading() for graph in graphs]}
+    found |= {each.name: [graph.on_calling(each.symbol) for graph in graphs] for each in model.signatures}
+    return {entry: max(effects, default="") for entry, effects in found.items()}

@@ -6,8 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from opdiff.core.model import Model
-from opdiff.core.model_format import ON_LOADING
-from opdiff.formats.tensorflow import graphdef, saved_model
+from opdiff.formats.tensorflow import graphdef
 from opdiff.formats.tensorflow.graphdef import CALLS, function_references, node_name
 
 _WRITES, _READS, _CONNECTS = "writes files", "reads files", "uses the network"
@@ -217,10 +216,3 @@ def in_graphdef(model: Model) -> dict[str, str]:
         return {}
     effect = in_graph(graphdef.parse(model))
     return {each.name: effect for each in model.signatures}
-
-
-def in_saved_model(model: Model) -> dict[str, str]:
-    graphs = [SavedGraph(each) for each in saved_model.served_graphs(model)]
-    found = {ON_LOADING: [graph.on_loading() for graph in graphs]}
-    found |= {each.name: [graph.on_calling(each.symbol) for graph in graphs] for each in model.signatures}
-    return {entry: max(effects, default="") for entry, effects in found.items()}
