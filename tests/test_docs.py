@@ -1,12 +1,10 @@
-import argparse
-import importlib
 import re
 from pathlib import Path
 
 import pytest
 
 import opdiff
-from opdiff.cli.main import COMMANDS
+from opdiff.cli.main import COMMANDS, parser_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,11 +27,10 @@ def test_the_suites_in_the_manual_pass(cli, tmp_path):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_is_in_the_command_reference(command):
-    parser = argparse.ArgumentParser(add_help=False)
-    importlib.import_module(f"opdiff.cli.{COMMANDS[command][0]}").configure(parser)
+    parser = parser_for(command)
     text = (ROOT / "docs/commands.md").read_text()
     assert f"opdiff {command}" in text
-    flags = [action.option_strings[-1] for action in parser._actions if action.option_strings]
+    flags = [action.option_strings[-1] for action in parser._actions[1:] if action.option_strings]
     assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", text)] == []
 
 

@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from opdiff.api import run_node
+    from opdiff.api import run, run_node
     from opdiff.assertions import assert_same
     from opdiff.core.errors import ToolError, Unsupported, UsageError
     from opdiff.core.model import Model
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from opdiff.suites.values import ascending, permutation, uniform
 
 _MODULES = {
-    "api": ("run_node",),
+    "api": ("run", "run_node"),
     "assertions": ("assert_same",),
     "core.errors": ("ToolError", "Unsupported", "UsageError"),
     "core.model": ("Model",),
@@ -60,6 +60,7 @@ __all__ = [
     "onnx_suite",
     "pairwise",
     "permutation",
+    "run",
     "run_node",
     "tensorflow_suite",
     "uniform",

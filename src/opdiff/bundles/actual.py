@@ -13,11 +13,12 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
+from opdiff.engine.evaluation import evaluate
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
-from opdiff.engine.trial import expected_for, failed, judged, prepare
+from opdiff.engine.trial import prepare
 from opdiff.runtimes import bits
 
 
@@ -36,11 +37,12 @@ def judge_outputs(cases: Sequence[CaseRef], folder: Path, settings: Settings) ->
                     info = replace(bundle_reader.info_of(case), options=())
                     trial = prepare(executor, info, bundle_reader.program_of(archive, case))
                     target = Target("command", label=case.target)
+                    ran: Run | Failure
                     try:
-                        run = Run(_outputs(case, folder), {"outputs": f"read from {folder}"}, ())
-                        result = judged(trial, target, run, expected_for(executor, trial, target))
+                        ran = Run(_outputs(case, folder), {"outputs": f"read from {folder}"}, ())
                     except Failure as failure:
-                        result = failed(info, target, failure)
+                        ran = failure
+                    result = evaluate(executor, trial, target, ran=ran).result()
                     yield replace(result, source=location)
 
 

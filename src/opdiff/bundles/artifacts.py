@@ -1,7 +1,6 @@
 """Keeps each case's models and values in a folder, for a person to look at."""
 
 import io
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +11,9 @@ from opdiff.core.files import write_atomically
 from opdiff.core.result import Result
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
-from opdiff.engine import registry
 from opdiff.engine.batch import Hook
-from opdiff.engine.executor import Executor
-from opdiff.engine.failure import Failure
+from opdiff.engine.evaluation import evaluate
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.trial import Trial
 
 
@@ -34,9 +32,7 @@ class KeepArtifacts:
         for index, (call, expected) in enumerate(zip(program.calls, trial.outputs, strict=True)):
             _save(home / f"call{index}_inputs.npz", call.inputs)
             _save(home / f"call{index}_expected.npz", expected)
-        effective = registry.for_case(target, trial.info)
-        with suppress(Failure):
-            run = executor.run(trial.start_for(effective), effective, program.calls, trial.calibration)
+        if isinstance(run := evaluate(executor, trial, target).outcome, Run):
             for index, model in enumerate(run.loaded):
                 write_atomically(own / f"model{index or ''}{model.suffix}", model.read())
             for index, outputs in enumerate(run.outputs):

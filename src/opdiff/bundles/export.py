@@ -18,13 +18,14 @@ from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry
 from opdiff.engine.batch import Job, unbuilt
+from opdiff.engine.evaluation import failed, result_of
 from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
 from opdiff.engine.plan import Plan
 from opdiff.engine.pool import in_parallel
 from opdiff.engine.run import preload
 from opdiff.engine.settings import Settings
-from opdiff.engine.trial import Trial, build_trial, expected_for, failed, result_of
+from opdiff.engine.trial import Trial, build_trial, expected_for
 
 
 @dataclass(frozen=True)

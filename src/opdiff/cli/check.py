@@ -11,14 +11,15 @@ from typing import TypeVar
 
 from opdiff.cli import terminal
 from opdiff.cli.main import INTERRUPTED
-from opdiff.cli.options import add_engine_options, decisive_flags, settings_from, targets_text
-from opdiff.cli.outputs import add_output_options, check_outputs, finish
+from opdiff.cli.options import add_engine_options, decisive_flags
+from opdiff.cli.outputs import add_output_options, check_outputs, exit_status, finish
 from opdiff.core import fingerprint
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Layer, Result, Verdict
 from opdiff.diagnose.check import plan_check, run_check
 from opdiff.diagnose.request import Request
 from opdiff.engine import registry, target_text
+from opdiff.engine.options import configured
 from opdiff.report.messages import count
 from opdiff.report.results_file import Results
 
@@ -131,10 +132,8 @@ def run(args: argparse.Namespace) -> int:
         args.min_sqnr,
         args.reproducer,
     )
-    settings = settings_from(args)
-    plan = plan_check(
-        request, target_text.parse_targets(targets_text(args)), settings, args.targets is not None
-    )
+    asked, settings = configured(vars(args))
+    plan = plan_check(request, target_text.parse_targets(asked), settings, asked is not None)
     check_outputs(args, _files_to_read(args))
     flags = [*_flags(request), *decisive_flags(settings)]
     results: list[Result] = []
@@ -155,7 +154,7 @@ def run(args: argparse.Namespace) -> int:
         _print_details(result)
     notes += [f"{result.target}: {note}" for result in results for note in result.notes]
     outcome = Results(results, registry.versions(plan.routes), complete, processor=fingerprint.of_processor())
-    status = finish(args, outcome, whole=False, notes=notes)
+    status = exit_status(args, finish(args, outcome, whole=False, notes=notes))
     return status if complete else INTERRUPTED
 
 

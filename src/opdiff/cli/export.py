@@ -12,13 +12,14 @@ from opdiff.bundles.export import Writer, export
 from opdiff.bundles.litert_zip_writer import LiteRTZipWriter, label_of
 from opdiff.bundles.onnx_folder_writer import OnnxFolderWriter
 from opdiff.cli import terminal
-from opdiff.cli.options import add_engine_options, settings_from, targets_text
+from opdiff.cli.options import add_engine_options
 from opdiff.cli.selecting import add_selection_options, left_out, plan_for, select
 from opdiff.core.errors import UsageError
 from opdiff.core.files import require_writable
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry, target_text
+from opdiff.engine.options import configured
 from opdiff.engine.plan import Plan
 from opdiff.engine.rejections import miscounted
 from opdiff.formats.names import Format
@@ -59,7 +60,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    targets, settings = _targets(args), settings_from(args)
+    asked, settings = configured(vars(args))
+    targets = _targets(args, asked)
     as_folder = args.format == "onnx" and args.output.suffix.lower() != ".zip"
     _require_free(args, as_folder)
     selection = select(args, settings)
@@ -69,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
         selection = replace(
             selection, chosen=[case for case in selection.chosen if "int8" in case.info.options]
         )
-    plan, gaps = plan_for(selection, targets, settings, asked_for=args.targets is not None)
+    plan, gaps = plan_for(selection, targets, settings, asked_for=asked is not None)
     results = []
     with (
         (writing_folder if as_folder else writing_zip)(args.output) as add,
@@ -89,15 +91,13 @@ def run(args: argparse.Namespace) -> int:
     return 2 if selection.problems or gaps else 0 if all(result.ok for result in results) else 1
 
 
-def _targets(args: argparse.Namespace) -> list[Target]:
+def _targets(args: argparse.Namespace, asked: str | None) -> list[Target]:
     if (args.edgetpu or args.save_graphdefs) and args.format != "tflite-zip":
         raise UsageError("--edgetpu and --save-graphdefs need --format tflite-zip")
     if args.format not in _FIXED:
-        return list(
-            {portable_spelling(each): each for each in target_text.parse_targets(targets_text(args))}.values()
-        )
+        return list({portable_spelling(each): each for each in target_text.parse_targets(asked)}.values())
     model_format, default = _FIXED[args.format]
-    first, *others = target_text.parse_targets(targets_text(args) or default)
+    first, *others = target_text.parse_targets(asked or default)
     if others or tuple(registry.runtime(first).formats) != (model_format,):
         raise UsageError(
             f"--format {args.format} takes one target that loads only {model_format}, such as {default}"

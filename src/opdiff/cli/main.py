@@ -4,9 +4,12 @@ import argparse
 import atexit
 import gc
 import importlib
+import logging
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import ModuleType
 from typing import NoReturn
 
 from opdiff.cli import streams
@@ -53,26 +56,54 @@ def _choose_command(words: Sequence[str]) -> str:
     return str(parser.parse_args(words).command)
 
 
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"opdiff.cli.{COMMANDS[name][0]}")
+
+
+def parser_for(name: str) -> argparse.ArgumentParser:
+    parser = _Parser(prog=f"opdiff {name}", description=f"{COMMANDS[name][1]}.", allow_abbrev=False)
+    parser.add_argument(
+        "-v",
+        "--verbose",
+        action="count",
+        default=0,
+        help="say what is done and what is given up; -vv says more",
+    )
+    _module(name).configure(parser)
+    return parser
+
+
+@contextmanager
+def _logging(verbosity: int) -> Iterator[None]:
+    logger, handler = logging.getLogger("opdiff"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+    logger.setLevel(max(logging.WARNING - 10 * verbosity, logging.DEBUG))
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
+
+
 def _dispatch(words: list[str]) -> int:
     name = _choose_command(words)
-    module_name, summary = COMMANDS[name]
     if name in _NEED_WORKERS:
         from opdiff.engine import forkserver
 
         forkserver.shared()
-    command = importlib.import_module(f"opdiff.cli.{module_name}")
+    command = _module(name)
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
-    parser = _Parser(prog=f"opdiff {name}", description=f"{summary}.", allow_abbrev=False)
-    command.configure(parser)
+    parser = parser_for(name)
     own = words[1:]
     if parser.get_default("file_flags") is not None and "--" in own:
         parser.set_defaults(file_flags=tuple(own[own.index("--") + 1 :]))
         own = own[: own.index("--")]
-    from opdiff.cli import defaults
-
-    status: int = command.run(defaults.parse(parser, own))
+    args = parser.parse_intermixed_args(own)
+    with _logging(args.verbose):
+        status: int = command.run(args)
     return status
 
 

@@ -19,6 +19,7 @@ _FILES = {
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(summary=True)
     add = parser.add_argument_group("results").add_argument
     for name, summary in _FILES.items():
         add(f"--{name}", type=Path, metavar="FILE", help=summary)
@@ -48,8 +49,8 @@ def check_outputs(args: argparse.Namespace, inputs: Iterable[str | Path] = ()) -
         known.read(args)
 
 
-def finish(args: argparse.Namespace, results: Results, *, whole: bool, notes: Sequence[str] = ()) -> int:
-    """Writes the files, prints the summary with `notes` under it, and returns the exit status.
+def finish(args: argparse.Namespace, results: Results, *, whole: bool, notes: Sequence[str] = ()) -> Results:
+    """Writes the files, prints the summary with `notes` under it, and returns the results as written.
 
     `whole` says that no case of the suites was filtered out. Raises UsageError, after doing all else, if a
     file cannot be written.
@@ -68,7 +69,12 @@ def finish(args: argparse.Namespace, results: Results, *, whole: bool, notes: Se
         try:
             write_files(args, results, remarks)
         finally:
-            terminal.summarize(results.results, notes)
+            if args.summary:
+                terminal.summarize(results.results, notes)
+    return results
+
+
+def exit_status(args: argparse.Namespace, results: Results) -> int:
     return 0 if args.exit_zero or results.ok else 1
 
 

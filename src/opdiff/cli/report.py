@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from opdiff.cli.outputs import add_output_options, check_outputs, finish
+from opdiff.cli.outputs import add_output_options, check_outputs, exit_status, finish
 from opdiff.report.merging import merged, missing_parts
 from opdiff.report.results_file import read_results
 
@@ -23,4 +23,4 @@ def run(args: argparse.Namespace) -> int:
     if not results.results:
         results = replace(results, complete=False)
     notes = [] if results.complete else missing_parts(results.parts) or ["Cases are missing"]
-    return finish(args, results, whole=False, notes=notes)
+    return exit_status(args, finish(args, results, whole=False, notes=notes))

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from opdiff import sources
-from opdiff.cli.selecting import Selection
+from opdiff.cli.selecting import Selection, gap
 from opdiff.core import fingerprint
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
@@ -43,11 +43,13 @@ class Rerun:
     def __init__(self, path: Path) -> None:
         self._path = path
         earlier = read_results(path)
-        self.complete = earlier.complete
         self._same_machine = earlier.processor == fingerprint.of_processor()
         failing = (each for each in earlier.results if not each.ok and each.stage is not Stage.COLLECT)
         self.failed = {identity(result): result for result in failing}
-        self.notes = [] if self.complete else [f"{path} lacks cases, which a rerun does not make up for"]
+        self.notes: list[str] = []
+        message = f"{path} lacks cases, which a rerun does not make up for"
+        targets = () if earlier.complete else {part.target for part in earlier.parts} or [""]
+        self.gaps = [gap(str(path), target, Verdict.INVALID, message) for target in sorted(targets)]
 
     def set_defaults(self, args: argparse.Namespace) -> None:
         """The suites and targets of the failures, unless the user names others."""

@@ -14,8 +14,8 @@ from opdiff.bundles.artifacts import KeepArtifacts
 from opdiff.bundles.bundle_writer import portable_spelling
 from opdiff.cli import terminal
 from opdiff.cli.main import INTERRUPTED
-from opdiff.cli.options import add_engine_options, rerun_command, settings_from, targets_text
-from opdiff.cli.outputs import add_output_options, check_outputs, finish, write_files
+from opdiff.cli.options import add_engine_options, rerun_command
+from opdiff.cli.outputs import add_output_options, check_outputs, exit_status, finish, write_files
 from opdiff.cli.rerun import Rerun, remember
 from opdiff.cli.selecting import Selection, add_selection_options, left_out, plan_for, select
 from opdiff.compat.iree.flags import harness_flags
@@ -28,6 +28,7 @@ from opdiff.engine import preconverted, registry, target_text
 from opdiff.engine.batch import Hook, Job
 from opdiff.engine.cluster import run_on_cluster
 from opdiff.engine.journal import Journal
+from opdiff.engine.options import configured
 from opdiff.engine.plan import Plan
 from opdiff.engine.rejections import miscounted
 from opdiff.engine.run import preload, run_plan
@@ -46,12 +47,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--tolerance",
         choices=["budget", "upstream"],
-        default="budget",
         help="upstream: judge another harness's tests by its own thresholds",
     )
     add("--rerun-failed", type=Path, metavar="RESULTS", help="only what did not pass in this results file")
     add("--resume", action="store_true", help="keep the results of this same run if it was cut short")
-    add("--no-pack", action="store_true", help="convert each case as a model of its own")
+    add("--no-pack", action="store_true", default=None, help="convert each case as a model of its own")
     add("--reproducer", type=Path, metavar="DIR", help="write the smallest graph that shows each finding")
     add("--actual", type=Path, metavar="DIR", help="judge a bundle by the outputs that a device wrote here")
     add("--cluster", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
@@ -59,26 +59,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    return carry_out(args)[1]
+
+
+def carry_out(args: argparse.Namespace) -> tuple[Results, int]:
+    """The results, and the exit status."""
     harness = harness_flags(args.file_flags)
     args.targets = [harness.targets] if harness.targets else args.targets
     args.reference = harness.reference or args.reference
     rerun = Rerun(args.rerun_failed) if args.rerun_failed else None
     if rerun and rerun.failed:
         rerun.set_defaults(args)
-    targets = target_text.parse_targets(targets_text(args)) if args.targets else []
-    upstream = args.tolerance == "upstream"
-    settings = replace(settings_from(args), upstream_tolerance=upstream, pack=not args.no_pack)
+    asked, settings = configured(vars(args))
+    targets = [] if asked is None else target_text.parse_targets(asked)
     check_outputs(args, [args.rerun_failed] if rerun else [])
     if rerun and not rerun.failed:
-        notes = [f"Nothing failed in {args.rerun_failed}.", *rerun.notes]
-        return finish(args, _results([], {}, rerun.complete), whole=False, notes=notes)
+        notes = [f"Nothing failed in {args.rerun_failed}."]
+        outcome = finish(args, _results(rerun.gaps, {}, not rerun.gaps), whole=False, notes=notes)
+        return outcome, exit_status(args, outcome)
     after = _hook(args, harness.artifacts_dir)
     selection = select(args, settings)
     remember(dict.fromkeys(case.source for case in selection.listed))
     if not selection.cases:
         labels = [str(target) for target in targets or target_text.parse_targets(None)]
-        write_files(args, _results(selection.unloaded(labels), {}, complete=False))
-        return 2
+        write_files(args, outcome := _results(selection.unloaded(labels), {}, complete=False))
+        return outcome, 2
     small = all(catalog.owns(case.source) for case in selection.cases)
     if args.quick and small and settings.timeout == DEFAULT_TIMEOUT:
         settings = replace(settings, timeout=_QUICK_TIMEOUT)
@@ -93,7 +98,7 @@ def _results(results: list[Result], versions: dict[str, str], complete: bool, **
 
 def _judge_actual(
     args: argparse.Namespace, selection: Selection, targets: Sequence[Target], settings: Settings
-) -> int:
+) -> tuple[Results, int]:
     wanted = {portable_spelling(target): target for target in targets}
     if absent := wanted.keys() - {case.info.made_for for case in selection.cases}:
         raise UsageError(f"the bundle has no case that was made for {wanted[min(absent)]}")
@@ -103,8 +108,8 @@ def _judge_actual(
     results += selection.unloaded(labels)
     parts = selection.parts(labels, finished=True)
     outcome = Results(results, registry.versions([]), not selection.problems, parts)
-    status = finish(args, outcome, whole=selection.whole)
-    return 2 if selection.problems else status
+    outcome = finish(args, outcome, whole=selection.whole)
+    return outcome, 2 if selection.problems else exit_status(args, outcome)
 
 
 def _run_selection(
@@ -114,7 +119,7 @@ def _run_selection(
     settings: Settings,
     after: Hook,
     rerun: Rerun | None,
-) -> int:
+) -> tuple[Results, int]:
     targets = asked or preconverted.own_targets(selection.cases) or target_text.parse_targets(None)
     labels = [str(target) for target in targets]
     plan, gaps = plan_for(selection, targets, settings, asked_for=bool(asked) and not rerun)
@@ -122,33 +127,33 @@ def _run_selection(
     bad_input = bool(gaps)
     if rerun:
         plan = rerun.narrowed(plan)
-        gaps += rerun.vanished(selection, plan, targets)
+        gaps += [*rerun.gaps, *rerun.vanished(selection, plan, targets)]
         notes += rerun.notes
     if not args.cluster:
         preload(plan)
     journal = Journal(plan, settings)
-    results, finished = _carry_out(args, plan, settings, after, journal, notes)
+    results, finished = _run_plan(args, plan, settings, after, journal, notes)
     results = _in_order(plan.jobs, results, settings)
     if finished:
         results += miscounted(selection.listed, results, settings)
     outcome = _results(
         [*(map(rerun.linked, results) if rerun else results), *gaps],
         registry.versions(plan.routes),
-        finished and not gaps and (rerun is None or rerun.complete),
+        finished and not gaps,
         parts=() if rerun else selection.parts(labels, finished=finished),
         left_out=dict(plan.left_out),
     )
     try:
-        status = finish(args, outcome, whole=outcome.complete and selection.whole and not rerun, notes=notes)
+        outcome = finish(args, outcome, whole=outcome.complete and selection.whole and not rerun, notes=notes)
     except UsageError as error:
         raise UsageError(f"{error}; --resume writes these results without running them again") from error
     if not finished:
-        return INTERRUPTED
+        return outcome, INTERRUPTED
     journal.discard()
-    return 2 if bad_input else status
+    return outcome, 2 if bad_input else exit_status(args, outcome)
 
 
-def _carry_out(
+def _run_plan(
     args: argparse.Namespace, plan: Plan, settings: Settings, after: Hook, journal: Journal, notes: list[str]
 ) -> tuple[list[Result], bool]:
     """The results, and whether they are all there."""

@@ -52,13 +52,14 @@ class Selection:
 
     def unloaded(self, targets: Sequence[str]) -> list[Result]:
         return [
-            _gap(name, target, Verdict.INVALID, message)
+            gap(name, target, Verdict.INVALID, message)
             for name, message in self.problems.items()
             for target in targets
         ]
 
 
-def _gap(name: str, target: str, verdict: Verdict, message: str) -> Result:
+def gap(name: str, target: str, verdict: Verdict, message: str) -> Result:
+    """Stands for cases that should have run."""
     return Result(name, name, target, verdict, Stage.COLLECT, message)
 
 
@@ -149,9 +150,9 @@ def plan_for(
     for target in (each for each in targets if asked_for and each not in reached):
         why = "; ".join(make_plan(chosen.chosen, [target], settings).left_out)
         gaps.append(
-            _gap("all suites", str(target), Verdict.UNSUPPORTED, f"no case can run on {target}: {why}")
+            gap("all suites", str(target), Verdict.UNSUPPORTED, f"no case can run on {target}: {why}")
         )
-    for message in dict.fromkeys(gap.message for gap in gaps):
+    for message in dict.fromkeys(each.message for each in gaps):
         complain(message)
     return plan, gaps
 
@@ -175,7 +176,7 @@ def _idle_suites(
             idle[name].append(case)
     for name, cases in idle.items():
         message = f"no case of {name} can run: {'; '.join(planned(cases).left_out)}"
-        yield from (_gap(name, str(target), Verdict.UNSUPPORTED, message) for target in targets)
+        yield from (gap(name, str(target), Verdict.UNSUPPORTED, message) for target in targets)
 
 
 def left_out(chosen: Selection, plan: Plan) -> list[str]:

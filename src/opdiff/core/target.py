@@ -40,4 +40,4 @@ class Target:
 
     def without(self, *names: str) -> "Target":
         kept = {name: value for name, value in self.options.items() if name not in names}
-        return replace(self, options=kept, label="")
+        return self if kept == self.options else replace(self, options=kept, label="")

@@ -1,5 +1,6 @@
 """Checks one model on several targets, from its file to its culprits."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Generator, Mapping, Sequence
@@ -9,7 +10,6 @@ from typing import Any
 
 from opdiff.core.case import Call, CaseInfo
 from opdiff.core.errors import UsageError
-from opdiff.core.expectation import Tolerance
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format, reference_of
 from opdiff.core.result import Result, Stage, Verdict
@@ -19,12 +19,16 @@ from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault, with_finding
 from opdiff.diagnose.reproducer import require_folder, with_reproducers
 from opdiff.diagnose.request import Request, build
 from opdiff.engine import registry, target_text
+from opdiff.engine.evaluation import evaluate, failed
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
+from opdiff.engine.options import configured
 from opdiff.engine.registry import Route
-from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings
-from opdiff.engine.trial import Trial, failed, prepare
-from opdiff.engine.verdict import run_trial
+from opdiff.engine.settings import Settings
+from opdiff.engine.suspect import with_suspect
+from opdiff.engine.trial import Trial, prepare
+
+_log = logging.getLogger(__name__)
 
 SUITE = "check"
 MOST_RUNS = 2000
@@ -47,24 +51,18 @@ def check(
     calibration: Any = None,
     min_sqnr: float | None = None,
     reproducer: str | os.PathLike[str] | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float | None = None,
 ) -> list[Result]:
     """`opdiff check`: one result for each target. Raises UsageError for bad input.
 
-    `model` and `against` are each a path, a Keras model, a `tf.function` or an ONNX `ModelProto`.
+    `model` and `against` are each a path, or a framework's own model or function.
     `inputs`, `expected` and `calibration` are a path, arrays by name or by position, or a list of paths or of
     dictionaries for several calls.
     """
-    if any(each is not None and not each >= 0 for each in (rtol, atol)) or not timeout > 0:
-        raise UsageError("rtol and atol must be 0 or more, and timeout above 0")
-    chosen = target_text.parse_targets(
-        targets if targets is None or isinstance(targets, str) else ",".join(targets)
+    asked, settings = configured(
+        {"targets": targets, "reference": reference, "rtol": rtol, "atol": atol, "timeout": timeout}
     )
-    settings = Settings(
-        timeout=timeout,
-        tolerance=None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0),
-        reference=target_text.parse_targets(reference)[0] if reference else None,
-    )
+    chosen = target_text.parse_targets(asked)
     sets = _as_sets(inputs)
     example = sets[0] if sets and not isinstance(sets[0], str) else None
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
@@ -86,7 +84,7 @@ def check(
         )
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else "model"
         return list(
-            run_check(name, request, plan_check(request, chosen, settings, targets is not None), settings)
+            run_check(name, request, plan_check(request, chosen, settings, asked is not None), settings)
         )
 
 
@@ -156,7 +154,12 @@ def run_check(
             program, doubt = executor.call(
                 build, request, settings.reference, Path(scratch), stage=Stage.BUILD
             )
-            info = replace(info, formats=(program.model.format,), ops=program.model.ops)
+            info = replace(
+                info,
+                formats=(program.model.format,),
+                ops=program.model.ops,
+                has_answers=bool(request.expected),
+            )
             trial = prepare(executor, info, program)
         except Failure as failure:
             if operator := model_format(plan.format).custom_operator(failure.message):
@@ -181,7 +184,7 @@ class _Checker:
     diagnosis: Diagnosis
 
     def result(self, target: Target) -> Result:
-        result = run_trial(self.executor, self.trial, target)
+        result = with_suspect(self.executor, evaluate(self.executor, self.trial, target))
         found = Findings()
         try:
             result, found = self._diagnosed(target, result)
@@ -225,7 +228,8 @@ class _Checker:
                 start = self.executor.convert(
                     self.executor.pieces(start, target)[0], target, self.trial.calibration
                 )
-            except Failure:
+            except Failure as failure:
+                _log.info("%s has no quantized copy to look into: %s", target, failure)
                 return None
         return start if self._is_quantized(start) else None
 

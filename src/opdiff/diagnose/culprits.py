@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,10 +15,11 @@ from opdiff.diagnose.probe import Outcome, Probe
 from opdiff.diagnose.search import Fault
 from opdiff.diagnose.trace import Part, Trace, spilled, trace_call
 from opdiff.engine import registry
+from opdiff.engine.evaluation import evaluate
 from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
+from opdiff.engine.suspect import with_suspect
 from opdiff.engine.trial import Trial, prepare
-from opdiff.engine.verdict import run_trial
 
 SAMPLES_BY_LAYER = 8
 _WORST_FIRST = (Verdict.MISMATCH, Verdict.CRASH, Verdict.INTERNAL, Verdict.TIMEOUT, Verdict.ERROR)
@@ -154,11 +154,11 @@ class Diagnosis:
 
     def quantized(self, converted: Model, target: Target, result: Result, every: Sequence[Call]) -> Findings:
         """Compares each operator of a quantized copy with its reference kernel, and with the float model."""
-        found, plain = Findings(), registry.after_conversion(target, converted.format)
+        found = Findings()
         # The two models differ as a whole, so only a crash leads on to a search among groups.
         passed = result if result.verdict is Verdict.CRASH else replace(result, verdict=Verdict.PASS)
         converted = self._executor.call(quantization.as_stored, converted)
-        self._search(found, converted, None, plain, passed, every)
+        self._search(found, converted, None, target, passed, every)
         samples = [call for call in self._samples() if call.entry == every[0].entry][:SAMPLES_BY_LAYER]
         models = (self._file(self._trial.program.model), self._file(converted))
         try:
@@ -220,9 +220,9 @@ def _as_alone(result: Result, fault: Fault) -> Result:
     result = replace(
         result, verdict=outcome.verdict, stage=outcome.stage, budget_used=outcome.budget_used, suspect=None
     )
-    with suppress(Failure):
-        alone = run_trial(
-            probe.executor, prepare(probe.executor, probe.info, probe.program(fault.group)), probe.target
-        )
-        result = replace(result, suspect=alone.suspect, evidence=alone.evidence, log=alone.log)
-    return result
+    try:
+        trial = prepare(probe.executor, probe.info, probe.program(fault.group))
+    except Failure as failure:
+        return replace(result, notes=(*result.notes, f"no suspect could be named: {failure.message}"))
+    alone = with_suspect(probe.executor, evaluate(probe.executor, trial, probe.target))
+    return replace(result, suspect=alone.suspect, evidence=alone.evidence, log=alone.log)

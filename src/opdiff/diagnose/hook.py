@@ -1,7 +1,6 @@
 """Culprits and reproducers for the cases of a suite."""
 
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -36,17 +35,26 @@ class Diagnose:
     def __call__(self, executor: Executor, trial: Trial, target: Target, result: Result) -> Result:
         if not is_fault(result):
             return result
-        effective = registry.for_case(target, trial.info)
+        try:
+            with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
+                return self._diagnosed(
+                    executor, trial, registry.for_case(target, trial.info), result, Path(scratch)
+                )
+        except Failure as failure:
+            return replace(result, notes=(*result.notes, f"diagnosis stopped: {failure.message}"))
+
+    def _diagnosed(
+        self, executor: Executor, trial: Trial, target: Target, result: Result, scratch: Path
+    ) -> Result:
         entry = trial.program.calls[result.difference.call if result.difference else 0].entry
-        with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, suppress(Failure):
-            nodes = executor.call(computing_nodes, trial.program.model, entry)
-            found = Findings(culprits=[Culprit((name,), (op,)) for name, op in nodes])
-            if len(nodes) > 1:
-                costly = executor.route(trial.start_for(effective), effective).cost >= COSTLY_SECONDS
-                most_runs = MOST_COSTLY_RUNS if costly and not self.reproducer else MOST_RUNS
-                found = Diagnosis(executor, trial, Path(scratch), most_runs).locate(effective, result)
-            result = replace(result, culprits=tuple(found.culprits), notes=(*result.notes, *found.notes))
-            kind = (target, result.verdict, tuple(culprit.ops for culprit in result.culprits) or result.suite)
-            if self.reproducer and self._written.setdefault(kind, result.case) == result.case:
-                result = with_reproducers(executor, trial, effective, result, found.faults, self.reproducer)
+        nodes = executor.call(computing_nodes, trial.program.model, entry)
+        found = Findings(culprits=[Culprit((name,), (op,)) for name, op in nodes])
+        if len(nodes) > 1:
+            costly = executor.route(trial.start_for(target), target).cost >= COSTLY_SECONDS
+            most_runs = MOST_COSTLY_RUNS if costly and not self.reproducer else MOST_RUNS
+            found = Diagnosis(executor, trial, scratch, most_runs).locate(target, result)
+        result = replace(result, culprits=tuple(found.culprits), notes=(*result.notes, *found.notes))
+        kind = (result.target, result.verdict, tuple(each.ops for each in result.culprits) or result.suite)
+        if self.reproducer and self._written.setdefault(kind, result.case) == result.case:
+            result = with_reproducers(executor, trial, target, result, found.faults, self.reproducer)
         return result

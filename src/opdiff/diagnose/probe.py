@@ -1,19 +1,19 @@
 """Runs parts of a trace on a target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from opdiff.core.case import CaseInfo, Program
-from opdiff.core.result import Difference, Judgement, Result, Stage, Verdict
+from opdiff.core.result import Difference, Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose.trace import Part, Trace, cut
 from opdiff.engine import registry
-from opdiff.engine.executor import Executor
+from opdiff.engine.evaluation import evaluate, failed
+from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.open_layout import judge_in_either_layout
-from opdiff.engine.trial import expected_of, prepare
+from opdiff.engine.trial import prepare
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,15 +35,16 @@ class Outcome:
         return self.verdict is other.verdict and converting
 
 
-def _outcome(judgement: Judgement, steps: float | None = None) -> Outcome:
-    return Outcome(
-        judgement.verdict,
-        Stage.COMPARE,
-        judgement.message,
-        judgement.budget_used,
-        judgement.difference,
-        steps,
-    )
+def _outcome(result: Result, steps: float | None = None) -> Outcome:
+    # What goes wrong on the reference's side says nothing of the target.
+    ours = result.stage in (Stage.REFERENCE, Stage.BUDGET) and result.verdict is not Verdict.INTERNAL
+    verdict = Verdict.INVALID if ours else result.verdict
+    return Outcome(verdict, result.stage, result.message, result.budget_used, result.difference, steps)
+
+
+def as_part(info: CaseInfo) -> CaseInfo:
+    """For a piece of the case, whose right answers are the reference's and not stored ones."""
+    return replace(info, has_answers=False)
 
 
 def try_program(
@@ -51,34 +52,24 @@ def try_program(
 ) -> list[Outcome]:
     """The outcome of the whole, and then, if it ran, of each list of outputs in `apart`."""
     try:
-        trial = prepare(executor, info, program)
-        run = executor.run(trial.start_for(target), target, program.calls, trial.calibration)
-        expected = expected_of(executor, trial, target, run)
+        evaluation = evaluate(executor, prepare(executor, as_part(info), program), target)
     except Failure as failure:
-        # What goes wrong on the reference's side says nothing of the target.
-        ours = failure.stage in (Stage.REFERENCE, Stage.BUDGET) and failure.verdict is not Verdict.INTERNAL
-        return [Outcome(Verdict.INVALID if ours else failure.verdict, failure.stage, failure.message)]
-    ignored = [
-        reason
-        for each in run.applied.values()
-        for reason in registry.runtime(target).ignored(target, each.facts).values()
-    ]
-    whole = judge_in_either_layout(program.calls, expected, run.outputs, run.loaded)
-    if ignored and whole.verdict is not Verdict.MISMATCH:
-        return [Outcome(Verdict.UNSUPPORTED, Stage.LOAD, ignored[0])]
-    if not apart:
-        return [_outcome(whole)]
+        return [_outcome(failed(info, target, failure))]
+    if not apart or not isinstance(run := evaluation.outcome, Run):
+        return [_outcome(evaluation.result())]
     outcomes = []
     for names in apart:
-        wanted = {name: expected[0][name] for name in names}
-        got = {name: run.outputs[0][name] for name in names if name in run.outputs[0]}
+        pairs = (
+            (run.outputs[0][name], evaluation.expected[0][name].value)
+            for name in names
+            if name in run.outputs[0]
+        )
         gaps = [
-            float(np.abs(value.astype(np.float64) - wanted[name].value).max(initial=0))
-            for name, value in got.items()
-            if value.dtype.kind in "iu" and value.shape == wanted[name].value.shape
+            float(np.abs(got.astype(np.float64) - wanted).max(initial=0))
+            for got, wanted in pairs
+            if got.dtype.kind in "iu" and got.shape == wanted.shape
         ]
-        alone = judge_in_either_layout(program.calls, [wanted], [got], run.loaded)
-        outcomes.append(_outcome(alone, max(gaps, default=None)))
+        outcomes.append(_outcome(evaluation.result(names), max(gaps, default=None)))
     return [next((each for each in outcomes if each.is_fault), Outcome(Verdict.PASS)), *outcomes]
 
 
@@ -95,10 +86,10 @@ class Probe:
         runs: int,
     ) -> None:
         self.executor = executor
-        self.info = info
+        self.info = as_part(info)
         self.trace = trace
         self.parts = parts
-        self.target = target
+        self.target = registry.after_conversion(target, (trace.against or trace.model).format)
         self.runs_left = runs
         self._seen: dict[frozenset[Part], Outcome] = {}
 

@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,14 +23,15 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import is_sequence
 from opdiff.diagnose import disclosure, shrink
 from opdiff.diagnose.culprits import reference_beside
-from opdiff.diagnose.probe import Outcome, try_program
+from opdiff.diagnose.probe import Outcome, as_part, try_program
 from opdiff.diagnose.script import REPRODUCED, script_for
 from opdiff.diagnose.search import Fault
 from opdiff.diagnose.shrink import Change, Shrunk
 from opdiff.engine import registry
+from opdiff.engine.evaluation import evaluate
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.trial import Trial, expected_of, prepare
+from opdiff.engine.trial import Trial, expected_for, prepare
 from opdiff.engine.worker import announce
 from opdiff.formats.tensor_files import describe, write_npz
 
@@ -118,12 +118,10 @@ def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
     """The folder, and what its reader must know. It appears whole, and never in place of another."""
     small = _shrunk(case)
     executor, target, program = case.executor, case.target, small.program
-    trial = prepare(executor, case.info, program)
-    start = trial.start_for(target)
-    run = Run([], {}, ())
-    with suppress(Failure):
-        run = executor.run(start, target, program.calls, trial.calibration)
-    (expected,) = expected_of(executor, trial, target, run)
+    trial = prepare(executor, as_part(case.info), program)
+    start, evaluation = trial.start_for(target), evaluate(executor, trial, target)
+    run = evaluation.outcome if isinstance(evaluation.outcome, Run) else Run([], {}, ())
+    (expected,) = evaluation.expected or expected_for(executor, trial, target)
     parent.mkdir(parents=True, exist_ok=True)
     stem = re.sub(r"[^\w.=]+", "-", "-".join([*program.model.ops[:4], str(target)]), flags=re.ASCII)[:80]
     with new_folder(parent / (stem if at == 1 else f"{stem}-{at}") for at in itertools.count(1)) as draft:

@@ -1,6 +1,7 @@
 """Runs a few cases on their targets in one executor, building each and running its reference once."""
 
 import functools
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,17 +11,20 @@ from opdiff.core.errors import UsageError
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry, steps
+from opdiff.engine.evaluation import evaluate, failed, result_of
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.packs import Packer
 from opdiff.engine.replay import Outcome, can_replay, replay
 from opdiff.engine.steps import CaseRef
-from opdiff.engine.trial import Trial, build_trial, failed, result_of
-from opdiff.engine.verdict import run_trial
+from opdiff.engine.suspect import with_suspect
+from opdiff.engine.trial import Trial, build_trial
 
 # Sees each result that has a trial, except a replayed pass, and returns it with whatever it adds.
 # It must pickle, for a cluster.
 Hook: TypeAlias = Callable[[Executor, Trial, Target, Result], Result]
+
+_log = logging.getLogger(__name__)
 
 _HELD_BYTES = 32 << 20
 
@@ -32,6 +36,7 @@ class Job:
 
 
 def run_batch(executor: Executor, jobs: Sequence[Job], after: Hook | None = None) -> Iterator[Result]:
+    _log.info("running %d cases from %s on", len(jobs), jobs[0].case.info.id)
     stepwise = []
     replayed: dict[Target, list[CaseRef]] = defaultdict(list)
     for job in jobs:
@@ -140,6 +145,6 @@ def _run_alone(
     # A suite's check is written for the conversion that the suite asked for.
     inspects = case.inspects and target.quantized_mode in (None, *case.info.options)
     inspect = functools.partial(steps.inspect, case.source, case.info.id)
-    return run_trial(
-        executor, trial, target, inspect=inspect if inspects else None, spare_budget=True, ran=ran
+    return with_suspect(
+        executor, evaluate(executor, trial, target, ran=ran, inspect=inspect if inspects else None)
     )

@@ -9,6 +9,7 @@ key stream. It appears whole, so runs need no lock. One that is damaged or unrea
 
 import hashlib
 import hmac
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,6 +27,8 @@ from opdiff.core.result import Stage, Verdict
 from opdiff.core.tensors import Tensors, add_tensors
 from opdiff.engine import builds, registry
 from opdiff.engine.failure import Failure
+
+_log = logging.getLogger(__name__)
 
 _DEFAULT_MIB = 2048
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -123,9 +126,11 @@ def put(entry: str, outcome: Model | Failure) -> None:
         header, content = _header_of(outcome), outcome.read()
     nonce = os.urandom(_NONCE_SIZE)
     body = nonce + _masked(entry, nonce, msgspec.json.encode(header) + b"\n" + content)
-    with suppress(OSError):
+    try:
         private_folder("conversions")
         write_atomically(_path(entry), hmac.digest(entry.encode(), body, "sha256") + body, mode=0o600)
+    except OSError as error:
+        _log.info("a conversion is not kept: %s", error)
     _written_since_trim += len(body)
     if _written_since_trim > limit() // 10:
         trim()

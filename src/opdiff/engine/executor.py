@@ -1,5 +1,6 @@
 """Converts and runs any model on any target, in a worker that may die."""
 
+import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -16,6 +17,8 @@ from opdiff.engine.failure import Failure
 from opdiff.engine.registry import Route
 from opdiff.engine.sandbox import Sandbox
 from opdiff.engine.settings import Settings
+
+_log = logging.getLogger(__name__)
 
 Calibration = Callable[[], Sequence[Tensors]]
 
@@ -110,6 +113,7 @@ class Executor:
         if key in self._recent:
             return self._recent[key]
         outcome = cache.get(key) if key and stored else None
+        _log.debug("%s: %s", name, "converting" if outcome is None else "found in the cache")
         if outcome is None:
             try:
                 outcome = self.call(

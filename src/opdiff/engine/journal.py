@@ -1,6 +1,7 @@
 """The results of a run, on disk as they arrive, so that it can be resumed after a kill."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,8 @@ from opdiff.engine.plan import Plan
 from opdiff.engine.pool import in_parallel
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
+
+_log = logging.getLogger(__name__)
 
 
 class Journal:
@@ -66,10 +69,12 @@ class Journal:
     @contextmanager
     def recording(self, *, resume: bool) -> Iterator[None]:
         """A cache folder that cannot be written costs only the chance to resume."""
-        with suppress(OSError):
+        try:
             cache.private_folder("runs")
             flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if resume else os.O_TRUNC)
             self._file = os.fdopen(os.open(self._path, flags, 0o600), "wb", buffering=0)
+        except OSError as error:
+            _log.info("this run cannot be resumed: %s", error)
         try:
             yield
         finally:

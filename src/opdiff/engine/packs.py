@@ -1,6 +1,7 @@
 """Converts many independent cases as one model. Only a pass is taken from a pack; all else reruns alone."""
 
 import functools
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,9 +14,12 @@ from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import packing, registry, steps
+from opdiff.engine.evaluation import evaluate
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.trial import Trial, expected_of, judged
+from opdiff.engine.trial import Trial
+
+_log = logging.getLogger(__name__)
 
 _LARGEST = 32
 _SMALLEST = 2
@@ -68,15 +72,13 @@ class Packer:
         try:
             runs = self._run(members, effective)
         except Failure as failure:
+            _log.info("a pack of %d failed on %s: %s", len(members), target, failure)
             if failure.verdict is not Verdict.TIMEOUT:
                 for smaller, cost in _after_failure(members, failure):
                     yield from self._attempt(smaller, target, tries - cost)
             return
         for trial, run in zip(members, runs, strict=True):
-            try:
-                yield judged(trial, target, run, expected_of(self._executor, trial, effective, run))
-            except Failure:
-                continue
+            yield evaluate(self._executor, trial, target, ran=run).result()
 
     def _run(self, members: Sequence[Trial], target: Target) -> list[Run]:
         pack = self._executor.call(packing.pack, [trial.program.model for trial in members])

@@ -107,21 +107,25 @@ def _list(executor: Executor, source: Source) -> Iterator[tuple[Source, list[Cas
 
 
 def with_ops(cases: Sequence[CaseRef], settings: Settings) -> list[CaseRef]:
-    """The cases with their operators, for which those that declare none are built."""
+    """The cases with their operators, for which those that declare none are built.
+
+    One that its framework rejects has none, and is dropped. One that fails otherwise keeps none.
+    """
     unknown = [case for case in cases if not case.info.ops and not case.is_script]
     found = dict(in_parallel(_find_ops, unknown, settings)) if unknown else {}
+    kept = (case for case in cases if found.get(case.info.id, ()) is not None)
     return [
-        replace(case, info=replace(case.info, ops=found[case.info.id])) if case.info.id in found else case
-        for case in cases
+        replace(case, info=replace(case.info, ops=ops)) if (ops := found.get(case.info.id)) else case
+        for case in kept
     ]
 
 
-def _find_ops(executor: Executor, case: CaseRef) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _find_ops(executor: Executor, case: CaseRef) -> Iterator[tuple[str, tuple[str, ...] | None]]:
     executor.sandbox.replace_if_grown()
     try:
-        yield case.info.id, executor.call(steps.build, case.source, case.info.id).model.ops
-    except Failure:
-        return
+        yield case.info.id, executor.call(steps.build, case.source, case.info.id).model.ops or None
+    except Failure as failure:
+        yield case.info.id, None if failure.rejected or failure.declared else ()
 
 
 def make_plan(cases: Sequence[CaseRef], targets: Sequence[Target], settings: Settings) -> Plan:

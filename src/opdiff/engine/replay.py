@@ -8,11 +8,12 @@ from typing import TypeAlias, TypeVar, TypeVarTuple
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry, worker
+from opdiff.engine.evaluation import evaluate
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
-from opdiff.engine.trial import build_trial, expected_of, judged
+from opdiff.engine.trial import build_trial
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -25,7 +26,11 @@ _ANSWER_AFTER_SECONDS = 0.25
 
 def can_replay(case: CaseRef, target: Target) -> bool:
     """Whether no reference or converter has to run, and nothing is gained by a pack."""
-    route = registry.route(case.info.formats[0], target) if case.info.has_answers else None
+    route = (
+        registry.route(case.info.formats[0], registry.for_case(target, case.info))
+        if case.info.has_answers
+        else None
+    )
     return route is not None and not route.converters and not route.packs
 
 
@@ -65,17 +70,17 @@ def _replay_some(cases: Sequence[CaseRef], target: Target, settings: Settings) -
     return outcomes
 
 
-def _replay_one(executor: Executor, case: CaseRef, target: Target) -> Result | Run:
-    trial = build_trial(executor, case)
-    effective = registry.for_case(target, trial.info)
-    run = executor.run(trial.start_for(effective), effective, trial.program.calls)
-    worker.announce(Stage.COMPARE, worker.OURSELVES, slow=True)
-    result = judged(trial, target, run, expected_of(executor, trial, effective, run, spare=True))
-    return result if result.verdict is Verdict.PASS else run
+def _replay_one(executor: Executor, case: CaseRef, target: Target) -> Outcome:
+    evaluation = evaluate(executor, build_trial(executor, case), target)
+    result = evaluation.result()
+    return result if result.verdict is Verdict.PASS else evaluation.outcome
 
 
 def _call_here(
     function: Callable[[*Arguments], T], *arguments: *Arguments, stage: Stage = Stage.COMPARE
 ) -> T:
     worker.announce(stage, worker.OURSELVES, slow=True)
-    return worker.attempt(stage, function, *arguments)
+    try:
+        return worker.attempt(stage, function, *arguments)
+    finally:
+        worker.announce(Stage.COMPARE, worker.OURSELVES, slow=True)

@@ -1,5 +1,6 @@
 """Calls functions in a worker, and turns its death, hang or greed into a Failure."""
 
+import logging
 import os
 import select
 import shutil
@@ -28,6 +29,8 @@ from opdiff.frameworks import THREAD_VARIABLES, WORKER_ENVIRONMENT
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+_log = logging.getLogger(__name__)
 
 _WATCH_EVERY_MS = 100
 _SLOW_STAGE_SECONDS = 600
@@ -62,7 +65,13 @@ class _Worker:
         }
         self.connection.send(
             ProcessState(
-                str(Path.cwd()), environment, sys.path, entry_points.table(), str(self.log), progress_file
+                str(Path.cwd()),
+                environment,
+                sys.path,
+                entry_points.table(),
+                logging.getLogger("opdiff").getEffectiveLevel(),
+                str(self.log),
+                progress_file,
             )
         )
 
@@ -152,7 +161,9 @@ class Sandbox:
             worker.connection.send(request)
             while not self._cancelled:
                 if worker.poller.poll(_WATCH_EVERY_MS):
-                    value, error = worker.connection.recv()
+                    value, error, records = worker.connection.recv()
+                    for name, level, text in records:
+                        logging.getLogger(name).log(level, "%s", text)
                     return value, error
                 if news := worker.progress.news():
                     now, since = news, time.monotonic()
@@ -175,6 +186,7 @@ class Sandbox:
         code = worker.stop()
         now = worker.progress.news() or now
         what = what or (f"died with {_signal_name(-code)}" if code < 0 else f"exited with status {code}")
+        _log.info("a worker is replaced, since %s %s", now.owner, what)
         ours = now.owner == OURSELVES
         return Failure(Verdict.INTERNAL if ours else verdict, now.stage, f"{now.owner} {what}", log)
 

@@ -32,11 +32,16 @@ def by_id(cases: Sequence[CaseRef], ids: Sequence[str]) -> list[CaseRef]:
 
 
 def by_op(cases: Sequence[CaseRef], names: Sequence[str]) -> list[CaseRef]:
+    """Also those that could not be built, which may hold any operator and so must not vanish."""
     known = {op for case in cases for op in case.info.ops}
     wanted = {name.casefold(): name for name in names}
     if absent := wanted.keys() - {op.casefold() for op in known}:
         raise unknown("operator", wanted[min(absent)], known)
-    return [case for case in cases if any(op.casefold() in wanted for op in case.info.ops)]
+    return [
+        case
+        for case in cases
+        if any(op.casefold() in wanted for op in case.info.ops) or not (case.info.ops or case.is_script)
+    ]
 
 
 def quick_sample(cases: Sequence[CaseRef]) -> list[CaseRef]:

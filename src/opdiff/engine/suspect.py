@@ -1,7 +1,8 @@
 """Whose fault a mismatch is. The evidence never changes the verdict."""
 
+import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -9,15 +10,18 @@ import numpy as np
 from opdiff.core.expectation import Expectation, Expectations, Tolerance
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
-from opdiff.core.result import Suspect, Verdict
+from opdiff.core.result import Result, Suspect, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import registry
+from opdiff.engine.evaluation import Evaluation
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial
 from opdiff.judge.compare import judge
 from opdiff.judge.tolerance import fixed
+
+_log = logging.getLogger(__name__)
 
 # For two wrong answers of a shape that the budget does not have.
 _ALIKE = Tolerance(rtol=1e-3, atol=1e-6)
@@ -51,7 +55,8 @@ class _CrossCheck:
         calls = self.trial.program.calls
         try:
             outputs = self.executor.run(model, witness, calls, self.trial.calibration).outputs
-        except Failure:
+        except Failure as failure:
+            _log.info("%s gives no answer for %s: %s", witness, self.trial.info.id, failure)
             return _Side.SILENT
         if judge(calls, self.expected, outputs).verdict is not Verdict.MISMATCH:
             return _Side.REFERENCE
@@ -129,15 +134,18 @@ def _centred(expected: Expectations, actual: Tensors) -> Expectations:
     return centred
 
 
-def find_suspect(
-    executor: Executor, trial: Trial, target: Target, run: Run, expected: Sequence[Expectations]
-) -> tuple[Suspect, str]:
-    """The suspect, and what agreed with what in one line."""
-    check = _CrossCheck(executor, trial, target, run, expected)
+def with_suspect(executor: Executor, evaluation: Evaluation) -> Result:
+    """The result and, for wrong outputs, whose fault they are and what agreed with what."""
+    result, trial, run = evaluation.result(), evaluation.trial, evaluation.outcome
+    if result.verdict is not Verdict.MISMATCH or not isinstance(run, Run):
+        return result
+    check = _CrossCheck(
+        executor, trial, registry.for_case(evaluation.target, trial.info), run, evaluation.expected
+    )
     suspect: Suspect
     if check.optimizer_is_at_fault():
         suspect = "optimizer"
     else:
         converter = check.converter_is_at_fault()
         suspect = "reference" if check.reference_is_outvoted() else "converter" if converter else "runtime"
-    return suspect, "; ".join(check.evidence)
+    return replace(result, suspect=suspect, evidence="; ".join(check.evidence))

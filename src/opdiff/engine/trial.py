@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations, Tolerance
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
-from opdiff.core.result import Result, Stage, Verdict
-from opdiff.core.target import QUANTIZED_MODES, Target
+from opdiff.core.result import Stage, Verdict
+from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, is_float
 from opdiff.engine import expect, preconverted, registry, steps
-from opdiff.engine.applied import Applied, without_effect
-from opdiff.engine.executor import Executor, Run
+from opdiff.engine.applied import Applied
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure, raised
-from opdiff.engine.open_layout import judge_in_either_layout
 from opdiff.judge.compare import BUDGET, if_identical, with_nan_declared
 from opdiff.judge.tolerance import fixed
 from opdiff.suites.values import Uniform, generator
@@ -141,16 +139,6 @@ def _budgets(executor: Executor, trial: Trial, precision: str | None) -> list[Ex
     return trial.budgets[precision]
 
 
-def expected_of(
-    executor: Executor, trial: Trial, target: Target, run: Run, *, spare: bool = False
-) -> list[Expectations]:
-    """What each call must return, given what really ran.
-
-    With `spare`, no budget is built if the outputs repeat stored answers bit for bit.
-    """
-    return expected_for(executor, trial, target, run.loaded, run.outputs if spare else (), run.applied)
-
-
 def expected_for(
     executor: Executor,
     trial: Trial,
@@ -161,7 +149,8 @@ def expected_for(
 ) -> list[Expectations]:
     """What each call must return on the target. `loaded` are the converted models, whose scales count.
 
-    Without `applied`, as before any run, the precision is the one that the target asks for.
+    Without `applied`, as before any run, the precision is the one that the target asks for. No budget is
+    built if the `actual` outputs repeat stored answers bit for bit.
     """
     expected = _expected(executor, trial, target, loaded, actual, applied or {})
     return [with_nan_declared(each) for each in expected] if trial.info.all_nan else expected
@@ -184,7 +173,7 @@ def _expected(
     ]
     if all(each is not None for each in overrides):
         return [each for each in overrides if each is not None]
-    if trial.reference is None and not any(overrides) and (same := if_identical(trial.outputs, actual)):
+    if trial.info.has_answers and not any(overrides) and (same := if_identical(trial.outputs, actual)):
         return same
     asked = registry.runtime(target).precision(target)
     budgets: list[Expectations] = []
@@ -207,46 +196,3 @@ def _expected(
     return [
         budget if override is None else override for override, budget in zip(overrides, budgets, strict=True)
     ]
-
-
-def result_of(info: CaseInfo, target: Target, verdict: Verdict, stage: Stage, **fields: Any) -> Result:
-    return Result(
-        info.id, info.suite, str(target), verdict, stage, ops=info.ops, params=info.params, **fields
-    )
-
-
-def failed(info: CaseInfo, target: Target, failure: Failure) -> Result:
-    result = result_of(info, target, failure.verdict, failure.stage, message=failure.message, log=failure.log)
-    return replace(result, declared=failure.declared)
-
-
-def judged(trial: Trial, target: Target, run: Run, expected: Sequence[Expectations]) -> Result:
-    judgement = judge_in_either_layout(trial.program.calls, expected, run.outputs, run.loaded)
-    made_for, converted_before = trial.info.made_for, bool(trial.program.against)
-    binding, remarks = without_effect(target, run.applied.values(), made_for, converted_before)
-    notes = list(dict.fromkeys([*trial.program.model.notes, *trial.notes, *run.notes, *remarks]))
-    if binding and judgement.verdict is not Verdict.MISMATCH:
-        fields = {"message": "; ".join(binding), "ran": run.facts, "notes": tuple(notes)}
-        return result_of(trial.info, target, Verdict.UNSUPPORTED, Stage.LOAD, **fields)
-    notes += binding
-    precisions = {each for applied in run.applied.values() for each in applied.precisions.values()}
-    if precisions == {None}:
-        notes.append(
-            f"nothing ran in {registry.runtime(target).precision(target)}, so the budget is not widened"
-        )
-    used = registry.for_case(target, trial.info).quantized_mode
-    for mode in QUANTIZED_MODES:
-        if mode in trial.info.options and mode != used:
-            notes.append(f"ran in {used or 'float'}, so it says nothing of the case's {mode} mode")
-    return result_of(
-        trial.info,
-        target,
-        judgement.verdict,
-        Stage.COMPARE,
-        message=judgement.message,
-        rule=judgement.rule,
-        budget_used=judgement.budget_used,
-        difference=judgement.difference,
-        ran=run.facts,
-        notes=tuple(notes),
-    )

@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import logging
 import os
 import pickle
 import resource
@@ -38,6 +39,7 @@ class ProcessState:
     environment: Mapping[str, str]
     path: list[str]
     entry_points: Mapping[str, Mapping[str, str]]
+    log_level: int
     log: str
     progress: Path
 
@@ -110,14 +112,30 @@ def attempt(stage: Stage, function: Callable[..., T], *arguments: Any) -> T:
         raise raised(Verdict.INTERNAL, stage, error) from error
 
 
+class _Collector(logging.Handler):
+    """Keeps opdiff's log records for the parent, whose handlers decide where they go."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.records: list[tuple[str, int, str]] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.records.append((record.name, record.levelno, self.format(record)))
+
+
+_collector = _Collector()
+
+
 def _answer(stage: Stage, function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
-    # Errors are made anew: TensorFlow has pickle follow an exception's causes, which hold its own objects.
+    records = _collector.records
+    records.clear()
+    # Errors are made anew: a framework may have pickle follow an exception's causes to its own objects.
     try:
-        return attempt(stage, lambda: pickle.dumps((function(*arguments), None)))
+        return attempt(stage, lambda: pickle.dumps((function(*arguments), None, records)))
     except Failure as failure:
-        return pickle.dumps((None, replace(failure)))
+        return pickle.dumps((None, replace(failure), records))
     except UsageError as error:
-        return pickle.dumps((None, UsageError(str(error))))
+        return pickle.dumps((None, UsageError(str(error)), records))
 
 
 def _settle(state: ProcessState) -> None:
@@ -133,6 +151,9 @@ def _settle(state: ProcessState) -> None:
     tempfile.tempdir = None
     sys.path[:] = state.path
     entry_points.use_table(state.entry_points)
+    logger = logging.getLogger("opdiff")
+    logger.setLevel(state.log_level)
+    logger.handlers, logger.propagate = [_collector], False
     # A crash is an ordinary result here, and a core file of a framework takes a gigabyte.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)

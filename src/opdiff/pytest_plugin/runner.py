@@ -1,14 +1,11 @@
 """The engine, for the length of one pytest session."""
 
-import argparse
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pytest
 
 from opdiff import sources
-from opdiff.cli import defaults
-from opdiff.cli.options import add_engine_options, settings_from, targets_text
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Result
 from opdiff.core.target import Target
@@ -16,6 +13,7 @@ from opdiff.diagnose.hook import Diagnose
 from opdiff.engine import registry, target_text
 from opdiff.engine.batch import Job, run_batch
 from opdiff.engine.executor import Executor
+from opdiff.engine.options import configured
 from opdiff.engine.plan import Plan, list_cases, make_plan
 from opdiff.engine.rejections import count_id, miscounted
 from opdiff.engine.run import preload
@@ -30,14 +28,9 @@ class Runner:
     """Its settings are those of `opdiff run` here, so the configuration file's defaults hold."""
 
     def __init__(self, config: pytest.Config) -> None:
-        parser = argparse.ArgumentParser()
-        add_engine_options(parser)
-        args = defaults.parse(
-            parser, [f"--targets={each}" for each in config.getoption("opdiff_target") or ()]
-        )
-        self.targets = target_text.parse_targets(targets_text(args))
-        self.settings = settings_from(args)
-        self._asked_for = args.targets is not None
+        asked, self.settings = configured({"targets": config.getoption("opdiff_target")})
+        self.targets = target_text.parse_targets(asked)
+        self._asked_for = asked is not None
         self._listed: list[CaseRef] = []
         self._miscounts: dict[str | None, list[Result]] = {}
         path = config.getoption("opdiff_known")

@@ -1,0 +1,133 @@
+"""The one run path: a trial is converted, run and judged on a target here, whoever asks."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opdiff.core.case import CaseInfo
+from opdiff.core.expectation import Expectations
+from opdiff.core.model import Model
+from opdiff.core.result import Judgement, Result, Stage, Verdict
+from opdiff.core.target import QUANTIZED_MODES, Target
+from opdiff.core.tensors import Tensors
+from opdiff.engine import registry
+from opdiff.engine.applied import without_effect
+from opdiff.engine.executor import Executor, Run
+from opdiff.engine.failure import Failure
+from opdiff.engine.open_layout import judge_in_either_layout
+from opdiff.engine.trial import Trial, expected_for
+from opdiff.judge.compare import BUDGET, UNSPECIFIED, if_identical
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`expected` is what the run was judged by. It is empty if the `outcome` is a failure."""
+
+    trial: Trial
+    target: Target
+    outcome: Run | Failure
+    expected: Sequence[Expectations] = ()
+
+    def result(self, outputs: Collection[str] | None = None) -> Result:
+        """For all the outputs, or just for these."""
+        if isinstance(self.outcome, Run):
+            return _judged(
+                self.trial, self.target, self.outcome, self._judgement(self.outcome, outputs), self.expected
+            )
+        failure = self.outcome
+        result = failed(self.trial.info, self.target, failure)
+        if failure.verdict in (Verdict.CRASH, Verdict.TIMEOUT) and failure.stage is not Stage.BUDGET:
+            return replace(result, suspect="converter" if failure.stage is Stage.CONVERT else "runtime")
+        return result
+
+    def _judgement(self, run: Run, outputs: Collection[str] | None) -> Judgement:
+        calls, expected, actual = self.trial.program.calls, self.expected, run.outputs
+        if outputs is not None:
+            expected = [{name: each[name] for name in outputs} for each in expected]
+            actual = [{name: each[name] for name in outputs if name in each} for each in actual]
+        if self.trial.info.has_answers:
+            expected = [
+                wanted if call.expectations else _unless_identical(wanted, got)
+                for call, wanted, got in zip(calls, expected, actual, strict=True)
+            ]
+        return judge_in_either_layout(calls, expected, actual, run.loaded)
+
+
+def _unless_identical(expected: Expectations, actual: Tensors) -> Expectations:
+    """An output that repeats its stored answer is judged alike whether or not another needed a budget."""
+    kept = dict(expected)
+    for name, each in expected.items():
+        derived = name in actual and each.rule.startswith((BUDGET, UNSPECIFIED))
+        if derived and (same := if_identical([{name: each.value}], [{name: actual[name]}])):
+            kept.update(same[0])
+    return kept
+
+
+def evaluate(
+    executor: Executor,
+    trial: Trial,
+    target: Target,
+    *,
+    ran: Run | Failure | None = None,
+    inspect: Callable[[Model], None] | None = None,
+) -> Evaluation:
+    """Never raises Failure. `ran` is what came of running the trial, if a pack or a device has done that."""
+    if isinstance(ran, Failure):
+        return Evaluation(trial, target, ran)
+    own = registry.for_case(target, trial.info)
+    try:
+        run = ran or executor.run(trial.start_for(own), own, trial.program.calls, trial.calibration)
+        for model in run.loaded:
+            if inspect:
+                executor.call(inspect, model)
+        expected = expected_for(executor, trial, own, run.loaded, run.outputs, run.applied)
+    except Failure as failure:
+        return Evaluation(trial, target, replace(failure))
+    return Evaluation(trial, target, run, expected)
+
+
+def _judged(
+    trial: Trial, target: Target, run: Run, judgement: Judgement, expected: Sequence[Expectations]
+) -> Result:
+    made_for, converted_before = trial.info.made_for, bool(trial.program.against)
+    binding, remarks = without_effect(target, run.applied.values(), made_for, converted_before)
+    fallbacks = (
+        note for outputs in expected for each in outputs.values() for note in getattr(each, "notes", ())
+    )
+    notes = list(dict.fromkeys([*trial.program.model.notes, *trial.notes, *run.notes, *remarks, *fallbacks]))
+    if binding and judgement.verdict is not Verdict.MISMATCH:
+        fields = {"message": "; ".join(binding), "ran": run.facts, "notes": tuple(notes)}
+        return result_of(trial.info, target, Verdict.UNSUPPORTED, Stage.LOAD, **fields)
+    notes += binding
+    precisions = {each for applied in run.applied.values() for each in applied.precisions.values()}
+    if precisions == {None}:
+        notes.append(
+            f"nothing ran in {registry.runtime(target).precision(target)}, so the budget is not widened"
+        )
+    used = registry.for_case(target, trial.info).quantized_mode
+    for mode in QUANTIZED_MODES:
+        if mode in trial.info.options and mode != used:
+            notes.append(f"ran in {used or 'float'}, so it says nothing of the case's {mode} mode")
+    return result_of(
+        trial.info,
+        target,
+        judgement.verdict,
+        Stage.COMPARE,
+        message=judgement.message,
+        rule=judgement.rule,
+        budget_used=judgement.budget_used,
+        difference=judgement.difference,
+        ran=run.facts,
+        notes=tuple(notes),
+    )
+
+
+def result_of(info: CaseInfo, target: Target, verdict: Verdict, stage: Stage, **fields: Any) -> Result:
+    return Result(
+        info.id, info.suite, str(target), verdict, stage, ops=info.ops, params=info.params, **fields
+    )
+
+
+def failed(info: CaseInfo, target: Target, failure: Failure) -> Result:
+    result = result_of(info, target, failure.verdict, failure.stage, message=failure.message, log=failure.log)
+    return replace(result, declared=failure.declared)
