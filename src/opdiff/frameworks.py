@@ -9,10 +9,16 @@ from typing import Any
 THREADS_VARIABLE = "OPDIFF_THREADS"
 THREAD_VARIABLES = (THREADS_VARIABLE, "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
 
-WORKER_ENVIRONMENT = {
+# OpenVINO falls back to a silent stub when its module cannot be imported.
+TELEMETRY_MODULES = ("openvino_telemetry",)
+# What a reproducer's script sets too.
+SCRIPT_ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     # oneDNN changes which cases TensorFlow rejects.
     "TF_ENABLE_ONEDNN_OPTS": "0",
+}
+WORKER_ENVIRONMENT = {
+    **SCRIPT_ENVIRONMENT,
     # OpenBLAS starts its threads on import, and a process with threads cannot fork safely.
     "OPENBLAS_NUM_THREADS": "1",
     # Converters walk sets, and the same model must convert to the same bytes.
@@ -24,8 +30,8 @@ WORKER_ENVIRONMENT = {
 def disable_telemetry() -> None:
     """Must run before ONNX Runtime or OpenVINO is imported."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    # OpenVINO falls back to a silent stub when this module cannot be imported.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    for name in TELEMETRY_MODULES:
+        sys.modules[name] = None  # type: ignore[assignment]
 
 
 def threads() -> int:

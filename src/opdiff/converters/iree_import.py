@@ -7,7 +7,8 @@ from typing import Any
 from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.model import Model
-from opdiff.core.plugins import Converter
+from opdiff.core.plugins import Converter, Lines
+from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import onnx_model, onnx_opsets
@@ -26,11 +27,23 @@ class IreeImportOnnx(Converter):
     produces = Format.TORCH_MLIR
     declines = (r"(?i)\bunsupported\b|\bnot supported|\bunhandled\b|Unknown ONNX tensor element type",)
 
-    def prepared(self, model: Model, facts: Mapping[str, str]) -> Model:
-        proto = onnx_model.parse(model)
-        if (onnx_model.opset_of(proto) or OLDEST_OPSET) >= OLDEST_OPSET:
-            return model
-        return replace(model, content=onnx_opsets.raised(proto, OLDEST_OPSET).SerializeToString())
+    def prepared(self, model: Model, target: Target) -> Model:
+        return replace(model, content=_importable(model)[0].SerializeToString())
+
+    def script(self, model: Model, settings: Mapping[str, str]) -> Lines:
+        return """
+            import onnx
+            from iree.compiler import ir
+            from iree.compiler.extras import onnx_importer
+            model = onnx.load(source)
+            model.graph.name = "main"
+            tensors = [each.name for each in model.graph.input]
+            inputs = dict(sorted(inputs.items(), key=lambda pair: tensors.index(pair[1])))
+            described = onnx_importer.ModelInfo(onnx.shape_inference.infer_shapes(model, data_prop=True))
+            module = described.create_module(context=ir.Context()).operation
+            onnx_importer.NodeImporter.define_function(described.main_graph, module).import_all()
+            Path(result).write_text(module.get_asm())
+        """
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         signature = model.signature()
@@ -38,16 +51,21 @@ class IreeImportOnnx(Converter):
             if spec.kind != "tensor" or spec.dtype == "string":
                 what = spec.dtype if spec.kind == "tensor" else spec.kind
                 raise Unsupported(f"IREE has no {what} inputs or outputs, such as {spec.name}")
-        proto, notes = onnx_model.parse(model), model.notes
-        opset = onnx_model.opset_of(proto)
-        if opset is not None and opset < OLDEST_OPSET:
-            proto = onnx_opsets.raised(proto, OLDEST_OPSET)
-            notes += (f"opset raised from {opset} to {OLDEST_OPSET} for IREE's importer",)
-        onnx_model.keep_interface(proto, signature)
-        proto.graph.name, proto.ir_version = "main", max(proto.ir_version, 4)
+        proto, notes = _importable(model)
         text = _imported(onnx.shape_inference.infer_shapes(proto, data_prop=True))
         signatures = (replace(signature, symbol="main"),)
         return Model(Format.TORCH_MLIR, text.encode(), signatures, model.ops, notes=notes)
+
+
+def _importable(model: Model) -> tuple[Any, tuple[str, ...]]:
+    proto, notes = onnx_model.parse(model), model.notes
+    opset = onnx_model.opset_of(proto)
+    if opset is not None and opset < OLDEST_OPSET:
+        proto = onnx_opsets.raised(proto, OLDEST_OPSET)
+        notes += (f"opset raised from {opset} to {OLDEST_OPSET} for IREE's importer",)
+    onnx_model.keep_interface(proto, model.signature())
+    proto.graph.name, proto.ir_version = "main", max(proto.ir_version, 4)
+    return proto, notes
 
 
 def _imported(proto: Any) -> str:

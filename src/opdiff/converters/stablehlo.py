@@ -3,14 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from textwrap import dedent, indent
 
 from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.model import Model, Shape, Signature
-from opdiff.core.plugins import IN_PACK, Converter
+from opdiff.core.plugins import IN_PACK, Converter, Lines
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
-from opdiff.formats.tensorflow import graphdef, saved_model
+from opdiff.formats.tensorflow import graphdef, saved_model, script
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
@@ -18,6 +19,9 @@ tf = lazy("tensorflow")
 PIPELINE = "tf-lower-to-mlprogram-and-hlo"
 # The pipeline's run-time checks that dynamic shapes broadcast, which IREE cannot compile.
 DROP_CHECKS = "func.func(remove-shape-constraints),canonicalize,cse,canonicalize"
+CHECKS = "shape.cstr_"
+# Where an argument or a result gives its key in the signature.
+INDEX_PATH = re.compile(r'tf_saved_model\.index_path = \["([^"]*)"\]')
 LEFT_OVER = re.compile(r'= "?(tf(?:_executor)?\.\w+)|^\s*"(tf\.\w+)"', re.MULTILINE)
 
 
@@ -38,6 +42,43 @@ class StableHlo(Converter):
         r"failed to legalize|cannot be legalized|illegal operations still remain|not legalizable",
         r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b",
     )
+
+    def script(self, model: Model, settings: Mapping[str, str]) -> Lines:
+        by_xla = [
+            script.LOAD,
+            script.FREEZE,
+            """
+            compiled = tf.function(frozen, jit_compile=True, autograph=False)
+            text = compiled.experimental_get_compiler_ir(*specs)(stage="stablehlo")
+            """,
+        ]
+        return [
+            "import re",
+            *script.as_saved_model(model),
+            dedent(f"""
+            mlir = tf.mlir.experimental
+            try:
+                imported = mlir.convert_saved_model_v1(
+                    source, entry, "serve", lift_variables=True, include_variables_in_initializers=False
+                )
+                text = mlir.run_pass_pipeline(imported, {PIPELINE!r})
+            except tf.errors.OpError:
+                text = None
+            if text and not re.search({LEFT_OVER.pattern!r}, text, re.MULTILINE):
+                if {CHECKS!r} in text:
+                    text = mlir.run_pass_pipeline(text, {DROP_CHECKS!r})
+                symbol = '@"?' + re.escape(entry) + r'"?\\('
+                text = re.sub(symbol, "@main(", text)
+                def in_order(keys, header):
+                    names = {{key: name for name, key in keys.items()}}
+                    return {{names[key]: key for key in re.findall({INDEX_PATH.pattern!r}, header)}}
+                fed, _, given = re.search("func.func " + symbol + "(.*)", imported)[1].partition(") -> ")
+                inputs, outputs = in_order(inputs, fed), in_order(outputs, given)
+            else:  # XLA's bridge lowers more operators.
+            """)
+            + "".join(indent(dedent(each).lstrip("\n"), " " * 4) for each in by_xla),
+            "Path(result).write_text(text)",
+        ]
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         for signature in model.signatures:
@@ -65,7 +106,7 @@ def _by_pipeline(model: Model) -> Model:
     if left := sorted({first or second for first, second in LEFT_OVER.findall(text)}):
         raise Unsupported(f"TensorFlow cannot lower {', '.join(left)} to StableHLO")
     notes = model.notes
-    if "shape.cstr_" in text:
+    if CHECKS in text:
         text = tf.mlir.experimental.run_pass_pipeline(text, DROP_CHECKS)
         notes += ("run-time checks of dynamic shapes were removed from the StableHLO",)
     return replace(model, format=Format.STABLEHLO, content=text.encode(), signatures=signatures, notes=notes)
@@ -108,13 +149,12 @@ def _in_function_order(signature: Signature, text: str) -> Signature:
     if header is None:
         raise ToolError(f"TensorFlow's importer dropped the signature {signature.symbol}")
     arguments, _, results = header[1].partition(") -> ")
-    path = re.compile(r'tf_saved_model\.index_path = \["([^"]*)"\]')
     inputs = {spec.name: spec for spec in signature.inputs}
     outputs = {spec.name: spec for spec in signature.outputs}
     return replace(
         signature,
-        inputs=tuple(inputs[name] for name in path.findall(arguments)),
-        outputs=tuple(outputs[name] for name in path.findall(results)),
+        inputs=tuple(inputs[name] for name in INDEX_PATH.findall(arguments)),
+        outputs=tuple(outputs[name] for name in INDEX_PATH.findall(results)),
     )
 
 

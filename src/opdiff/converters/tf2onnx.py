@@ -10,7 +10,7 @@ from typing import Any
 
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import Converter
+from opdiff.core.plugins import Converter, Lines
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
@@ -49,6 +49,22 @@ class Tf2Onnx(Converter):
         own = onnx_model.opset_of(onnx.load_from_string(model.read()))
         same = own == int(target.options["opset"])
         return {} if same else {"opset": f"the model is ONNX already, with opset {own}"}
+
+    def script(self, model: Model, settings: Mapping[str, str]) -> Lines:
+        return f"""
+            import tensorflow as tf
+            import tf2onnx.convert
+            fed, given = list(inputs.values()), list(outputs.values())
+            graph = tf.compat.v1.GraphDef.FromString(Path(source).read_bytes())
+            with tf.Graph().as_default():
+                graph = tf2onnx.tf_loader.tf_optimize(fed, given, graph)
+                model, _ = tf2onnx.convert._convert_common(
+                    graph, opset={int(settings["opset"])}, input_names=fed, output_names=given
+                )
+            Path(result).write_bytes(model.SerializeToString())
+            kept = [each.name for each in model.graph.input]
+            inputs = {{name: tensor for name, tensor in inputs.items() if tensor in kept}}
+        """
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         signature, opset = model.signature(), int(settings["opset"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,11 +11,11 @@ import numpy as np
 from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.core.plugins import Converter
+from opdiff.core.plugins import Converter, Lines
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
-from opdiff.formats.tensorflow import graphdef, saved_model
+from opdiff.formats.tensorflow import graphdef, saved_model, script
 from opdiff.formats.tflite import tflite_model
 from opdiff.formats.tflite.usage import Usage, precisions
 from opdiff.frameworks import lazy
@@ -80,6 +81,26 @@ class TFLiteConverter(Converter):
     def calibrates(self, settings: Mapping[str, str]) -> bool:
         return settings.get("mode") in CALIBRATED_MODES
 
+    def script(self, model: Model, settings: Mapping[str, str]) -> Lines:
+        samples = "[{inputs[name]: x for name, x in sample.items()} for sample in calibration()]"
+        return [
+            *script.as_saved_model(model),
+            "converter = tf.lite.TFLiteConverter.from_saved_model(source, [entry])",
+            *(f"converter.{name} = {_spelled(value)}" for name, value in _attributes(settings).items()),
+            f"converter.representative_dataset = lambda: {samples}" if self.calibrates(settings) else "",
+            """
+            Path(result).write_bytes(converter.convert())
+            # Its tensors have other names than the signature's keys.
+            from ai_edge_litert.schema_py_generated import ModelT
+            model = ModelT.InitFromPackedBuf(Path(result).read_bytes(), 0)
+            signature, tensors = model.signatureDefs[0], model.subgraphs[0].tensors
+            def renamed(keys, ports):
+                names = {port.name.decode(): tensors[port.tensorIndex].name.decode() for port in ports or ()}
+                return {name: names[key] for name, key in keys.items() if key in names}
+            inputs, outputs = renamed(inputs, signature.inputs), renamed(outputs, signature.outputs)
+            """,
+        ]
+
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         from tensorflow.lite.python.convert_phase import ConverterError
 
@@ -143,26 +164,52 @@ def _fits(array: Any, spec: TensorSpec) -> bool:
     return bool(same_type and graphdef.tensor_shape(spec).is_compatible_with(array.shape))
 
 
-def _configure(converter: Any, settings: Mapping[str, str], samples: Sequence[Any]) -> None:
-    mode, sets = settings.get("mode"), tf.lite.OpsSet
+class _InTensorFlow(str):
+    """The dotted name of something in `tf`, which a script can spell."""
+
+
+def _attributes(settings: Mapping[str, str]) -> dict[str, Any]:
+    """What these settings set on the converter, by dotted name."""
+    mode = settings.get("mode")
     # With the plain builtins allowed, an operator that cannot be quantized stays in float.
-    allowed = [sets.TFLITE_BUILTINS]
+    allowed = ["TFLITE_BUILTINS"]
     if mode == "int16x8":
-        allowed.append(sets.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8)
+        allowed.append("EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8")
     if "flex" in settings:
-        allowed.append(sets.SELECT_TF_OPS)
-    converter.target_spec.supported_ops = allowed
-    for option in SWITCHES.keys() & settings.keys():
-        setattr(converter, SWITCHES[option], True)
-    converter.exclude_conversion_metadata = True
+        allowed.append("SELECT_TF_OPS")
+    attributes: dict[str, Any] = {
+        "target_spec.supported_ops": [_InTensorFlow(f"lite.OpsSet.{name}") for name in allowed],
+        "exclude_conversion_metadata": True,
+        **{name: True for option, name in SWITCHES.items() if option in settings},
+    }
     if mode:
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        attributes["optimizations"] = [_InTensorFlow("lite.Optimize.DEFAULT")]
     if mode == "float16":
-        converter.target_spec.supported_types = [tf.float16]
-    if mode in CALIBRATED_MODES:
-        converter.representative_dataset = lambda: iter(samples)
+        attributes["target_spec.supported_types"] = [_InTensorFlow("float16")]
     if "io" in settings:
-        converter.inference_input_type = converter.inference_output_type = tf.as_dtype(settings["io"])
+        dtype = _InTensorFlow(np.dtype(settings["io"]).name)
+        attributes |= {"inference_input_type": dtype, "inference_output_type": dtype}
+    return attributes
+
+
+def _resolved(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_resolved(each) for each in value]
+    return attrgetter(value)(tf) if isinstance(value, _InTensorFlow) else value
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelled, value))}]"
+    return f"tf.{value}" if isinstance(value, _InTensorFlow) else repr(value)
+
+
+def _configure(converter: Any, settings: Mapping[str, str], samples: Sequence[Any]) -> None:
+    for dotted, value in _attributes(settings).items():
+        owner, _, name = dotted.rpartition(".")
+        setattr(getattr(converter, owner) if owner else converter, name, _resolved(value))
+    if settings.get("mode") in CALIBRATED_MODES:
+        converter.representative_dataset = lambda: iter(samples)
 
 
 def _carried_over(signature: Signature, converted: Model) -> Signature:

@@ -197,6 +197,5 @@ def as_written(model: Model, path: Path, names: Sequence[str]) -> Model:
     specs = tuple(
         replace(spec, name=name, tensor=name) for spec, name in zip(_specs(model), names, strict=True)
     )
-    return Model(
-        model.format, path, (Signature(own.name, specs[: len(own.inputs)], specs[len(own.inputs) :]),)
-    )
+    signature = replace(own, inputs=specs[: len(own.inputs)], outputs=specs[len(own.inputs) :])
+    return Model(model.format, path, (signature,))

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from opdiff.core import foreign
 from opdiff.core.model import Model, Signature
@@ -23,6 +23,9 @@ IN_PACK = "pack"
 PAIRS = "KEY=VALUE;..."
 # The `value` of an option that holds a program and its arguments. It is required, and needs no name.
 COMMAND = "COMMAND"
+
+# Python source for a reproducer's script: one text, or several that follow each other. Each is dedented.
+Lines: TypeAlias = str | Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,8 +96,8 @@ class Tool:
             return []
         return [f'pip install "opdiff[{self.extra}]"' if self.extra else f"pip install {absent[0]}"]
 
-    def prepared(self, model: Model, facts: Mapping[str, str]) -> Model:
-        """The model as it was handed to the tool itself in a run with these facts, for a reproducer."""
+    def prepared(self, model: Model, target: Target) -> Model:
+        """The model as the framework itself gets it. A reproducer holds this if its route starts here."""
         return model
 
 
@@ -122,6 +125,17 @@ class Runtime(Tool, ABC):
 
     @abstractmethod
     def load(self, model: Model, target: Target) -> Session: ...
+
+    def script(self, model: Model, target: Target) -> Lines | None:
+        """Lines for a reproducer that do what `load` and `call` do, without opdiff. None if it has none.
+
+        They find the model's path in `source`, the tensor of each input and output by name in `inputs` and
+        `outputs`, and the inputs' values by name in `arrays`. They set `results` to the outputs by name.
+        `np`, `os`, `subprocess`, `sys` and `Path` are imported. Values must enter them through `repr`.
+
+        If a converter comes first, `model` has no content, and its specs' `tensor` says nothing.
+        """
+        return None
 
     def unoptimized(self, target: Target) -> Target | None:
         """The same target with its optimizer or delegate off, if it has one that is on."""
@@ -176,6 +190,14 @@ class Converter(Tool, ABC):
     def lacking(self, model: Model, signature: Signature, target: Target) -> Mapping[str, str]:
         """Those of its options that do not hold for a model that it did not make, each with the reason."""
         return {}
+
+    def script(self, model: Model, settings: Mapping[str, str]) -> Lines | None:
+        """Lines for a reproducer that do what `convert` does, as for `Runtime.script`.
+
+        They read the path `source` and write the path `result`. If that renames, reorders or drops tensors,
+        they assign `inputs` and `outputs` anew. If it `calibrates`, `calibration()` gives the samples.
+        """
+        return None
 
     def calibrates(self, settings: Mapping[str, str]) -> bool:
         return False

@@ -14,9 +14,15 @@ from opdiff.core.model_format import digest, model_format
 _MOST_KINDS = 6
 
 
-def statements(folder: Path, models: Sequence[Model], drawn: Collection[bytes] | None) -> list[str]:
-    """`drawn` are the digests of the random tensors, or None if nothing was changed or computed anew."""
-    return [_about_models(models, drawn or ()), _about_inputs(folder, drawn)]
+def statements(
+    folder: Path, models: Sequence[Model], drawn: Collection[bytes] | None, has_samples: bool
+) -> list[str]:
+    """`drawn` are the digests of the random tensors, or None if nothing was changed or computed anew.
+
+    `has_samples` is whether the model is calibrated on more than its inputs.
+    """
+    samples = ["The calibration samples come from the ORIGINAL RUN."] if has_samples else []
+    return [_about_models(models, drawn or ()), _about_inputs(folder, drawn), *samples]
 
 
 def _about_models(models: Sequence[Model], drawn: Collection[bytes]) -> str:

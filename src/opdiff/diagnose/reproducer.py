@@ -8,7 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,20 +16,20 @@ from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations
 from opdiff.core.files import new_folder
-from opdiff.core.model import Model
+from opdiff.core.model import MAIN, Model, Signature, TensorSpec
 from opdiff.core.model_format import model_format, reference_of
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.core.tensors import is_sequence
+from opdiff.core.tensors import Array, Tensors, as_dtype, is_sequence
 from opdiff.diagnose import disclosure, shrink
 from opdiff.diagnose.culprits import reference_beside
 from opdiff.diagnose.probe import Outcome, as_part, try_program
-from opdiff.diagnose.script import REPRODUCED, script_for
+from opdiff.diagnose.script import CALIBRATION, REPRODUCED, calibrates, script_for
 from opdiff.diagnose.search import Fault
 from opdiff.diagnose.shrink import Change, Shrunk
 from opdiff.engine import registry
 from opdiff.engine.evaluation import evaluate
-from opdiff.engine.executor import Executor, Run
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial, expected_for, prepare
 from opdiff.engine.worker import announce
@@ -91,7 +91,25 @@ def _failing_call(trial: Trial, target: Target, result: Result) -> Program:
         replace(each, signatures=(each.signature(call.entry),))
         for each in (program.model, *([trial.start_for(target)] if program.against else ()))
     )
-    return Program(model, (Call(call.inputs, call.entry, trial.outputs[at]),), tuple(against))
+    route = registry.route(trial.start_for(target).format, target)
+    samples = _fitting(model.signature(), trial.calibration()) if route and calibrates(route) else ()
+    calls = (Call(call.inputs, call.entry, trial.outputs[at]),)
+    return Program(model, calls, tuple(against), calibration=samples)
+
+
+def _fitting(signature: Signature, samples: Sequence[Tensors]) -> tuple[Tensors, ...]:
+    """Without those of other entry points."""
+    return tuple(
+        sample
+        for sample in samples
+        if all(spec.name in sample and _fits(sample[spec.name], spec) for spec in signature.inputs)
+    )
+
+
+def _fits(array: Array, spec: TensorSpec) -> bool:
+    shape = array.shape if spec.shape is None else spec.shape
+    sizes = (want == size for want, size in zip(shape, array.shape, strict=False) if isinstance(want, int))
+    return array.dtype == as_dtype(spec.dtype) and len(shape) == array.ndim and all(sizes)
 
 
 def _shrunk(case: _Case) -> Shrunk:
@@ -120,18 +138,16 @@ def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
     executor, target, program = case.executor, case.target, small.program
     trial = prepare(executor, as_part(case.info), program)
     start, evaluation = trial.start_for(target), evaluate(executor, trial, target)
-    run = evaluation.outcome if isinstance(evaluation.outcome, Run) else Run([], {}, ())
     (expected,) = evaluation.expected or expected_for(executor, trial, target)
     parent.mkdir(parents=True, exist_ok=True)
     stem = re.sub(r"[^\w.=]+", "-", "-".join([*program.model.ops[:4], str(target)]), flags=re.ASCII)[:80]
     with new_folder(parent / (stem if at == 1 else f"{stem}-{at}") for at in itertools.count(1)) as draft:
         folder = draft.path
-        files = executor.call(_write_files, program, start, expected, folder, target, run.facts)
+        files = executor.call(write_files, program, start, expected, folder, target)
         written, file = files[0], Path(str(files[0].content)).name
-        kept = executor.call(disclosure.statements, folder, files, small.drawn)
-        if script := script_for(written, file, target):
-            (folder / SCRIPT).write_text(script, encoding="utf-8")
-            shown, printed = executor.call(_run_script, folder, small.outcome.verdict)
+        kept = executor.call(disclosure.statements, folder, files, small.drawn, bool(program.calibration))
+        if (folder / SCRIPT).exists():
+            shown, printed = executor.call(run_script, folder, small.outcome.verdict)
             status = f"{SCRIPT} was run, and {'reproduces' if shown else 'did NOT reproduce'} the fault."
         else:
             status, printed = f"There is no script for {target}, whose tools opdiff cannot spell out.", ""
@@ -141,34 +157,42 @@ def _write(case: _Case, result: Result, parent: Path) -> tuple[Path, str]:
     return draft.path, status
 
 
-def _write_files(
+def write_files(
     program: Program,
     start: Model,
     expected: Expectations,
     folder: Path,
     target: Target,
-    facts: Mapping[str, str],
 ) -> list[Model]:
-    """The model as it was written, and then the original if it has one."""
+    """All but the report. Returns the model as it was written, and then the original if it has one."""
     inputs = program.calls[0].inputs
     if any(map(is_sequence, (*inputs.values(), *(each.value for each in expected.values())))):
         raise Failure(Verdict.UNSUPPORTED, Stage.BUILD, "an .npz file cannot hold a sequence")
     route = registry.route(start.format, target)
-    prepared = route.tools[0].prepared(start, facts) if route else start
+    prepared = route.tools[0].prepared(start, target) if route else start
     models = {"model": prepared, **({"original": program.model} if program.against else {})}
     files = [model_format(each.format).write(each, folder, stem) for stem, each in models.items()]
     written = files[0]
     before, after = start.signature(), written.signature()
-    fed = {new.name: inputs[old.name] for old, new in zip(before.inputs, after.inputs, strict=True)}
+    names = {old.name: new.name for old, new in zip(before.inputs, after.inputs, strict=True)}
     right = {new.name: expected[old.name] for old, new in zip(before.outputs, after.outputs, strict=True)}
-    write_npz(folder / "inputs.npz", fed)
+    write_npz(folder / "inputs.npz", {new: inputs[old] for old, new in names.items()})
     write_npz(folder / "expected.npz", {name: each.value for name, each in right.items()})
     allowed = {name: each.allowed for name, each in right.items() if each.allowed is not None}
     write_npz(folder / "allowed.npz", allowed)
+    route = registry.route(written.format, target)
+    if route and calibrates(route):
+        samples = enumerate(program.calibration or [inputs])
+        write_npz(
+            folder / CALIBRATION,
+            {f"{at}/{new}": each[old] for at, each in samples for old, new in names.items()},
+        )
+    if script := route and script_for(written, route):
+        (folder / SCRIPT).write_text(script, encoding="utf-8")
     return files
 
 
-def _run_script(folder: Path, verdict: Verdict) -> tuple[bool, str]:
+def run_script(folder: Path, verdict: Verdict) -> tuple[bool, str]:
     """Whether it failed in the way that it should, and its last words."""
     announce(Stage.RUN, SCRIPT, slow=True)
     done = subprocess.run(
@@ -178,7 +202,7 @@ def _run_script(folder: Path, verdict: Verdict) -> tuple[bool, str]:
         return verdict is Verdict.CRASH, f"Killed by {signal.Signals(-done.returncode).name}"
     lines = (done.stderr if done.returncode else done.stdout).strip().splitlines() or [""]
     last = next((line for line in lines if line.startswith(REPRODUCED)), lines[-1])
-    died = bool(re.search(r"^REPRODUCED: \S+ died of signal|^subprocess\.\w+: .* died with", last))
+    died = bool(re.fullmatch(rf"{REPRODUCED}: .* died of signal \d+", last))
     return died if verdict is Verdict.CRASH else last.startswith(REPRODUCED) and not died, last
 
 
@@ -200,6 +224,7 @@ def _report(
         "inputs.npz",
         "--expected",
         "expected.npz",
+        *(["--entry", signature.symbol] if signature.symbol and signature.name != MAIN else []),
         "-t",
         str(target),
     ]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opdiff.core.model import Signature
 from opdiff.core.tensors import Array, as_dtype
 
 
@@ -38,3 +39,8 @@ def _packed_width(dtype: str) -> int | None:
 
 def byte_count(dtype: str, shape: Sequence[int]) -> int:
     return (math.prod(shape) * (_packed_width(dtype) or 8 * as_dtype(dtype).itemsize) + 7) // 8
+
+
+def has_packed(signature: Signature) -> bool:
+    """Whether an input or output has elements narrower than a byte."""
+    return any(_packed_width(spec.dtype) for spec in (*signature.inputs, *signature.outputs))

@@ -16,13 +16,13 @@ import numpy as np
 
 from opdiff.core.errors import ToolCrash, ToolError, Unsupported
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.core.plugins import COMMAND, Option, Runtime, Session
+from opdiff.core.plugins import COMMAND, Lines, Option, Runtime, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, DType, Tensors, as_array, as_dtype
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import onnx_model
 from opdiff.formats.tensorflow import saved_model
-from opdiff.runtimes import iree, litert, onnxruntime
+from opdiff.runtimes import float_interface, iree, litert, onnxruntime
 from opdiff.runtimes.float_interface import FloatInterface, with_integer_specs
 
 # A shell, adb or ssh passes on a death by signal N as the status 128 + N.
@@ -30,6 +30,8 @@ DEATHS = {
     128 + each: each
     for each in (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGKILL, signal.SIGSEGV)
 }
+PLACES = ("model", "inputs", "outputs")
+PLACE = re.compile(rf"\{{({'|'.join(PLACES)})\}}")
 WARNING = re.compile(r"(?i)warning:|\b(warn(ing)?|info|debug|note)[:\]]|^\W*warn|^[WI](\d{4} |/)|\[[WI]:")
 ERROR = re.compile(r"(?i)error\b|\bfatal\b")
 
@@ -56,6 +58,50 @@ class Command(Runtime):
     def for_target(self, target: Target) -> Runtime:
         return _loading(target.options["format"]) if "format" in target.options else self
 
+    def script(self, model: Model, target: Target) -> Lines:
+        signature = (
+            with_integer_specs(model) if _has_own_io(model, target) and model.content else model
+        ).signature()
+        described = {spec.name: _described(spec, spec.shape) for spec in signature.outputs}
+        words = _filled(shlex.split(target.options["run"]), {name: Path(f"{{{name}}}") for name in PLACES})
+        copy = "shutil.copytree" if model.format == Format.SAVED_MODEL else "shutil.copyfile"
+        name = "model" if model.format == Format.SAVED_MODEL else f"model{model.suffix}"
+        dtypes = "np.dtype(quantized[name][0]).name if name in quantized else spec['dtype']"
+        lines = f"""
+            import json, re, shutil, tempfile
+            scratch = tempfile.TemporaryDirectory()
+            places = {{name: Path(scratch.name, name) for name in ("inputs", "outputs")}}
+            for folder in places.values():
+                folder.mkdir()
+            places["model"] = {copy}(source, Path(scratch.name, {name!r}))
+            call = {{"entry": {signature.symbol or signature.name!r}, "inputs": [], "outputs": []}}
+            for at, (name, tensor) in enumerate(inputs.items()):
+                x = arrays[name]
+                np.save(places["inputs"] / f"{{at}}.npy", x)
+                (places["inputs"] / f"{{at}}.bin").write_bytes(x.tobytes())
+                dtype = "string" if x.dtype.kind == "S" else x.dtype.name
+                call["inputs"].append({{"name": name, "tensor": tensor, "dtype": dtype, "shape": x.shape}})
+            described = {described!r}
+            for name, tensor in outputs.items():
+                spec = described[name]
+                dtype = {dtypes if _has_own_io(model, target) and not model.content else "spec['dtype']"}
+                call["outputs"].append({{**spec, "tensor": tensor, "dtype": dtype}})
+            (places["inputs"] / "call.json").write_text(json.dumps(call))
+            words = [re.sub({PLACE.pattern!r}, lambda at: str(places[at[1]]), each) for each in {words!r}]
+            status = subprocess.call(words, stdin=subprocess.DEVNULL, cwd={str(Path.cwd())!r})
+            if status:  # A shell passes on a death by signal N as 128 + N.
+                status = 128 - status if status in {[int(each) for each in DEATHS]!r} else status
+                raise subprocess.CalledProcessError(status, words)
+            results = {{}}
+            for at, spec in enumerate(call["outputs"]):
+                if (path := places["outputs"] / f"{{at}}.npy").exists():
+                    results[spec["name"]] = np.load(path)
+                elif (path := path.with_suffix(".bin")).exists():
+                    shape = [-1 if size is None else size for size in spec["shape"]]
+                    results[spec["name"]] = np.fromfile(path, spec["dtype"]).reshape(shape)
+        """
+        return float_interface.around([lines], model, target) if _has_own_io(model, target) else lines
+
     def load(self, model: Model, target: Target) -> Session:
         signature = model.signature()
         for spec in (*signature.inputs, *signature.outputs):
@@ -64,9 +110,13 @@ class Command(Runtime):
                     f"a command takes and returns only tensors, and {spec.name} is a {spec.kind}"
                 )
         words = shlex.split(target.options["run"])
-        if model.format == Format.TFLITE and "io" in target.options:
+        if _has_own_io(model, target):
             return FloatInterface(_Session(with_integer_specs(model), words), model)
         return _Session(model, words)
+
+
+def _has_own_io(model: Model, target: Target) -> bool:
+    return model.format == Format.TFLITE and "io" in target.options
 
 
 @functools.cache
@@ -84,7 +134,7 @@ class _Session(Session):
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         signature = self.model.signature(entry)
         with tempfile.TemporaryDirectory() as folder:
-            places = {name: Path(folder, name) for name in ("model", "inputs", "outputs")}
+            places = {name: Path(folder, name) for name in PLACES}
             places["model"] = _copied(self.model, places["model"])
             places["outputs"].mkdir()
             _write_inputs(places["inputs"], signature, inputs)
@@ -109,10 +159,9 @@ def _copied(model: Model, stem: Path) -> Path:
 
 def _filled(words: list[str], places: Mapping[str, Path]) -> list[str]:
     """With the paths in place of {model}, {inputs} and {outputs} or, if it has none of them, at its end."""
-    pattern = re.compile(rf"\{{({'|'.join(places)})\}}")
-    if not any(map(pattern.search, words)):
+    if not any(map(PLACE.search, words)):
         return [*words, *map(str, places.values())]
-    return [pattern.sub(lambda found: str(places[found[1]]), word) for word in words]
+    return [PLACE.sub(lambda found: str(places[found[1]]), word) for word in words]
 
 
 def _run(words: list[str]) -> None:

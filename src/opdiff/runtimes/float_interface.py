@@ -7,8 +7,34 @@ import numpy as np
 
 from opdiff.core.model import Model, Signature
 from opdiff.core.plugins import Session
+from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
+from opdiff.formats.names import Format
 from opdiff.formats.tflite.usage import Quantization, Usage
+
+_READ = """
+    from ai_edge_litert.interpreter import Interpreter
+    reader = Interpreter(source)
+    ports = {each["name"]: each for each in reader.get_input_details() + reader.get_output_details()}
+    quantized = {
+        name: (ports[tensor]["dtype"], *ports[tensor]["quantization"])
+        for name, tensor in [*inputs.items(), *outputs.items()]
+        if ports[tensor]["quantization"][0] and DTYPES[name].startswith("float")
+    }
+"""
+_QUANTIZE = """
+    for name in quantized.keys() & inputs.keys():
+        dtype, scale, zero_point = quantized[name]
+        steps = arrays[name].astype(float) / scale
+        steps = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
+        arrays[name] = np.array(np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+"""
+_DEQUANTIZE = """
+    for name in quantized.keys() & outputs.keys():
+        dtype, scale, zero_point = quantized[name]
+        if results[name].dtype == dtype:
+            results[name] = np.array((results[name].astype(float) - zero_point) * scale, DTYPES[name])
+"""
 
 
 class FloatInterface(Session):
@@ -46,6 +72,22 @@ def with_integer_specs(model: Model) -> Model:
         for specs in (signature.inputs, signature.outputs)
     )
     return replace(model, signatures=(replace(signature, inputs=inputs, outputs=outputs),))
+
+
+def around(lines: list[str], model: Model, target: Target) -> list[str]:
+    """A runtime's lines for a reproducer, with what `FloatInterface` does if the model needs that."""
+    if model.format != Format.TFLITE:
+        return lines
+    if not model.content:
+        return [_READ, _QUANTIZE, *lines, _DEQUANTIZE] if "io" in target.options else lines
+    signature = model.signature()
+    quantized = Usage(model).quantized_interface(signature)
+    scales = {
+        spec.name: (how.dtype, float(how.scale), int(how.zero_point))
+        for spec in (*signature.inputs, *signature.outputs)
+        if (how := quantized.get(spec.tensor)) and is_float(as_dtype(spec.dtype))
+    }
+    return [f"quantized = {scales!r}", _QUANTIZE, *lines, _DEQUANTIZE] if scales else lines
 
 
 def _quantize(array: Array, how: Quantization) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from opdiff.core.errors import Unsupported
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.core.plugins import PYTHON, Option, Session
+from opdiff.core.plugins import PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
 from opdiff.formats.names import Format
@@ -66,6 +66,39 @@ class Iree(PortableRuntime):
     )
     declines = (r"\bUNIMPLEMENTED\b",)
 
+    def script(self, model: Model, target: Target) -> Lines | None:
+        if bits.has_packed(model.signature()):
+            return None
+        signature = model.signature()
+        types = {
+            spec.dtype: ELEMENT_TYPES.get(spec.dtype) for spec in (*signature.inputs, *signature.outputs)
+        }
+        return f"""
+            import iree.runtime as runtime
+            types = {types!r}  # From hal/buffer_view.h.
+            instance, device = runtime.VmInstance(), runtime.get_device({_driver()!r})
+            module = runtime.VmModule.copy_buffer(instance, Path(source).read_bytes())
+            context = runtime.VmContext(instance, [runtime.create_hal_module(instance, device), module])
+            fed, given = runtime.VmVariantList(len(inputs)), runtime.VmVariantList(len(outputs))
+            for name in inputs:
+                memory = runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT
+                data = np.frombuffer(arrays[name].tobytes(), np.uint8)
+                buffer = device.allocator.allocate_buffer_copy(*memory, device, data)
+                fed.push_ref(runtime.HalBufferView(buffer, arrays[name].shape, types[DTYPES[name]]).ref)
+            context.invoke(module.lookup_function({signature.symbol or "main"!r}), fed, given)
+            results = {{}}
+            for at, name in enumerate(outputs):
+                view, dtype = given.get_as_object(at, runtime.HalBufferView), DTYPES[name]
+                found, declared = int(view.element_type), types[dtype]
+                # Compiled code knows no signs, so integers need only have the declared width.
+                alike = found >> 28 == declared >> 28 == 1 and found & 0xFF == declared & 0xFF
+                if found != declared and not alike:
+                    sys.exit(f"REPRODUCED: {{name}}: expected dtype {{dtype}}, got element type {{found:#x}}")
+                size = int(np.prod(view.shape)) * np.dtype(dtype).itemsize
+                data = view.map().asarray([size], np.dtype(np.uint8)).tobytes() if size else b""
+                results[name] = np.frombuffer(data, dtype).reshape(view.shape)
+        """
+
     @plainly()
     def open(self, model: Model, target: Target) -> Session:
         return _Session(model, target)
@@ -76,9 +109,13 @@ def _instance() -> Any:
     return runtime.VmInstance()
 
 
+def _driver() -> str:
+    return "local-sync" if threads() == 1 else "local-task"
+
+
 @cache
 def _device() -> Any:
-    return runtime.get_device("local-sync" if threads() == 1 else "local-task")
+    return runtime.get_device(_driver())
 
 
 class _Session(Session):

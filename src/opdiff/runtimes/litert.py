@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import PYTHON, Option, Session
+from opdiff.core.plugins import PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
 from opdiff.formats.names import Format
 from opdiff.formats.tflite.usage import CONVERSIONS, Operator, Usage, precisions
 from opdiff.frameworks import lazy, threads
+from opdiff.runtimes import float_interface
 from opdiff.runtimes.float_interface import FloatInterface
 from opdiff.runtimes.portable import PortableRuntime
 
@@ -63,8 +64,35 @@ class LiteRT(PortableRuntime):
         session = _Session(model, target)
         return FloatInterface(session, model, session.usage)
 
+    def script(self, model: Model, target: Target) -> Lines:
+        lines = f"""
+            from ai_edge_litert.interpreter import Interpreter, OpResolverType
+            kernels = OpResolverType.{_resolver(target)}
+            interpreter = Interpreter(source, num_threads={threads()}, experimental_op_resolver_type=kernels)
+            ports = interpreter.get_input_details() + interpreter.get_output_details()
+            ports = {{each["name"]: each for each in ports}}
+            for name, tensor in inputs.items():
+                if tuple(ports[tensor]["shape"]) != arrays[name].shape:
+                    interpreter.resize_tensor_input(ports[tensor]["index"], arrays[name].shape)
+            interpreter.allocate_tensors()
+            for name, tensor in inputs.items():
+                interpreter.set_tensor(ports[tensor]["index"], arrays[name])
+            interpreter.invoke()
+            ports = {{each["name"]: each for each in interpreter.get_output_details()}}
+            def read(port):
+                if 0 in port["shape"]:
+                    return np.empty(port["shape"], port["dtype"])
+                return interpreter.get_tensor(port["index"])
+            results = {{name: read(ports[tensor]) for name, tensor in outputs.items()}}
+        """
+        return float_interface.around([lines], model, target)
+
     def unoptimized(self, target: Target) -> Target | None:
         return None if RESOLVERS.keys() & target.options.keys() else target.with_option("no-delegate")
+
+
+def _resolver(target: Target) -> str:
+    return next((RESOLVERS[name] for name in RESOLVERS if name in target.options), "BUILTIN")
 
 
 class _Session(Session):
@@ -81,11 +109,10 @@ class _Session(Session):
             self.interpreter.allocate_tensors()
 
     def _started(self) -> Any:
-        resolver = next((RESOLVERS[name] for name in RESOLVERS if name in self.target.options), "BUILTIN")
         return interpreters.Interpreter(
             model_content=self.model.read(),
             num_threads=threads(),
-            experimental_op_resolver_type=interpreters.OpResolverType[resolver],
+            experimental_op_resolver_type=interpreters.OpResolverType[_resolver(self.target)],
         )
 
     @property

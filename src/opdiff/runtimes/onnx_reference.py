@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import Option, Runtime, Session
+from opdiff.core.plugins import Lines, Option, Runtime, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
+from opdiff.formats.onnx import script
 
 
 class OnnxReference(Runtime):
@@ -23,6 +24,13 @@ class OnnxReference(Runtime):
         r"No implementation for operator",
         r"from domain '.*' is unknown",
     )
+
+    def script(self, model: Model, target: Target) -> Lines:
+        return [
+            "from onnx.reference import ReferenceEvaluator",
+            script.feeds(model),
+            "results = dict(zip(outputs, ReferenceEvaluator(source).run(list(outputs.values()), feeds)))",
+        ]
 
     def load(self, model: Model, target: Target) -> Session:
         return _Session(model, "fallback" in target.options)

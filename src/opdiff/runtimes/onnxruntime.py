@@ -13,11 +13,11 @@ import numpy as np
 
 from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import PAIRS, PYTHON, Option, Session
+from opdiff.core.plugins import PAIRS, PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_sequence, is_nothing
 from opdiff.formats.names import Format
-from opdiff.formats.onnx import onnx_opsets
+from opdiff.formats.onnx import onnx_model, onnx_opsets, script
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes import bits
 from opdiff.runtimes.native_errors import plainly
@@ -92,12 +92,40 @@ class OnnxRuntime(PortableRuntime):
     def open(self, model: Model, target: Target) -> Session:
         return _Session(model, target)
 
-    def prepared(self, model: Model, facts: Mapping[str, str]) -> Model:
-        if version := re.search(r"IR version \d+ to (\d+)", facts.get("lowered", "")):
-            model = onnx_opsets.with_ir_version(model, int(version[1]))[0]
-        if opset := re.search(r"opset \d+ to (\d+)", facts.get("lowered", "")):
-            model = onnx_opsets.lowered(model, "", int(opset[1]))[0]
-        return model
+    def prepared(self, model: Model, target: Target) -> Model:
+        """Learns the limits from a model with the same version stamps, since this one may crash it."""
+        changes: list[str] = []
+        while True:
+            try:
+                super().load(onnx_model.with_same_stamps(model), target)
+            except Exception as error:
+                if not (IR_LIMIT.search(str(error)) or OPSET_LIMIT.search(str(error))):
+                    return model
+                model, change = _within_limits(model, error)
+                if change in changes:
+                    raise
+                changes.append(change)
+            else:
+                return model
+
+    def script(self, model: Model, target: Target) -> Lines | None:
+        if bits.has_packed(model.signature()):
+            return None
+        wanted = target.options.get("provider", CPU).casefold().removesuffix("executionprovider")
+        return [
+            f"""
+            import onnxruntime as ort
+            options = ort.SessionOptions()
+            options.intra_op_num_threads = {threads()}
+            options.graph_optimization_level = ort.GraphOptimizationLevel.{_level(target)}
+            available = {{name.casefold(): name for name in ort.get_available_providers()}}
+            provider = available[{wanted + "executionprovider"!r}], {target.pairs("provider-options")!r}
+            session = ort.InferenceSession(source, options, providers=[provider], enable_fallback=0)
+            session.disable_fallback()
+            """,
+            script.feeds(model),
+            _call_lines(model.signature()),
+        ]
 
     def unoptimized(self, target: Target) -> Target | None:
         return None if "no-opt" in target.options else target.with_option("no-opt")
@@ -134,8 +162,7 @@ class _Session(Session):
         options.log_severity_level = 3
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.optimized = "no-opt" not in target.options
-        if not self.optimized:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _level(target))
         self.provider = provider = _provider(target.options.get("provider", CPU))
         if provider != CPU:
             # Of all the releases' reports on where nodes went, only the profile is in each.
@@ -184,6 +211,34 @@ class _Session(Session):
             if details.get("provider"):
                 ran.setdefault(details["provider"], set()).add(details["op_name"])
         return ran
+
+
+def _call_lines(signature: Signature) -> str:
+    dtypes = {spec.dtype for spec in (*signature.inputs, *signature.outputs)}
+    narrow = {name: number for name, number in NARROW_NUMBERS.items() if name in dtypes}
+    if not narrow:
+        return "results = dict(zip(outputs, session.run(list(outputs.values()), feeds)))"
+    return f"""
+        import ctypes
+        narrow = {narrow!r}  # Their numbers in TensorProto.
+        for tensor, x in feeds.items():
+            if number := narrow.get(x.dtype.name):
+                feeds[tensor] = ort.OrtValue.ortvalue_from_shape_and_type(x.shape, number)
+                ctypes.memmove(feeds[tensor].data_ptr(), x.tobytes(), x.nbytes)
+            else:
+                feeds[tensor] = ort.OrtValue.ortvalue_from_numpy(x)
+        results = {{}}
+        for name, value in zip(outputs, session.run_with_ort_values(list(outputs.values()), feeds)):
+            if value.element_type() == narrow.get(DTYPES[name]):
+                results[name] = x = np.empty(value.shape(), DTYPES[name])
+                ctypes.memmove(x.ctypes.data, value.data_ptr(), x.nbytes)
+            else:
+                results[name] = value.numpy()
+    """
+
+
+def _level(target: Target) -> str:
+    return "ORT_DISABLE_ALL" if "no-opt" in target.options else "ORT_ENABLE_ALL"
 
 
 def _is_named(provider: str, wanted: str) -> bool:

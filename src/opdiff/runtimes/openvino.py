@@ -9,13 +9,13 @@ import numpy as np
 
 from opdiff.core.errors import Unsupported, UsageError, unknown
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.core.plugins import PAIRS, PYTHON, Option, Session
+from opdiff.core.plugins import PAIRS, PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats.names import Format
 from opdiff.formats.tensorflow import saved_model
 from opdiff.frameworks import lazy, threads
-from opdiff.runtimes import bits
+from opdiff.runtimes import bits, float_interface
 from opdiff.runtimes.float_interface import FloatInterface
 from opdiff.runtimes.native_errors import plainly
 from opdiff.runtimes.openvino_precision import FLOATS, Precisions
@@ -66,14 +66,44 @@ class OpenVino(PortableRuntime):
             if spec.kind != "tensor" or spec.dtype.startswith("complex"):
                 what = spec.dtype if spec.kind == "tensor" else spec.kind
                 raise Unsupported(f"OpenVINO has no {what} inputs or outputs, such as {spec.name}")
-        if model.format == Format.SAVED_MODEL:
-            model = saved_model.as_default_signature(model)
+        model = self.prepared(model, target)
         session = super().load(model, target)
         return FloatInterface(session, model) if model.format == Format.TFLITE else session
 
     @plainly()
     def open(self, model: Model, target: Target) -> Session:
         return _Session(model, target)
+
+    def prepared(self, model: Model, target: Target) -> Model:
+        return saved_model.as_default_signature(model) if model.format == Format.SAVED_MODEL else model
+
+    def script(self, model: Model, target: Target) -> Lines | None:
+        if bits.has_packed(model.signature()):
+            return None
+        virtual, devices = _parsed(target)
+        owners = (
+            f"{[virtual]!r} + core.available_devices" if not devices else [*filter(None, [virtual]), *devices]
+        )
+        takes_all = virtual == _device(target) != "AUTO" and "MULTI_DEVICE_PRIORITIES" not in _wanted(target)
+        device = (
+            f"{virtual + ':'!r} + ','.join(core.available_devices)" if takes_all else repr(_device(target))
+        )
+        lines = f"""
+            import openvino as ov
+            core, config = ov.Core(), {_wanted(target)!r}
+            known = {{key for each in {owners} for key in core.get_property(each, "SUPPORTED_PROPERTIES")}}
+            config = {{key: value for key, value in config.items() if key in known}}
+            model = core.read_model(source)
+            def positions(ports, tensors):
+                found = {{name: at for at, port in enumerate(ports) for name in port.get_names()}}
+                found |= {{port.get_node().friendly_name: at for at, port in enumerate(ports)}}
+                for name, tensor in tensors.items():
+                    if names := [each for each in (tensor, tensor.removesuffix(":0"), name) if each in found]:
+                        yield name, found[names[0]]
+            fed, given = dict(positions(model.inputs, inputs)), dict(positions(model.outputs, outputs))
+            compiled = core.compile_model(model, {device}, config)
+        """
+        return float_interface.around([lines, *_call_lines(model.signature())], model, target)
 
     def precision(self, target: Target) -> str | None:
         hint = _asked(target)[HINT]
@@ -89,6 +119,31 @@ class OpenVino(PortableRuntime):
 
     def shares_model(self, target: Target) -> bool:
         return len(_parsed(target)[1]) < 2
+
+
+def _call_lines(signature: Signature) -> list[str]:
+    """The types that NumPy lacks go in and out as their bits."""
+    types = {
+        spec.dtype: ELEMENT_TYPES.get(spec.dtype, "") for spec in (*signature.inputs, *signature.outputs)
+    }
+    narrow = {dtype: name for dtype, name in types.items() if re.fullmatch(r"bf16|f8.*", name)}
+    feed = f"""
+        narrow = {narrow!r}
+        for name, x in arrays.items():
+            if x.dtype.name in narrow:
+                arrays[name] = ov.Tensor(getattr(ov.Type, narrow[x.dtype.name]), ov.Shape(x.shape))
+                arrays[name].data.view(x.dtype)[...] = x
+    """
+    call = """
+        values = compiled({at: arrays[name] for name, at in fed.items()}, decode_strings=False)
+        results = {name: values[at] for name, at in given.items()}
+    """
+    read = """
+        for name, at in given.items():
+            if compiled.output(at).element_type.get_type_name() == narrow.get(DTYPES[name]):
+                results[name] = results[name].view(DTYPES[name])
+    """
+    return [feed, call, read] if narrow else [call]
 
 
 def _asked(target: Target) -> dict[str, str]:
@@ -126,9 +181,8 @@ def _require_device(device: str) -> None:
         ) from error
 
 
-def _config(target: Target, virtual: str, devices: Sequence[str]) -> dict[str, Any]:
-    """opdiff's settings where a device has them, and the user's, which some device must have."""
-    wanted: dict[str, Any] = {
+def _wanted(target: Target) -> dict[str, Any]:
+    return {
         # By default, activations are quantized on the fly wherever the weights are.
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
         "INFERENCE_NUM_THREADS": threads(),
@@ -136,13 +190,17 @@ def _config(target: Target, virtual: str, devices: Sequence[str]) -> dict[str, A
         "ENABLE_CPU_PINNING": False,
         **_asked(target),
     }
+
+
+def _config(target: Target, virtual: str, devices: Sequence[str]) -> dict[str, Any]:
+    """opdiff's settings where a device has them, and the user's, which some device must have."""
     owners = filter(None, [virtual, *devices])
     supported = {key for owner in owners for key in _core().get_property(owner, "SUPPORTED_PROPERTIES")}
     for key in target.pairs("properties"):
         # A virtual device would drop it without a word.
         if key.upper() not in supported:
             raise unknown(f"{_device(target)} property", key, supported)
-    return {key: value for key, value in wanted.items() if key in supported}
+    return {key: value for key, value in _wanted(target).items() if key in supported}
 
 
 class _Session(Session):

@@ -9,15 +9,18 @@ from weakref import finalize
 import numpy as np
 
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import PYTHON, Option, Session
+from opdiff.core.plugins import PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
 from opdiff.formats.names import Format
-from opdiff.formats.tensorflow import graphdef, saved_model
+from opdiff.formats.tensorflow import graphdef, saved_model, script
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes.portable import PortableRuntime
 
 tf = lazy("tensorflow")
+
+# Many of Grappler's fusions exist only with oneDNN, which is on or off for a whole process.
+GRAPPLER_ENVIRONMENT = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 
 
 class TensorFlow(PortableRuntime):
@@ -45,15 +48,29 @@ class TensorFlow(PortableRuntime):
     def load(self, model: Model, target: Target) -> Session:
         if "grappler" not in target.options:
             return super().load(model, target)
-        # Many of Grappler's fusions exist only with oneDNN, which is on or off for a whole process.
         python = target.options.get("python", sys.executable)
-        session = self.open_in(model, target, python, TF_ENABLE_ONEDNN_OPTS="1")
+        session = self.open_in(model, target, python, **GRAPPLER_ENVIRONMENT)
         return self.with_versions(session, target)
 
     def open(self, model: Model, target: Target) -> Session:
         if model.format == Format.GRAPHDEF and "xla" not in target.options:
             return _GraphSession(model, target)
         return _FunctionSession(model, target)
+
+    def script(self, model: Model, target: Target) -> Lines:
+        grappler = "grappler" in target.options
+        return [
+            f"os.environ.update({GRAPPLER_ENVIRONMENT!r})" if grappler else "",
+            *script.as_saved_model(model),
+            f"tf.config.optimizer.set_experimental_options({{'disable_meta_optimizer': {not grappler}}})",
+            script.LOAD,
+            "function = tf.function(function, jit_compile=True)" if "xla" in target.options else "",
+            """
+            with tf.device("/CPU:0"):
+                given = function(**{key: tf.constant(arrays[name]) for name, key in inputs.items()})
+            results = {name: given[key].numpy() for name, key in outputs.items()}
+            """,
+        ]
 
     def unoptimized(self, target: Target) -> Target | None:
         return target.without("grappler", "xla") if {"grappler", "xla"} & set(target.options) else None

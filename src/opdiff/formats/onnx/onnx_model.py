@@ -54,6 +54,16 @@ def keep_interface(proto: Any, signature: Signature) -> None:
             values.add().ParseFromString(by_name[spec.tensor])
 
 
+def with_same_stamps(model: Model) -> Model:
+    """A model that computes nothing, with this one's IR version and opsets."""
+    proto = parse(model)
+    value = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ())
+    graph = onnx.helper.make_graph([], "empty", [value], [value])
+    return from_proto(
+        onnx.ModelProto(graph=graph, ir_version=proto.ir_version, opset_import=proto.opset_import)
+    )
+
+
 def opset_of(proto: Any) -> int | None:
     return next((entry.version for entry in proto.opset_import if entry.domain in DEFAULT_DOMAINS), None)
 

@@ -102,7 +102,7 @@ class SavedModel(_TensorFlowFormat):
         return scratch
 
     def write(self, model: Model, folder: Path, stem: str) -> Model:
-        with saved_model.folder(saved_model.as_default_signature(model)) as source:
+        with saved_model.folder(model) as source:
             shutil.copytree(source, folder / stem)
         own = model.signature()
         return as_written(model, folder / stem, [spec.name for spec in (*own.inputs, *own.outputs)])

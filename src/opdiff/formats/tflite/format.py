@@ -28,6 +28,10 @@ class TFLite(ModelFormat):
     def read(self, path: Path, scratch: Path) -> Model:
         return tflite_model.read(path)
 
+    def write(self, model: Model, folder: Path, stem: str) -> Model:
+        """So that every tool finds the entry point, and its tensors by name."""
+        return super().write(tflite_model.entry_first(model), folder, stem)
+
     def stored_data(self, path: Path) -> Iterator[Datum]:
         return stored_data.stored_data(path)
 

@@ -136,6 +136,25 @@ def with_only(model: Model, signatures: Sequence[Signature]) -> Model:
     return replace(from_bytes(serialize(parsed)), signatures=tuple(signatures), notes=model.notes)
 
 
+def entry_first(model: Model) -> Model:
+    """With its first entry point as subgraph 0, whose tensors have the specs' names, and no signatures."""
+    signature, parsed = model.signature(), parse(model)
+    at = subgraph_index(schema.Model.GetRootAs(model.read(), 0), signature)
+    graphs, swap = parsed.subgraphs, {0: at, at: 0}
+    graphs[0], graphs[at] = graphs[at], graphs[0]
+    for operator in (each for graph in graphs for each in graph.operators or ()):
+        for options in filter(None, (operator.builtinOptions, operator.builtinOptions2)):
+            for key, value in vars(options).items():
+                if key.endswith("SubgraphIndex"):
+                    setattr(options, key, swap.get(value, value))
+                elif key.endswith("SubgraphIndices"):
+                    setattr(options, key, [swap.get(each, each) for each in listed(value)])
+    for tensor, name in zip(graphs[0].tensors, tensor_names(graphs[0]), strict=True):
+        tensor.name = name
+    parsed.signatureDefs = None
+    return replace(model, content=serialize(parsed), signatures=(replace(signature, symbol=""),))
+
+
 def operator_names(root: Any) -> list[str]:
     """By opcode index: a builtin's name, such as "CONV_2D", or a custom operator's code."""
     builtins = _enum_names("BuiltinOperator")
