@@ -65,9 +65,7 @@ def models(onnx_from):
             for each in two_entries.signatures
         },
         "dynamic": traced(lambda y, x: x - y, y=(None, None), x=(None, None)),
-        "needs xla": traced(
-            lambda y, x: tf.raw_ops.ConjugateTranspose(x=x - y, perm=[1, 0]), y=(2, 64), x=(2, 64)
-        ),
+        "needs xla": traced(lambda y, x: tf.raw_ops.Snapshot(input=x - y), y=(2, 64), x=(2, 64)),
     }
 
 

@@ -100,7 +100,7 @@ class Diagnosis:
         calls = self._trial.program.calls
         suspected = [calls[result.difference.call]] if result.difference else list(calls)
         suspected = suspected if is_fault(result) else []
-        if result.difference:
+        if result.difference and suspected:
             # Only the worst call is on record, and another entry point may have a fault of its own.
             others = {call.entry: call for call in reversed(calls) if call.entry != suspected[0].entry}
             every = [*every, *others.values()]

@@ -15,7 +15,7 @@ _MOST_KINDS = 6
 
 
 def statements(
-    folder: Path, models: Sequence[Model], drawn: Collection[bytes] | None, has_samples: bool
+    folder: Path, models: Sequence[Model], drawn: Collection[bytes] | None, has_samples: bool = False
 ) -> list[str]:
     """`drawn` are the digests of the random tensors, or None if nothing was changed or computed anew.
 
