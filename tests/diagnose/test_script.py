@@ -13,8 +13,10 @@ import pytest
 import opdiff
 from opdiff.core.case import Call, Program
 from opdiff.core.expectation import Expectation
+from opdiff.core.model_format import as_written
 from opdiff.core.result import Verdict
 from opdiff.diagnose.reproducer import SCRIPT, run_script, write_files
+from opdiff.diagnose.script import script_for
 from opdiff.engine import registry, steps
 from opdiff.engine.target_text import parse_target
 from opdiff.formats.onnx import onnx_model
@@ -241,3 +243,46 @@ def test_a_whole_model_s_reproducer_is_calibrated_as_the_model_was_and_says_so(t
     assert "was run, and reproduces" in result.notes[-1]
     assert "calibration samples come from the ORIGINAL RUN" in result.notes[-1]
     assert np.array_equal([*np.load(Path(result.reproducer, "calibration.npz")).values()], samples)
+
+
+@pytest.mark.parametrize("source", ["graphdef", "tflite with int8 io"])
+def test_a_command_gets_the_integers_of_a_model_with_quantized_inputs(models, run_here, tmp_path, source):
+    runner = tmp_path / "runner.py"
+    runner.write_text("""if True:
+        import json, sys, numpy as np
+        from ai_edge_litert.interpreter import Interpreter
+        model, inputs, outputs = sys.argv[1:]
+        call, interpreter = json.load(open(f"{inputs}/call.json")), Interpreter(model)
+        interpreter.allocate_tensors()
+        indices = {each["name"]: each["index"] for each in interpreter.get_tensor_details()}
+        for at, spec in enumerate(call["inputs"]):
+            interpreter.set_tensor(indices[spec["tensor"]], np.load(f"{inputs}/{at}.npy"))
+        interpreter.invoke()
+        for at, spec in enumerate(call["outputs"]):
+            interpreter.get_tensor(indices[spec["tensor"]]).tofile(f"{outputs}/{at}.bin")
+    """)
+    write(tmp_path, models[source], f"command:{sys.executable} {runner}:format=tflite:int8:io=int8")
+    assert run_here() is None
+
+
+def test_a_plug_in_converter_s_lines_join_the_chain_and_without_them_there_is_no_script(models, tmp_path):
+    class Copy(opdiff.Converter):
+        sources, produces, convert = ("onnx",), "onnx", None
+
+    class Scripted(Copy):
+        def script(self, model, settings):
+            return "Path(result).write_bytes(Path(source).read_bytes()); print('copied')"
+
+    class Chain(registry.Route):
+        tools = None
+
+    model = models["onnx"]
+    write(tmp_path, model, "onnxruntime")
+    written = as_written(model, tmp_path / "model.onnx", list("yxqp"))
+    route = Chain(("my-copy", "again"), parse_target("onnxruntime"))
+    Chain.tools = [Scripted(), Copy(), registry.runtime(route.target)]
+    assert script_for(written, route) is None
+    Chain.tools[1] = Scripted()
+    (tmp_path / SCRIPT).write_text(script_for(written, route))
+    done = subprocess.run([sys.executable, tmp_path / SCRIPT], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines() == ["copied", "copied", "The outputs are right."]
