@@ -126,7 +126,7 @@ def test_tflite_node_by_node_equals_the_whole_on_the_reference_kernels(quantized
     np.testing.assert_array_equal(result, whole.get_tensor(whole.get_output_details()[0]["index"]))
     assert_each_node_can_be_cut_out(graph, inputs)
     (softmax,) = (node for node in graph.nodes if node.op == "SOFTMAX")
-    (scales,) = softmax.attributes["output_quantization"]
+    scales = graph.quantization(softmax.outputs[0])
     assert (scales.scale, scales.zero_point) == (1 / 256, -128) if quantized else scales is None
 
 

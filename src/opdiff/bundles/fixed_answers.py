@@ -7,9 +7,11 @@ import numpy as np
 
 from opdiff.bundles.export import Item, cannot_hold
 from opdiff.core.expectation import Expectation
+from opdiff.core.model_format import functions_of
 from opdiff.core.tensors import is_integer, is_sequence
+from opdiff.engine.executor import Executor
 from opdiff.judge.compare import RANGE
-from opdiff.judge.operators import Kind, rule_for_name
+from opdiff.judge.operators import RULES, Kind
 
 
 def tensors_of(whole: Expectation) -> Iterator[Expectation]:
@@ -39,7 +41,7 @@ def _is_open(expectation: Expectation) -> bool:
     return bool((np.asarray(expectation.allowed) >= float(least)).any())
 
 
-def require_fixed_answers(item: Item, reader: str) -> None:
+def require_fixed_answers(executor: Executor, item: Item, reader: str) -> None:
     """Raises Failure if a right kernel may give other answers than the item's, rounding apart."""
     for call in item.calls:
         wanted, made = (call.expectations or {}).keys(), item.model.signature(call.entry).outputs
@@ -49,7 +51,7 @@ def require_fixed_answers(item: Item, reader: str) -> None:
             raise cannot_hold(f"the converter does not say which layout {undecided[0]} has")
     inexact = list(with_budgets(item))
     # A budget that was not derived node by node, as with state or a fixed tolerance, knows of no range.
-    draws = any(rule_for_name(op).kind is Kind.RANDOM for op in item.source.ops)
+    draws = any(RULES[each].kind is Kind.RANDOM for each in executor.call(functions_of, item.source))
     if any(each.rule == RANGE for _, each in inexact) or (draws and (inexact or item.source.stateful)):
         raise cannot_hold(f"its results are random, and {reader} takes only fixed answers")
     for name, each in inexact:

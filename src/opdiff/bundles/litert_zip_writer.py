@@ -71,7 +71,7 @@ class LiteRTZipWriter(Writer):
     def package(self, executor: Executor, item: Item) -> Packaged:
         if len(entries := {call.entry for call in item.calls}) > 1:
             raise cannot_hold("LiteRT's driver calls only one entry point")
-        require_fixed_answers(item, "LiteRT's driver")
+        require_fixed_answers(executor, item, "LiteRT's driver")
         model = executor.call(_with_default_signature, item.model, _distinct_outputs(item, entries.pop()))
         _require_readable(model.signature())
         label = _label(item.info, item.target)

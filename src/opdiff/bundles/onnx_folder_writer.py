@@ -25,7 +25,7 @@ _RTOLS = (1e-3, 2e-3, 5e-3, 1e-2, 2e-2, 5e-2, 1e-1)
 
 class OnnxFolderWriter(Writer):
     def package(self, executor: Executor, item: Item) -> Packaged:
-        require_fixed_answers(item, "ONNX's runner")
+        require_fixed_answers(executor, item, "ONNX's runner")
         # ONNX's runner takes only names that start so.
         folder = f"test_{file_name(item.info.id.removeprefix('test_'))}"
         files = {"model.onnx": item.model.read(), **executor.call(_data_sets, item.model, item.calls)}

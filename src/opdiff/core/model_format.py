@@ -17,6 +17,7 @@ from opdiff.core.graph import Graph
 from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import Tool
 from opdiff.core.quantization import FloatEquivalent
+from opdiff.core.semantics import Function
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array
 
@@ -118,6 +119,10 @@ class ModelFormat(Tool):
         """Raises Unsupported if the model's operators cannot be run one at a time."""
         raise Unsupported(f"a {model.format} model cannot be run one operator at a time")
 
+    def functions(self, model: Model) -> frozenset[Function]:
+        """What its operators compute, nested ones too, for a model that may have no graph."""
+        return frozenset({Function.UNKNOWN})
+
     # Quantization.
 
     def quantized_operators(self, model: Model, entry: str) -> int:
@@ -185,6 +190,10 @@ def open_graph(model: Model, entry: str | None = None) -> Graph:
     if model.stateful:
         raise Unsupported("the model keeps state between calls")
     return model_format(model.format).graph(model, entry)
+
+
+def functions_of(model: Model) -> frozenset[Function]:
+    return model_format(model.format).functions(model)
 
 
 def _specs(model: Model) -> tuple[TensorSpec, ...]:

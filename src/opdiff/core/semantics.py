@@ -82,7 +82,7 @@ class Function(Enum):
     SOFT_THRESHOLD = auto()
     CAST = auto()
 
-    # Quantization.
+    # Quantization. The parameters that are operands follow the data.
     QUANTIZE = auto()  # round(x / `scale`) + `offset`
     DEQUANTIZE = auto()  # (x - `offset`) * `scale`
     QUANTIZE_TO_RANGE = auto()  # the kernel derives its factor from `low` and `high`, or from a tensor's type
@@ -90,7 +90,7 @@ class Function(Enum):
     FAKE_QUANTIZE = auto()  # rounds to the levels from `low` to `high`, and stays a float
     DYNAMIC_QUANTIZE = auto()  # finds the range from the values
 
-    # These give indices along `axis`.
+    # These give indices along `axis`, or into the flattened operand if that is None.
     ARG_EXTREMUM = auto()
     TOP_K = auto()  # the values, and then their indices
     ONE_HOT_MAX = auto()  # 1 at the largest element

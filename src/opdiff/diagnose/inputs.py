@@ -12,6 +12,7 @@ from opdiff.core.case import Call
 from opdiff.core.errors import UsageError
 from opdiff.core.graph import Graph
 from opdiff.core.model import Signature, TensorSpec
+from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float, is_inexact, is_integer
 from opdiff.diagnose.dimensions import Shapes, candidates
 from opdiff.diagnose.roles import Roles, find_roles
@@ -29,7 +30,8 @@ SATURATED = 1e-6
 # 32 units in the last place of float32, which right implementations may differ by.
 UNMOVED = 2.0**-19
 OTHER_DRAWS = 4
-SQUASHING = {"sigmoid", "logistic", "softmax", "tanh", "hardsigmoid"}
+SQUASHING = (Function.SIGMOID, Function.SOFTMAX, Function.TANH, Function.HARD_SIGMOID)
+KEEPING_VALUES = (Function.IDENTITY, Function.RESHAPE, Function.DEQUANTIZE_FROM_RANGE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,11 +195,11 @@ def _saturates(name: str, value: Array, graph: Graph | None) -> str:
     for node in reversed(graph.nodes):
         if tensor not in node.outputs:
             continue
-        if node.op not in ("Identity", "Reshape", "RESHAPE", "Squeeze", "DEQUANTIZE"):
+        if (function := node.semantics.function) not in KEEPING_VALUES:
             sizes = np.abs(value.astype(np.float64))
-            flat = node.op.lower() in SQUASHING and (np.minimum(sizes, abs(sizes - 1)) < SATURATED).all()
-            return f"is a saturated {node.op}" if flat else ""
-        tensor = node.inputs[0]
+            flat = function in SQUASHING and (np.minimum(sizes, abs(sizes - 1)) < SATURATED).all()
+            return f"is a saturated {node}" if flat else ""
+        tensor = node.inputs[node.outputs.index(tensor)]
     return ""
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff.core.graph import Graph, Node
+from opdiff.core.semantics import Function
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
 
@@ -64,7 +65,7 @@ def matches(
     They meet at equal names, else at equal values, else at the same operator on the same inputs.
     If the second is `lossy`, such as a quantized copy, names are no guide and values need only be similar.
     """
-    finder = _Finder(reference, values, lossy)
+    finder = _Finder(reference, values, lossy, same_format=reference.format == other.format)
     outputs = edge_of(reference, other, "outputs")
     shared = edge_of(reference, other, "inputs")
     variable = set(shared)
@@ -87,7 +88,8 @@ def matches(
 
 
 class _Finder:
-    def __init__(self, reference: Graph, values: TensorStore, lossy: bool) -> None:
+    def __init__(self, reference: Graph, values: TensorStore, lossy: bool, *, same_format: bool) -> None:
+        self._same_format = same_format
         self._reference = reference
         self._values = values
         self._lossy = lossy
@@ -112,7 +114,7 @@ class _Finder:
         if errors[nearest] < (SIMILAR if self._lossy else SAME):
             return nearest
         read = {shared[name] for name in node.inputs if name in shared}
-        alike = [name for name in errors if _is_same_operator(self._producers[name], node, read)]
+        alike = [name for name in errors if self._is_same_operator(self._producers[name], node, read)]
         return min(alike, key=errors.__getitem__, default=None)
 
     def _candidates(self, value: Array) -> Iterator[str]:
@@ -127,12 +129,13 @@ class _Finder:
             self._samples[name] = _sample(real(self._reference, name, self._values[name]))
         return self._samples[name]
 
-
-def _is_same_operator(candidate: Node, node: Node, read: set[str]) -> bool:
-    def plain(op: str) -> str:
-        return op.lower().replace("_", "").removesuffix("v2")
-
-    return plain(candidate.op) == plain(node.op) and bool(read) and read <= set(candidate.inputs)
+    def _is_same_operator(self, candidate: Node, node: Node, read: set[str]) -> bool:
+        """Names tell more than a family of functions does, but only within one format."""
+        function = node.semantics.function
+        same = candidate.semantics.function is function
+        if self._same_format or function is Function.UNKNOWN:
+            same = candidate.op == node.op
+        return same and bool(read) and read <= set(candidate.inputs)
 
 
 def _sample(value: Array) -> Array:

@@ -4,20 +4,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from opdiff.core.graph import Graph, Node
+from opdiff.core.semantics import Function, resolve
 from opdiff.core.tensors import Array, Tensors, is_integer
 
-# By operator: the positions of the table and of the indices among its inputs.
-LOOKUPS = {
-    **dict.fromkeys(("Gather", "GatherV2", "GatherElements", "GATHER"), (0, 1)),
-    **dict.fromkeys(("GatherND", "GatherNd", "GATHER_ND"), (0, 1)),
-    **dict.fromkeys(("ScatterND", "ScatterElements", "TensorScatterUpdate"), (0, 1)),
-    "EMBEDDING_LOOKUP": (1, 0),
-}
-SHAPE_READERS = {"Shape", "ShapeN", "Size", "Rank", "SHAPE", "RANK"}
-CASTS = {"Cast", "CAST"}
-MOVES = {"Identity", "Reshape", "RESHAPE", "Squeeze", "SQUEEZE", "Unsqueeze", "ExpandDims", "EXPAND_DIMS"}
-SUBTRACTIONS = {"Sub", "SUB"}
+KEEPING_VALUES = (Function.IDENTITY, Function.RESHAPE, Function.CAST)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,15 +33,16 @@ def find_roles(graph: Graph | None, probe: Tensors) -> Roles:
     with suppress(Exception):
         for node, values in graph.walk(probe):
             read = [name for name in node.inputs if name in carries]
-            if not read or node.op in SHAPE_READERS:
+            function = node.semantics.function
+            if not read or function is Function.SHAPE:
                 continue
             if (lookup := _lookup(node, values)) is not None:
                 indices, size = lookup
                 tables.update({name: min(size, tables.get(name, size)) for name in carries.get(indices, ())})
                 read = [name for name in read if name != indices]
-            if node.op in SUBTRACTIONS and _is_one_minus(node, values, graph):
+            if function is Function.SUBTRACT and _is_one_minus(node, values, graph):
                 masks.update(name for name in copies.get(node.inputs[1], ()) if is_integer(probe[name].dtype))
-            if node.op in CASTS | MOVES and node.inputs[0] in copies:
+            if function in KEEPING_VALUES and len(node.outputs) == 1 and node.inputs[0] in copies:
                 copies[node.outputs[0]] = copies[node.inputs[0]]
                 carries[node.outputs[0]] = carries[node.inputs[0]]
                 continue
@@ -61,24 +55,22 @@ def find_roles(graph: Graph | None, probe: Tensors) -> Roles:
 
 
 def _may_index(graph: Graph, probe: Tensors) -> bool:
-    ops = {node.op for node in graph.nodes}
-    integers = any(is_integer(value.dtype) for value in probe.values())
-    return bool((integers or ops & CASTS) and ops & {*LOOKUPS, *SUBTRACTIONS, "OneHot", "ONE_HOT"})
+    functions = {node.semantics.function for node in graph.nodes}
+    integers = Function.CAST in functions or any(is_integer(value.dtype) for value in probe.values())
+    looks_up = Function.ONE_HOT in functions or any(node.semantics.lookup for node in graph.nodes)
+    return integers and (looks_up or Function.SUBTRACT in functions)
 
 
 def _lookup(node: Node, values: Mapping[str, Array]) -> tuple[str, int] | None:
     """The tensor of indices, and how many places they may choose from."""
-    if node.op in ("OneHot", "ONE_HOT"):
+    if node.semantics.function is Function.ONE_HOT:
         return node.inputs[0], int(values[node.inputs[1]].item())
-    if node.op not in LOOKUPS:
+    if (lookup := node.semantics.lookup) is None:
         return None
-    table, indices = (node.inputs[position] for position in LOOKUPS[node.op])
-    shape = values[table].shape
-    if node.op.upper().endswith(("ND", "SCATTERUPDATE")):
-        first = node.attributes.get("batch_dims", 0)
-        return indices, min(shape[first : first + values[indices].shape[-1]])
-    axis = values[node.inputs[2]].item() if node.op == "GatherV2" else node.attributes.get("axis", 0)
-    return indices, shape[axis]
+    operands = {position: values[name] for position, name in enumerate(node.inputs) if name}
+    shape, axis = operands[lookup.table].shape, np.asarray(resolve(lookup.axis, operands)).item()
+    sizes = shape[axis : axis + operands[lookup.indices].shape[-1]] if lookup.coordinates else [shape[axis]]
+    return node.inputs[lookup.indices], min(sizes)
 
 
 def _is_one_minus(node: Node, values: Mapping[str, Array], graph: Graph) -> bool:

@@ -14,17 +14,16 @@ from opdiff.core.graph import Evaluate, Graph, Node, read_from_outside
 from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.model_format import model_format, open_graph
 from opdiff.core.result import Stage, Verdict
+from opdiff.core.semantics import Function, Quantized
 from opdiff.core.target import Target
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors
 from opdiff.diagnose.matching import edge_of, matches, stored_inputs
-from opdiff.diagnose.roles import SHAPE_READERS
 from opdiff.engine import steps
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.worker import announce
 
-COPIES = ("Identity", "IdentityN")
-QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
+QUANTIZING = (Function.QUANTIZE, Function.DYNAMIC_QUANTIZE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +65,14 @@ def graph_of(model: Model, entry: str) -> Graph:
     return open_graph(model, entry)
 
 
+def _is_copy(node: Node) -> bool:
+    return node.semantics.function is Function.IDENTITY
+
+
 def computing_nodes(model: Model, entry: str) -> list[tuple[str, str]]:
     """The name and operator of each node that is more than a copy; none if the model cannot be opened."""
     try:
-        return [(node.name, node.op) for node in graph_of(model, entry).nodes if node.op not in COPIES]
+        return [(node.name, node.op) for node in graph_of(model, entry).nodes if not _is_copy(node)]
     except Unsupported:
         return []
 
@@ -140,7 +143,7 @@ def _shared(
 def fixed_tensors(graph: Graph) -> frozenset[str]:
     variable = {spec.tensor for spec in graph.signature.inputs}
     for node in graph.nodes:
-        if node.op not in SHAPE_READERS and variable.intersection(node.inputs):
+        if node.semantics.function is not Function.SHAPE and variable.intersection(node.inputs):
             variable.update(filter(None, node.outputs))
     return frozenset(name for node in graph.nodes for name in node.outputs if name not in variable)
 
@@ -179,7 +182,7 @@ class Cutter:
         outside = read_from_outside([self._running.nodes[at] for at in nodes])
         reads = frozenset(name for name in outside if name in shared)
         cone = self._cone(self._graph, [shared[name] for name in writes], self._counterparts)
-        named = [each for each in (self._graph.nodes[at] for at in sorted(cone)) if each.op not in COPIES]
+        named = [each for each in (self._graph.nodes[at] for at in sorted(cone)) if not _is_copy(each)]
         size = sum(values.bytes_of(shared[name]) for name in (*reads, *writes))
         size += sum(self._running.constants[name].nbytes for name in outside if name not in shared)
         return Part(
@@ -190,7 +193,7 @@ class Cutter:
             writes,
             size,
             guess=any(name in guesses for name in writes),
-            quantized=node.op.startswith(QUANTIZING) or any(map(self._running.quantization, writes)),
+            quantized=node.semantics.function in QUANTIZING or Quantized.RESULTS in node.semantics.quantized,
         )
 
     def cut(self, positions: Collection[int], outputs: Sequence[str]) -> Program:

@@ -9,7 +9,7 @@ from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
 from opdiff.core.expectation import Expectation, Expectations
 from opdiff.core.model import Model
-from opdiff.core.model_format import model_format, open_graph
+from opdiff.core.model_format import functions_of, model_format, open_graph
 from opdiff.core.tensors import Array, Tensors
 from opdiff.judge import budget, fallback, quantized
 from opdiff.judge.precision import rounds
@@ -40,7 +40,7 @@ def _by_operator(
 def _as_a_whole(
     model: Model, calls: Sequence[Call], outputs: Sequence[Tensors], precision: str | None, run: Run
 ) -> list[Expectations]:
-    if not precision and fallback.only_moves(model.ops):
+    if not precision and fallback.only_moves(functions_of(model)):
         return [{name: Expectation(value) for name, value in values.items()} for values in outputs]
     answers = []
     movable = any(rounds(value.dtype) for call in calls for value in call.inputs.values())

@@ -6,6 +6,7 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation, Expectations
 from opdiff.core.graph import Graph, Node
+from opdiff.core.semantics import Quantized
 from opdiff.core.tensors import Array, DType, Tensors, as_dtype, as_sequence, is_float, is_sequence
 from opdiff.judge.compare import BUDGET, RANGE, UNSPECIFIED
 from opdiff.judge.distance import gap, measuring_dtype
@@ -56,7 +57,7 @@ def _walk(
     graph: Graph, nodes: Sequence[Node], given: Tensors, outputs: Tensors, precision: str | None
 ) -> tuple[Walk, dict[str, Estimate]]:
     narrow = precision or any(is_narrow(value.dtype) for value in (*given.values(), *outputs.values()))
-    quantized = any(any(node.attributes.get("input_quantization", ())) for node in nodes)
+    quantized = any(Quantized.OPERANDS in node.semantics.quantized for node in nodes)
     walk = Walk(
         graph, Propagation(MANY_SAMPLES if narrow or quantized else FEW_SAMPLES, _narrowed(precision))
     )

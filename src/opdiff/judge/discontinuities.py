@@ -2,16 +2,15 @@
 
 import numpy as np
 
+from opdiff.core.semantics import Function
 from opdiff.judge import rounding
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate
-from opdiff.judge.operators import Rule, plain_name
+from opdiff.judge.operators import Rule
 from opdiff.judge.precision import rounds
 from opdiff.judge.probing import Estimates, Operands, Operation, at_corners, furthest
 from opdiff.judge.propagation import Propagation, Uses, ends_of, noisy_only, spread_unknown, with_samples
 from opdiff.judge.ranks import rank
-
-REMAINDERS = ("mod", "floormod", "truncatemod")
 
 
 def step(context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
@@ -24,17 +23,17 @@ def step(context: Propagation, operation: Operation, rule: Rule, inputs: Estimat
         inputs[0] = context.widened(inputs[0], np.full(inputs[0].value.shape, error))
     noisy = noisy_only(inputs) if exact else context.loosened(rule, inputs)
     probes = [probe for group in at_corners(operation, noisy) for probe in group] if noisy else []
-    name = plain_name(operation.node.op)
-    if noisy and name in ("equal", "notequal"):
+    remainder = operation.function is Function.REMAINDER
+    if noisy and operation.function in (Function.EQUAL, Function.NOT_EQUAL):
         probes.append(_made_equal(operation, noisy))
     results = {slot: Estimate(value) for slot, value in operation.outputs.items()}
     for slot, result in results.items():
         if probes:
             result.ends = ends_of(result.value, [probe[slot] for probe in probes])
             result.radius = furthest(result.value, result.ends)
-        if rounds(result.value.dtype) and rule.floor_ulps and (noisy or name not in REMAINDERS):
+        if rounds(result.value.dtype) and rule.floor_ulps and (noisy or not remainder):
             own = rounding.forward_error(operation, slot, rule, context.arithmetic(result.value))
-            if name in REMAINDERS:
+            if remainder:
                 # Just short of the edge that lies past a jump, the remainder is further off still.
                 own = own + sum(each.radius for each in noisy.values() if each.radius is not None) * 2
             result.radius, result.ends = own + (0 if result.radius is None else result.radius), None
@@ -78,4 +77,4 @@ def _made_equal(operation: Operation, noisy: Estimates) -> Operands:
     first, second = np.broadcast_arrays(operation.inputs[0], operation.inputs[1])
     reach = sum(each.radius for each in noisy.values() if each.radius is not None)
     meet = gap(first, second) <= reach
-    return {0: np.where(meet, plain_name(operation.node.op) == "equal", operation.outputs[0])}
+    return {0: np.where(meet, operation.function is Function.EQUAL, operation.outputs[0])}

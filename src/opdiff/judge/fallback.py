@@ -1,16 +1,17 @@
 """Coarser budgets, for a model whose operators cannot be run one at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from opdiff.core.case import Call
 from opdiff.core.expectation import Expectation
+from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array, as_dtype, as_sequence, is_sequence
 from opdiff.judge.compare import BUDGET
 from opdiff.judge.estimate import jitter, magnitude
-from opdiff.judge.operators import MOVE, Kind, Rule, rule_for_name
+from opdiff.judge.operators import MOVE, RULES, Kind, Rule
 from opdiff.judge.precision import Arithmetic, arithmetic_of, rounds
 from opdiff.judge.probing import furthest
 from opdiff.judge.rounding import are_short, generic_error
@@ -21,13 +22,11 @@ RUNS = 3
 OPERATORS = 4
 REACH = 8.0
 EXACT_RULES = (MOVE, Rule(Kind.ELEMENTWISE), Rule(Kind.STEP), Rule(Kind.FUSED))
-STATE = ("ReadVariableOp", "AssignVariableOp", "VarHandleOp", "ASSIGN_VARIABLE")
 
 
-def only_moves(ops: Iterable[str]) -> bool:
+def only_moves(functions: Collection[Function]) -> bool:
     """Whether there are operators, and none of them rounds."""
-    listed = list(ops)
-    return bool(listed) and all(op in STATE or rule_for_name(op) in EXACT_RULES for op in listed)
+    return bool(functions) and all(RULES[function] in EXACT_RULES for function in functions)
 
 
 def _arithmetic(value: Array, precision: str | None) -> Arithmetic:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from opdiff.core.semantics import Function
 from opdiff.judge import rounding
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, magnitude
-from opdiff.judge.operators import Rule, plain_name
+from opdiff.judge.operators import Rule
 from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, rounds
 from opdiff.judge.probing import Estimates, Operation, at_corners, furthest, together
 from opdiff.judge.propagation import (
@@ -18,13 +19,16 @@ from opdiff.judge.propagation import (
     with_samples,
 )
 
-PERIODIC = ("sin", "cos", "tan")
+PERIODIC = (Function.SIN, Function.COS, Function.TAN)
+# These compare, which is arithmetic, so they may flush subnormals.
+SELECTING = (Function.MIN_MAX, Function.RELU, Function.CLIP)
+MERGING = (Function.ADD, Function.SUBTRACT)
 
 
 def move(context: Propagation, operation: Operation, inputs: Estimates, uses: Uses) -> Estimates:
     results = {slot: Estimate(value) for slot, value in operation.outputs.items()}
     noisy = noisy_only(inputs)
-    if plain_name(operation.node.op).startswith(("max", "min", "reducem", "relu", "clip")):
+    if operation.function in SELECTING:
         context.allow_flushing(results)
     if not noisy:
         return results
@@ -79,7 +83,7 @@ def elementwise(
         if rule.inexact and rounds(value.dtype):
             own = rounding.forward_error(operation, slot, rule, context.arithmetic(value))
             context.add(result, own, own / DEVIATIONS, uses)
-    if plain_name(operation.node.op) in PERIODIC and 0 in noisy:
+    if operation.function in PERIODIC and 0 in noisy:
         _whole_period(operation, noisy[0], results[0])
     context.allow_flushing(results)
     spread_unknown(carried, results)
@@ -135,7 +139,7 @@ def _size(estimates: Estimates) -> int:
 def _tighten_merge(operation: Operation, carried: Estimates, result: Estimate) -> None:
     """Intervals would pile up along a residual stream, so where two branches meet the samples set a limit."""
     radii = [each.radius for each in carried.values() if each.samples is not None and each.radius is not None]
-    if len(radii) == 2 and result.radius is not None and plain_name(operation.node.op) in ("add", "sub"):
+    if len(radii) == 2 and result.radius is not None and operation.function in MERGING:
         sampled = REACH * furthest(result.value, result.samples or ())
         result.radius = np.minimum(result.radius, np.maximum(sampled, np.minimum(*radii)))
 
@@ -144,7 +148,7 @@ def _whole_period(operation: Operation, source: Estimate, result: Estimate) -> N
     """Between two edges that are far apart lie a peak, or a pole of the tangent."""
     if source.radius is None or result.radius is None or result.value.dtype.kind == "c":
         return
-    if plain_name(operation.node.op) == "tan":
+    if operation.function is Function.TAN:
         result.radius = np.where(
             source.radius * np.maximum(magnitude(result.value), 1) > 0.7, np.inf, result.radius
         )

@@ -4,21 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array, DType, as_sequence, is_sequence
 from opdiff.judge import rounding
 from opdiff.judge.estimate import Estimate, magnitude, noise, widen
-from opdiff.judge.operators import Kind, Rule, plain_name
+from opdiff.judge.operators import Kind, Rule
 from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, rounds
 from opdiff.judge.probing import Estimates, Operation, furthest
 from opdiff.judge.propagation import Propagation, Uses, noisy_only, with_samples
 from opdiff.judge.sums import sum_error
 
-CONTROL_FLOW = ("if", "case", "loop", "while", "scan")
-
 
 def mix(context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
     floats = any(rounds(value.dtype) or is_sequence(value) for value in operation.outputs.values())
-    if plain_name(operation.node.op).removeprefix("stateless") in CONTROL_FLOW:
+    if operation.function is Function.CONTROL_FLOW:
         # Counters and bounds decide which branch runs, and nothing rounds them.
         rule = replace(
             rule,

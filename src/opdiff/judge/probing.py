@@ -4,11 +4,12 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from opdiff.core.graph import Graph, Node
+from opdiff.core.semantics import Axes, Function, Number, Semantics, resolve
 from opdiff.core.tensors import Array, as_sequence, is_sequence
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, magnitude, short_of_overflow
@@ -30,7 +31,7 @@ def evaluate(graph: Graph, node: Node, inputs: Operands) -> Operands:
     try:
         results = graph.evaluate(node, operands)
     except Exception as error:  # Each framework has its own exceptions, and no common base.
-        raise CannotEvaluate(f"{node.op}: {error}") from error
+        raise CannotEvaluate(f"{node}: {error}") from error
     return {slot: result for slot, result in enumerate(results) if result is not None}
 
 
@@ -42,6 +43,25 @@ class Operation:
     node: Node
     inputs: Operands
     outputs: Operands
+
+    @property
+    def semantics(self) -> Semantics:
+        return self.node.semantics
+
+    @property
+    def function(self) -> Function:
+        return self.node.semantics.function
+
+    def parameter(self, parameter: Number | Axes, default: Any = None) -> Any:
+        return resolve(parameter, self.inputs, default)
+
+    def axes(self) -> tuple[int, ...]:
+        """Those of the first operand that it works along, counted from 0."""
+        every = tuple(range(self.inputs[0].ndim))
+        given = self.parameter(self.semantics.axis, ())
+        if isinstance(given, slice):
+            return every[given]
+        return tuple({every[axis] for axis in np.ravel(given)}) or every
 
     def probe(self, moved: Operands, *, invents_nan: bool = False) -> Operands:
         """The outputs for moved inputs. A move that is rejected or changes a shape shows nothing.

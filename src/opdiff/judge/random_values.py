@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array
 from opdiff.judge.estimate import Estimate, widen
-from opdiff.judge.operators import Kind, Rule, plain_name
+from opdiff.judge.operators import Kind, Rule
 from opdiff.judge.precision import rounds
 from opdiff.judge.probing import Estimates, Operation, furthest
 
@@ -14,7 +15,7 @@ TRUNCATED_REACH = 2.0
 
 
 def is_random(operation: Operation, rule: Rule) -> bool:
-    if plain_name(operation.node.op) == "dropout":
+    if operation.function is Function.DROPOUT:
         return bool(operation.inputs.get(2, False)) and bool(operation.inputs.get(1, 0.5))
     return rule.kind is Kind.RANDOM
 
@@ -36,19 +37,20 @@ def ranges(operation: Operation) -> Estimates:
 
 
 def _range(operation: Operation, slot: int) -> tuple[Array | float, Array | float]:
-    name, attribute = plain_name(operation.node.op), operation.node.attributes.get
-    inputs = list(operation.inputs.values())
-    if name == "dropout" and slot == 0:
-        # Scaling by the reciprocal may round up where dividing rounds down.
-        kept = widen(inputs[0]) / (1 - float(operation.inputs.get(1, 0.5))) * (1 + 2**-7)
-        return np.minimum(kept, 0), np.maximum(kept, 0)
-    if name.endswith("uniformint"):
-        return inputs[-2], inputs[-1] - 1
-    if name.endswith(("normal", "normallike")):
-        reach = (TRUNCATED_REACH if "truncated" in name else NORMAL_REACH) * abs(attribute("scale", 1.0))
-        return attribute("mean", 0.0) - reach, attribute("mean", 0.0) + reach
-    if name.endswith("multinomial"):
-        return 0, inputs[0].shape[-1] - 1
-    if name == "randomshuffle" and inputs[0].size:
-        return inputs[0].min(0), inputs[0].max(0)
-    return attribute("low", 0.0), attribute("high", 1.0)
+    semantics, parameter = operation.semantics, operation.parameter
+    match operation.function:
+        case Function.DROPOUT if slot == 0:
+            # Scaling by the reciprocal may round up where dividing rounds down.
+            kept = widen(operation.inputs[0]) / (1 - float(operation.inputs.get(1, 0.5))) * (1 + 2**-7)
+            return np.minimum(kept, 0), np.maximum(kept, 0)
+        case Function.UNIFORM_INTEGER:
+            return parameter(semantics.low), parameter(semantics.high) - 1
+        case Function.NORMAL | Function.TRUNCATED_NORMAL:
+            deviations = NORMAL_REACH if operation.function is Function.NORMAL else TRUNCATED_REACH
+            mean, reach = parameter(semantics.offset, 0.0), deviations * abs(parameter(semantics.scale, 1.0))
+            return mean - reach, mean + reach
+        case Function.CATEGORICAL:
+            return 0, operation.inputs[0].shape[-1] - 1
+        case Function.SHUFFLE if operation.inputs[0].size:
+            return operation.inputs[0].min(0), operation.inputs[0].max(0)
+    return parameter(semantics.low, 0.0), parameter(semantics.high, 1.0)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from opdiff.core.semantics import Function, Open
 from opdiff.core.tensors import Array
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, widen
-from opdiff.judge.operators import plain_name
 from opdiff.judge.precision import rounds
 from opdiff.judge.probing import Estimates, Operation, furthest, together
 
@@ -14,30 +14,26 @@ MOST_CONTENDERS = 64
 
 
 def rank(operation: Operation, source: Estimate) -> Estimates:
-    name, outputs = plain_name(operation.node.op), operation.outputs
+    outputs, ties = operation.outputs, Open.TIES in operation.semantics.open
     results = {slot: Estimate(value) for slot, value in outputs.items()}
-    if not source.value.size or not source.value.ndim or (name != "topk" and not source.noisy):
+    if not source.value.size or not source.value.ndim or not (ties or source.noisy):
         return results
-    axis = _axis(operation, name)
     radius = np.zeros(source.value.shape) if source.radius is None else source.radius
-    if name == "hardmax":
-        return {0: Estimate(outputs[0], _contested(source.value, radius, axis))}
-    if name == "topk" and source.noisy:
+    if operation.function is Function.ONE_HOT_MAX:
+        return {0: Estimate(outputs[0], _contested(source.value, radius, operation.axes()))}
+    with_values = operation.function is Function.TOP_K
+    if with_values and source.noisy:
         results[0].radius = furthest(outputs[0], [operation.probe(each)[0] for each in together({0: source})])
-    slot = 1 if name == "topk" else 0
+    slot = 1 if with_values else 0
     if slot in outputs and outputs[slot].size:
-        # Top-k leaves the order of ties open, and argmax does not.
-        results[slot] = _indices(outputs[slot], source.value, radius, axis, ties=name == "topk")
+        values, axes = source.value, operation.axes()
+        if len(axes) > 1:  # The index is into the flattened tensor.
+            values, radius, axes = values.ravel(), radius.ravel(), (0,)
+        results[slot] = _indices(outputs[slot], values, radius, axes[0], ties=ties)
     return results
 
 
-def _axis(operation: Operation, name: str) -> int:
-    if name in ("argmax", "argmin") and 1 in operation.inputs:
-        return int(operation.inputs[1].item())
-    return int(operation.node.attributes.get("axis", 0 if name in ("argmax", "argmin") else -1))
-
-
-def _contested(values: Array, radius: Array, axis: int) -> Array:
+def _contested(values: Array, radius: Array, axis: tuple[int, ...]) -> Array:
     """1 for the elements that may be the largest, wherever there are several."""
     wide = widen(values)
     may_win = wide + radius >= (wide - radius).max(axis, keepdims=True)

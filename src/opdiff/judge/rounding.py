@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.core.semantics import Function, Number
 from opdiff.core.tensors import Array
 from opdiff.judge.estimate import magnitude, root_mean_square, widen
-from opdiff.judge.operators import GENERIC, Rule, plain_name
+from opdiff.judge.operators import GENERIC, Rule
 from opdiff.judge.precision import Arithmetic, rounds
 from opdiff.judge.probing import Operation
 from opdiff.judge.sums import ONE_SIGN
@@ -18,11 +19,11 @@ LOOSEST = 2**-10
 FADES_BELOW = 2**-8
 # Even bfloat16 holds every whole number up to this.
 LARGEST_COUNT = 256
-_BASIC: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "square": np.square,
+_BASIC: dict[Function, Callable[..., Any]] = {
+    Function.ADD: np.add,
+    Function.SUBTRACT: np.subtract,
+    Function.MULTIPLY: np.multiply,
+    Function.SQUARE: np.square,
 }
 
 
@@ -80,7 +81,7 @@ def _floor(operation: Operation, rule: Rule, size: Array, share: float, arithmet
         case "rms":
             return share * root_mean_square(size)
         case "peak":
-            if plain_name(operation.node.op).startswith(("resize", "upsample")) and not arithmetic.narrow:
+            if operation.function is Function.INTERPOLATE and not arithmetic.narrow:
                 # A source coordinate is rounded too, and may be as large as the axis is long.
                 share += 4 * arithmetic.unit * max(first.shape, default=0)
             return share * max(float(magnitude(first).max(initial=0)), float(size.max(initial=0)))
@@ -88,8 +89,7 @@ def _floor(operation: Operation, rule: Rule, size: Array, share: float, arithmet
 
 def _height(operation: Operation) -> float:
     """How far below 0 an exponential unit levels off, if that is further than 1."""
-    attributes = operation.node.attributes
-    return float(max(1.0, abs(attributes.get("alpha", 1.0) * attributes.get("gamma", 1.0))))
+    return float(max(1.0, np.abs(operation.parameter(operation.semantics.scale, 1.0)).max()))
 
 
 def _terms(operation: Operation, result: Array, rule: Rule) -> float:
@@ -109,22 +109,25 @@ def _terms(operation: Operation, result: Array, rule: Rule) -> float:
 
 def is_representable(operation: Operation) -> bool:
     """Whether basic arithmetic gave every element without rounding, as every implementation then does."""
-    name, result = plain_name(operation.node.op), operation.outputs[0]
+    function, result = operation.function, operation.outputs[0]
     operands = list(operation.inputs.values())
     if result.dtype.kind == "c" or not rounds(result.dtype):
         return False
-    if name in ("div", "realdiv", "dequantizelinear"):
+    if function is Function.DIVIDE:
         return bool(is_power_of_two(operands[1]).all())
-    if name not in _BASIC:
+    if function is Function.DEQUANTIZE:
+        return bool(is_power_of_two(_given(operation, operation.semantics.scale)).all())
+    if function not in _BASIC:
         return False
     # Arithmetic on float32 values is exact in float64.
     short = [operand.astype(np.float32).astype(np.float64) for operand in operands]
-    return all(map(np.array_equal, short, operands)) and np.array_equal(_BASIC[name](*short), widen(result))
+    exact = _BASIC[function](*short)
+    return all(map(np.array_equal, short, operands)) and np.array_equal(exact, widen(result))
 
 
 def counts_exactly(operation: Operation) -> bool:
     """Whether it is basic arithmetic on small whole numbers, such as 1 - mask, which no rewriting rounds."""
-    if plain_name(operation.node.op) not in _BASIC:
+    if operation.function not in _BASIC:
         return False
     values = (*operation.outputs.values(), *operation.inputs.values())
     # A first look at a few elements settles it for nearly every tensor.
@@ -144,16 +147,16 @@ def is_power_of_two(value: Array) -> Array:
 
 def divides_exactly(operation: Operation) -> bool:
     """Whether an operator that divides and then jumps meets its ties exactly, however it divides."""
-    name = plain_name(operation.node.op)
-    if name == "shrink":
-        return True
-    if name == "quantizelinear":
-        return bool(is_power_of_two(operation.inputs[1]).all())
-    if name.startswith("fakequant"):
-        return are_short(operation.inputs[0], operation.outputs[0])
-    if name not in ("floordiv", "truncatediv", "mod", "floormod", "truncatemod"):
-        return False
-    return are_short(*operation.inputs.values()) or bool(is_power_of_two(operation.inputs[1]).all())
+    match operation.function:
+        case Function.SOFT_THRESHOLD:
+            return True
+        case Function.QUANTIZE:
+            return bool(is_power_of_two(_given(operation, operation.semantics.scale)).all())
+        case Function.FAKE_QUANTIZE:
+            return are_short(operation.inputs[0], operation.outputs[0])
+        case Function.WHOLE_QUOTIENT | Function.REMAINDER:
+            return are_short(*operation.inputs.values()) or bool(is_power_of_two(operation.inputs[1]).all())
+    return False
 
 
 def are_short(*values: Array) -> bool:
@@ -164,12 +167,17 @@ def are_short(*values: Array) -> bool:
 
 def quantizer_offset(operation: Operation) -> float:
     """What a quantizer may add to its input before it rounds, which costs the input its low bits."""
-    name, inputs = plain_name(operation.node.op), operation.inputs
-    if "quant" not in name or not rounds(inputs[0].dtype):
+    if not rounds(operation.inputs[0].dtype):
         return 0.0
-    given = [
-        float(np.abs(inputs[slot].astype(np.float64)).max(initial=0)) for slot in (1, 2) if slot in inputs
-    ]
-    if name == "quantizelinear":
-        return math.prod(given)
-    return max([*given, *(abs(operation.node.attributes.get(key, 0.0)) for key in ("min", "max"))])
+
+    def largest(parameter: Number, default: float) -> float:
+        return float(np.abs(_given(operation, parameter, default)).max(initial=0))
+
+    semantics = operation.semantics
+    if operation.function is Function.QUANTIZE:
+        return largest(semantics.scale, 1.0) * largest(semantics.offset, 1.0)
+    return max(largest(semantics.low, 0.0), largest(semantics.high, 0.0))
+
+
+def _given(operation: Operation, parameter: Number, default: float = 1.0) -> Array:
+    return np.asarray(operation.parameter(parameter, default)).astype(np.float64)

@@ -6,38 +6,36 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from opdiff.core.semantics import Function, Open
 from opdiff.core.tensors import Array, is_float, is_integer
 from opdiff.judge.distance import gap
-from opdiff.judge.operators import plain_name
 from opdiff.judge.probing import Operands, Operation
 
-_OVERFLOWING: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "neg": np.negative,
-    "abs": np.abs,
-    "square": np.square,
-    "pow": np.power,
-    "squareddifference": lambda first, second: np.square(first - second),
+_ELEMENTWISE: dict[Function, Callable[..., Any]] = {
+    Function.ADD: np.add,
+    Function.SUBTRACT: np.subtract,
+    Function.MULTIPLY: np.multiply,
+    Function.NEGATE: np.negative,
+    Function.ABS: np.abs,
+    Function.SQUARE: np.square,
+    Function.POWER: np.power,
+    Function.SQUARED_DIFFERENCE: lambda first, second: np.square(first - second),
+    **dict.fromkeys(
+        (Function.DIVIDE, Function.WHOLE_QUOTIENT), lambda first, second: np.where(second, first / second, 0)
+    ),
 }
-_DIVIDING = ("div", "realdiv", "floordiv", "truncatediv")
-_REMAINDERS = ("mod", "floormod", "truncatemod")
-_ORDERING = frozenset(
-    """max min maximum minimum reducemax reducemin maxpool maxpool2d maxpool3d globalmaxpool maxpoolwithargmax
-    segmentmax segmentmin unsortedsegmentmax unsortedsegmentmin argmax argmin topk hardmax
-    relu relu6 relu0to1 relun1to1 clip clipbyvalue""".split()  # noqa: SIM905
-)
+_REDUCING: dict[Function, Callable[..., Any]] = {Function.SUM: np.sum, Function.PRODUCT: np.prod}
 
 
 def open_elements(operation: Operation) -> Operands:
     """A mask for each output that has such elements."""
-    name = plain_name(operation.node.op)
-    masks: Operands = {}
-    if name in _ORDERING:
-        masks = _nan_in_an_ordering(operation)
-    if 0 in operation.outputs and (check := _CHECKS.get(name)):
-        masks[0] = masks.get(0, np.asarray(False)) | check(operation)
+    conditions = operation.semantics.open
+    if not conditions:
+        return {}
+    masks = _nan_in_an_ordering(operation) if Open.NAN in conditions else {}
+    for condition, check in _CHECKS:
+        if condition in conditions and 0 in operation.outputs:
+            masks[0] = masks.get(0, np.asarray(False)) | check(operation)
     return {
         slot: np.broadcast_to(mask, operation.outputs[slot].shape)
         for slot, mask in masks.items()
@@ -71,34 +69,21 @@ def _outside(exact: Array, result: Array) -> Array:
     return np.asarray((exact < float(limits.min)) | (exact > float(limits.max)) | np.isnan(exact))
 
 
-def _integer_arithmetic(operation: Operation) -> Any:
-    name, result = plain_name(operation.node.op), operation.outputs[0]
-    # Before opset 7, ONNX broadcast along an `axis`, which NumPy does not.
-    if not is_integer(result.dtype) or "axis" in operation.node.attributes:
-        return False
-    if any(operation.node.attributes.get("output_quantization", ())):
-        return False
-    operands = [value.astype(np.float64) for value in operation.inputs.values()]
-    if name in _REMAINDERS:
-        return operands[1] == 0
-    return _outside(np.divide(*operands) if name in _DIVIDING else _OVERFLOWING[name](*operands), result)
-
-
-def _integer_reduction(operation: Operation) -> Any:
+def _overflow(operation: Operation) -> Any:
     source, result = operation.inputs[0], operation.outputs[0]
-    attributes = operation.node.attributes
-    if (
-        not is_integer(result.dtype)
-        or source.size <= result.size
-        or any(attributes.get("output_quantization", ()))
-    ):
+    if not is_integer(result.dtype):
         return False
-    axes = tuple(
-        {int(axis) % source.ndim for axis in np.ravel(operation.inputs.get(1, attributes.get("axes", ())))}
-    )
-    reduce = np.prod if plain_name(operation.node.op).endswith("prod") else np.sum
-    exact = np.asarray(reduce(source.astype(np.float64), axes or None))
+    if operation.function in _ELEMENTWISE:
+        operands = (value.astype(np.float64) for value in operation.inputs.values())
+        return _outside(_ELEMENTWISE[operation.function](*operands), result)
+    if source.size <= result.size:
+        return False
+    exact = np.asarray(_REDUCING[operation.function](source.astype(np.float64), operation.axes()))
     return exact.size == result.size and _outside(exact.reshape(result.shape), result)
+
+
+def _division_by_zero(operation: Operation) -> Any:
+    return is_integer(operation.outputs[0].dtype) and operation.inputs[1].astype(np.float64) == 0
 
 
 def _shift_past_the_width(operation: Operation) -> Any:
@@ -115,12 +100,10 @@ def _cast_out_of_range(operation: Operation) -> Any:
 
 
 def _clip_without_a_bound(operation: Operation) -> Any:
-    source, attributes = operation.inputs[0], operation.node.attributes
+    source, semantics = operation.inputs[0], operation.semantics
     if not is_float(source.dtype):
         return False
-    has_low, has_high = (
-        slot in operation.inputs or key in attributes for slot, key in ((1, "min"), (2, "max"))
-    )
+    has_low, has_high = (operation.parameter(each) is not None for each in (semantics.low, semantics.high))
     return (np.isinf(source) & (source < 0) & (not has_low)) | (
         np.isinf(source) & (source > 0) & (not has_high)
     )
@@ -134,34 +117,30 @@ def _pool_of_minus_infinity(operation: Operation) -> Any:
 
 
 def _window_past_the_padding(operation: Operation) -> Any:
-    attribute, source, result = operation.node.attributes.get, operation.inputs[0], operation.outputs[0]
-    if not (attribute("ceil_mode") and attribute("count_include_pad")):
-        return False
-    kernel = attribute("kernel_shape", ())
-    rank = len(kernel)
-    strides, dilations = attribute("strides", [1] * rank), attribute("dilations", [1] * rank)
-    pads = attribute("pads", [0] * 2 * rank)
+    window, source, result = operation.semantics.window, operation.inputs[0], operation.outputs[0]
+    assert window
     mask = np.zeros(result.shape, bool)
-    for axis in range(rank):
-        end = (result.shape[2 + axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1
-        if end > source.shape[2 + axis] + pads[axis] + pads[rank + axis]:
-            np.moveaxis(mask, 2 + axis, 0)[-1:] = True
+    for axis in range(-len(window.extents), 0):
+        end = (result.shape[axis] - 1) * window.strides[axis] + window.extents[axis]
+        if end > source.shape[axis] + window.padding[axis]:
+            np.moveaxis(mask, axis, 0)[-1:] = True
     return mask
 
 
 def _resize_to_the_same_size(operation: Operation) -> Any:
     source, result = operation.inputs[0], operation.outputs[0]
-    scales = operation.inputs.get(1 if len(operation.node.inputs) == 2 else 2)
-    return scales is not None and source.shape == result.shape and bool((scales != 1).any())
+    scales = operation.parameter(operation.semantics.scale)
+    return scales is not None and source.shape == result.shape and bool(np.any(scales != 1))
 
 
-_CHECKS: dict[str, Callable[[Operation], Any]] = {
-    **dict.fromkeys((*_OVERFLOWING, *_DIVIDING, *_REMAINDERS), _integer_arithmetic),
-    **dict.fromkeys(("cast", "castlike"), _cast_out_of_range),
-    **dict.fromkeys(("maxpool", "maxpool2d", "maxpool3d"), _pool_of_minus_infinity),
-    **dict.fromkeys(("sum", "prod", "reducesum", "reduceprod"), _integer_reduction),
-    **dict.fromkeys(("leftshift", "rightshift"), _shift_past_the_width),
-    "clip": _clip_without_a_bound,
-    "averagepool": _window_past_the_padding,
-    "resize": _resize_to_the_same_size,
-}
+# Each gives a mask for the first output.
+_CHECKS: tuple[tuple[Open, Callable[[Operation], Any]], ...] = (
+    (Open.OVERFLOW, _overflow),
+    (Open.DIVISION_BY_ZERO, _division_by_zero),
+    (Open.SHIFT_PAST_WIDTH, _shift_past_the_width),
+    (Open.CAST_OUT_OF_RANGE, _cast_out_of_range),
+    (Open.UNBOUNDED_INFINITY, _clip_without_a_bound),
+    (Open.ONLY_MINUS_INFINITY, _pool_of_minus_infinity),
+    (Open.WINDOW_PAST_PADDING, _window_past_the_padding),
+    (Open.SAME_SIZE, _resize_to_the_same_size),
+)

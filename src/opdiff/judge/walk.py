@@ -6,25 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from opdiff.core.graph import Graph, Node
-from opdiff.core.tensors import Array, is_sequence
+from opdiff.core.semantics import Function, Quantized
+from opdiff.core.tensors import Array, as_dtype, is_sequence
 from opdiff.judge import random_values
 from opdiff.judge.discontinuities import ranked, step
 from opdiff.judge.estimate import Estimate, jitter, magnitude
 from opdiff.judge.intervals import cast, elementwise, move
 from opdiff.judge.mixing import mix
-from opdiff.judge.operators import Kind, Rule, plain_name, rule_for
+from opdiff.judge.operators import Kind, Rule, rule_for
 from opdiff.judge.precision import is_narrow, rounds
 from opdiff.judge.probing import Estimates, Operation, evaluate
 from opdiff.judge.propagation import Propagation, Uses
 from opdiff.judge.unspecified import open_elements
-
-# Integer results that come from rescaling or interpolating, in floating or in fixed point.
-RESCALING = frozenset({"qlinearconv", "qlinearmatmul", "resize", "resizebilinear", "upsample"})
-# These compute their statistics in float32 unless told otherwise, even for float64.
-STASHING = ("LayerNormalization", "RMSNormalization", "GroupNormalization")
-ONNX_FLOAT = 1
-# ONNX leaves open whether their constants, 1/6 and alpha/size, are rounded to float32 for float64 too.
-WITH_FLOAT32_CONSTANTS = ("HardSwish", "LRN")
 
 
 class Walk:
@@ -77,9 +70,8 @@ class Walk:
         return self._store(name, estimate)
 
     def _in_working_type(self, node: Node) -> Propagation:
-        stashes = node.op in STASHING and node.attributes.get("stash_type", ONNX_FLOAT) == ONNX_FLOAT
-        if (stashes or node.op in WITH_FLOAT32_CONSTANTS) and self._propagation.narrowed is None:
-            return replace(self._propagation, narrowed=np.dtype(np.float32))
+        if node.semantics.working_type and self._propagation.narrowed is None:
+            return replace(self._propagation, narrowed=as_dtype(node.semantics.working_type))
         return self._propagation
 
     def _apply(self, node: Node, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
@@ -90,8 +82,9 @@ class Walk:
             self.random.update(filter(None, node.outputs))
         if random:
             return random_values.ranges(operation)
-        movable = {slot: estimate for slot, estimate in inputs.items() if slot not in rule.pinned}
-        if is_hybrid(node):
+        pinned = rule.pinned + node.semantics.pinned
+        movable = {slot: estimate for slot, estimate in inputs.items() if slot not in pinned}
+        if Quantized.ON_ARRIVAL in node.semantics.quantized:
             movable = {
                 slot: _quantized_on_arrival(self._propagation, each) if slot == 0 else each
                 for slot, each in movable.items()
@@ -130,12 +123,6 @@ def _through(
             return elementwise(context, operation, rule, inputs, uses)
 
 
-def is_hybrid(node: Node) -> bool:
-    """Whether it is a TFLite operator with quantized weights between float tensors."""
-    inputs, outputs = (node.attributes.get(f"{side}_quantization", ()) for side in ("input", "output"))
-    return any(inputs[1:]) and not inputs[0] and not any(outputs)
-
-
 def _quantized_on_arrival(context: Propagation, estimate: Estimate) -> Estimate:
     """One kernel may round its input to 8 bits symmetrically, and another with a zero point or not at all."""
     value = estimate.value
@@ -151,10 +138,11 @@ def _quantized_on_arrival(context: Propagation, estimate: Estimate) -> Estimate:
 
 def _beyond_floats(operation: Operation, slot: int, uses: Uses) -> Array | None:
     """What inexact arithmetic may do besides rounding a float."""
-    value, node = operation.outputs[slot], operation.node
+    value = operation.outputs[slot]
     if value.dtype.kind in "iu":
-        quantized = any(node.attributes.get("output_quantization", ()))
-        return np.ones(value.shape) if quantized or plain_name(node.op) in RESCALING else None
+        # Rescaling and interpolating may be done in floating or in fixed point.
+        rescaled = Quantized.RESULTS in operation.semantics.quantized
+        return np.ones(value.shape) if rescaled or operation.function is Function.INTERPOLATE else None
     if uses.computed and is_narrow(value.dtype) and np.isinf(value).any():
         # A target that keeps this tensor in a wider type does not overflow here.
         finite = all(np.isfinite(each).all() for each in operation.inputs.values() if rounds(each.dtype))

@@ -11,6 +11,7 @@ from opdiff.core.errors import Unsupported
 from opdiff.core.graph import Constants, Node
 from opdiff.core.model import Model
 from opdiff.core.quantization import DYNAMIC, NEAREST, FloatEquivalent, Levels
+from opdiff.core.semantics import Function, Semantics
 from opdiff.core.tensors import Array, is_integer
 from opdiff.formats.onnx.graph import OnnxGraph
 
@@ -40,7 +41,7 @@ def float_equivalent(model: Model) -> FloatEquivalent:
 
 
 class _Unrounded(OnnxGraph):
-    """Each quantizing node gives way to one that is named after the float operator that it rounds like."""
+    """Each quantizing node gives way to one with the float function that it rounds like."""
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -66,16 +67,24 @@ class _Unrounded(OnnxGraph):
             result, scale, zero_point = node.outputs
             self.levels_of[result] = DYNAMIC
             self.weights.update({scale: lambda: ONE, zero_point: lambda: 0 * ONE})
-            return [self._node("Identity", node.inputs, result, lambda value: value)]
+            return [self._node(node, Function.IDENTITY, node.inputs, result, lambda value: value)]
         if node.op == "MatMulInteger":
             operands = [self._centred(node, slot) for slot in (0, 1)]
             names = tuple(f"{node.outputs[0]} operand {slot}" for slot in (0, 1))
-            return [*filter(None, operands), self._node("MatMul", names, node.outputs[0], np.matmul)]
+            product = self._node(node, Function.MATMUL, names, node.outputs[0], np.matmul)
+            return [*filter(None, operands), product]
         return [node]
 
-    def _node(self, op: str, inputs: Sequence[str], output: str, function: Callable[..., Array]) -> Node:
-        node = Node(output, op, tuple(inputs), (output,))
-        self._functions[node] = function
+    def _node(
+        self,
+        replaced: Node,
+        function: Function,
+        inputs: Sequence[str],
+        output: str,
+        compute: Callable[..., Array],
+    ) -> Node:
+        node = Node(output, replaced.op, tuple(inputs), (output,), semantics=Semantics(function))
+        self._functions[node] = compute
         return node
 
     def _parameters(self, node: Node) -> tuple[Array, Array]:
@@ -105,7 +114,7 @@ class _Unrounded(OnnxGraph):
         def quantize(value: Array) -> Any:
             return value / _aligned(scale, value, node) + _aligned(zero_point, value, node)
 
-        return self._node("Div", [source], node.outputs[0], quantize)
+        return self._node(node, Function.ALGEBRAIC, [source], node.outputs[0], quantize)
 
     def _dequantize(self, node: Node) -> list[Node]:
         (scale, zero_point), source, result = self._parameters(node), node.inputs[0], node.outputs[0]
@@ -120,7 +129,7 @@ class _Unrounded(OnnxGraph):
             return []
         if source not in self._quantized:  # Rows that were looked up in a table of weights.
             self.levels_of[result] = Levels(scale.max(), weights=True)
-        return [self._node("Mul", [source], result, dequantize)]
+        return [self._node(node, Function.AFFINE, [source], result, dequantize)]
 
     def _centred(self, node: Node, slot: int) -> Node | None:
         """One operand of an integer product, less its zero point."""
@@ -131,7 +140,7 @@ class _Unrounded(OnnxGraph):
             return np.asarray(value.astype(np.float32) - zero_point, np.float32)
 
         if any(each not in self.constants for each in sources):
-            return self._node("Sub", sources, name, centre)
+            return self._node(node, Function.AFFINE, sources, name, centre)
         self.weights[name] = lambda: centre(*(self.constants[each] for each in sources))
         self.levels_of[name] = WHOLE_NUMBERS
         return None

@@ -13,6 +13,7 @@ from opdiff.core.graph import Graph
 from opdiff.core.model import Model
 from opdiff.core.model_format import ON_LOADING, Datum, ModelFormat, PackTraits
 from opdiff.core.quantization import FloatEquivalent
+from opdiff.core.semantics import Function
 from opdiff.core.target import Target
 from opdiff.formats.onnx import onnx_model, packing, stored_data
 from opdiff.frameworks import lazy
@@ -76,6 +77,11 @@ class Onnx(ModelFormat):
         from opdiff.formats.onnx.graph import OnnxGraph
 
         return OnnxGraph(model)
+
+    def functions(self, model: Model) -> frozenset[Function]:
+        from opdiff.formats.onnx.graph import functions
+
+        return functions(model)
 
     def quantized_operators(self, model: Model, entry: str) -> int:
         """Counts kinds of operator."""

@@ -14,11 +14,13 @@ from onnx import numpy_helper
 
 from opdiff.core.graph import SMALL, Constants, Graph, Node, needed_for, read_from_outside
 from opdiff.core.model import Model
+from opdiff.core.semantics import Function
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import onnx_model
 from opdiff.formats.onnx.kernels import Kernel, from_native, to_native, value_info
+from opdiff.formats.onnx.semantics import Vocabulary
 
 MOST_HELD_ELEMENTS = 16 << 20
 CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32}
@@ -38,6 +40,7 @@ class OnnxGraph(Graph):
         stored.update({each.values.name: each for each in graph.sparse_initializer})
         self._protos: dict[Node, onnx.NodeProto] = {}
         names: set[str] = set()
+        vocabulary = Vocabulary(self._model)
         for proto in graph.node:
             if proto.op_type == "Constant" and not proto.domain and len(proto.attribute) == 1:
                 stored[proto.output[0]] = proto.attribute[0]
@@ -47,7 +50,11 @@ class OnnxGraph(Graph):
             )
             names.add(name)
             inputs = (*proto.input, *_captured(proto))
-            self._protos[Node(name, proto.op_type, inputs, tuple(proto.output), _attributes(proto))] = proto
+            attributes = _attributes(proto)
+            semantics = vocabulary.semantics(proto, attributes)
+            self._protos[Node(name, proto.op_type, inputs, tuple(proto.output), attributes, semantics)] = (
+                proto
+            )
         for spec in self.signature.inputs:
             stored.pop(spec.tensor, None)
         self.constants = Constants(stored, _decode)
@@ -179,6 +186,14 @@ class OnnxGraph(Graph):
         return {each.name: each.type for each in (*graph.input, *graph.value_info)}
 
 
+def functions(model: Model) -> frozenset[Function]:
+    proto = onnx_model.parse(model)
+    vocabulary = Vocabulary(proto)
+    return frozenset(
+        vocabulary.semantics(node, _attributes(node)).function for node in onnx_model.all_nodes(proto)
+    )
+
+
 def _captured(proto: onnx.NodeProto) -> list[str]:
     """The outer tensors that a node's subgraphs read, at any depth."""
     captured: list[str] = []
@@ -192,7 +207,9 @@ def _captured(proto: onnx.NodeProto) -> list[str]:
 
 
 def _attributes(proto: onnx.NodeProto) -> dict[str, Any]:
-    return {each.name: _plain(onnx.helper.get_attribute_value(each)) for each in proto.attribute}
+    """Without those that a function's body takes from its caller."""
+    own = (each for each in proto.attribute if not each.ref_attr_name)
+    return {each.name: _plain(onnx.helper.get_attribute_value(each)) for each in own}
 
 
 def _plain(value: Any) -> Any:
@@ -200,8 +217,6 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    if isinstance(value, onnx.TensorProto):
-        return _decode(value)
     return value if isinstance(value, int | float) else None
 
 

@@ -12,9 +12,11 @@ from typing import Any
 from opdiff.core.graph import Graph
 from opdiff.core.model import Model, Signature
 from opdiff.core.model_format import Datum, ModelFormat, PackTraits, as_written
+from opdiff.core.semantics import Function
 from opdiff.core.target import Target
 from opdiff.formats.names import Format
 from opdiff.formats.tensorflow import graphdef, keras_model, packing, saved_model, side_effects, stored_data
+from opdiff.formats.tensorflow.semantics import OPERATORS
 from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
@@ -32,6 +34,9 @@ class _TensorFlowFormat(ModelFormat):
         from opdiff.formats.tensorflow.graph import TensorFlowGraph
 
         return TensorFlowGraph(model, entry)
+
+    def functions(self, model: Model) -> frozenset[Function]:
+        return OPERATORS.functions(model.ops)
 
 
 class GraphDef(_TensorFlowFormat):

@@ -12,9 +12,12 @@ import numpy as np
 from opdiff.core.errors import Unsupported
 from opdiff.core.graph import Constants, Graph, Node, needed_for, read_from_outside
 from opdiff.core.model import Model, Signature
+from opdiff.core.semantics import UNKNOWN
 from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats.names import Format
+from opdiff.formats.operator_table import Use
 from opdiff.formats.tensorflow import graphdef, saved_model
+from opdiff.formats.tensorflow.semantics import OPERATORS
 from opdiff.frameworks import lazy, threads
 
 tf = lazy("tensorflow")
@@ -47,7 +50,7 @@ class TensorFlowGraph(Graph):
         self._operations: dict[Node, list[Any]] = {}
         names: set[str] = set()
         for group in _grouped([each for each in operations if each.type != "Const"]):
-            self._operations[_node(group, names)] = group
+            self._operations[_node(group, names, self._functions)] = group
         self.nodes = needed_for((spec.tensor for spec in self.signature.outputs), list(self._operations))
         self._attributes: dict[Node, tuple[Any, ...] | None] = {}
 
@@ -186,7 +189,7 @@ def _grouped(operations: Sequence[Any]) -> list[list[Any]]:
         raise Unsupported("the graph's tensor lists tie its operators into a loop") from error
 
 
-def _node(group: Sequence[Any], names: set[str]) -> Node:
+def _node(group: Sequence[Any], names: set[str], functions: Collection[str]) -> Node:
     main = next((each for each in group if "While" in each.type), group[-1])
     name = CALL_SCOPES.sub("", main.name)
     name = main.name if name in names else name
@@ -194,7 +197,8 @@ def _node(group: Sequence[Any], names: set[str]) -> Node:
     inputs = [tensor.name for each in group for tensor in each.inputs if tensor.op not in group]
     outputs = [t.name for each in group for t in each.outputs if len(group) == 1 or t.dtype != tf.variant]
     attributes = {key: _plain(main.get_attr(key)) for key in main.node_def.attr if not key.startswith("_")}
-    return Node(name, main.type, tuple(inputs), tuple(outputs), attributes)
+    semantics = UNKNOWN if main.type in functions else OPERATORS.semantics(main.type, Use(attributes))
+    return Node(name, main.type, tuple(inputs), tuple(outputs), attributes, semantics)
 
 
 def _plain(value: Any) -> Any:

@@ -14,11 +14,13 @@ from opdiff.core.graph import Constants
 from opdiff.core.model import Model
 from opdiff.core.quantization import DYNAMIC, FLOAT16, NEAREST, FloatEquivalent, Levels
 from opdiff.core.tensors import Array, as_dtype
+from opdiff.formats.operator_table import Use
 from opdiff.formats.tflite import tflite_model
 from opdiff.formats.tflite.graph import TFLiteGraph
+from opdiff.formats.tflite.semantics import BUILTINS
 from opdiff.formats.tflite.tflite_model import schema
 from opdiff.formats.tflite.usage import CONVERSIONS, Operator, Usage
-from opdiff.judge.operators import Kind, rule_for_name
+from opdiff.judge.operators import RULES, Kind
 
 ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 # Their activation is the cell's own, and not one that follows the operator.
@@ -178,7 +180,7 @@ class _Rewriting:
             np.array_equal(each.step, levels.step) and np.array_equal(each.low, levels.low)
             for each in sources
         )
-        if same and rule_for_name(op).kind is Kind.MOVE:
+        if same and RULES[BUILTINS.semantics(op, Use()).function].kind is Kind.MOVE:
             return 0
         table = INT16_STEPS if self.graph.tensors[index].type == schema.TensorType.INT16 else INT8_STEPS
         return table.get(op, KERNEL_STEPS)

@@ -9,8 +9,10 @@ from opdiff.core.graph import Graph
 from opdiff.core.model import Model, Signature
 from opdiff.core.model_format import Datum, ModelFormat, open_graph
 from opdiff.core.quantization import FloatEquivalent
+from opdiff.core.semantics import Function
 from opdiff.core.target import Target
 from opdiff.formats.tflite import side_effects, stored_data, tflite_model
+from opdiff.formats.tflite.semantics import BUILTINS
 
 
 class TFLite(ModelFormat):
@@ -49,6 +51,9 @@ class TFLite(ModelFormat):
         from opdiff.formats.tflite.graph import TFLiteGraph
 
         return TFLiteGraph(model, entry)
+
+    def functions(self, model: Model) -> frozenset[Function]:
+        return BUILTINS.functions(model.ops)
 
     def quantized_operators(self, model: Model, entry: str) -> int:
         from opdiff.formats.tflite.float_equivalent import quantized_operators

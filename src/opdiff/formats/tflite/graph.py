@@ -1,7 +1,6 @@
 """A TFLite model as operators. A node goes by the name of its first output.
 
-A node's attributes are its builtin options in snake case, and "input_quantization" and
-"output_quantization", which hold a `Quantization` or None for each input and output.
+A node's attributes are its builtin options in snake case.
 """
 
 import copy
@@ -18,6 +17,7 @@ from opdiff.core.model import MAIN, Model
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype, dtype_name
 from opdiff.formats.names import Format
 from opdiff.formats.tflite import tflite_model
+from opdiff.formats.tflite.semantics import semantics
 from opdiff.frameworks import lazy, threads
 
 litert = lazy("ai_edge_litert.interpreter")
@@ -82,9 +82,12 @@ class TFLiteGraph(Graph):
             for options in (operator.builtinOptions, operator.builtinOptions2)
             for key, value in (vars(options) if options else {}).items()
         }
-        attributes["input_quantization"] = tuple(map(self.quantization, inputs))
-        attributes["output_quantization"] = tuple(map(self.quantization, outputs))
-        return Node(next(filter(None, outputs), op), op, inputs, outputs, attributes)
+        code = self._model.operatorCodes[operator.opcodeIndex]
+        # A custom operator may call itself anything.
+        custom = max(code.builtinCode, code.deprecatedBuiltinCode) == schema.BuiltinOperator.CUSTOM
+        quantized = ([self.quantization(name) is not None for name in side] for side in (inputs, outputs))
+        meaning = semantics("CUSTOM" if custom else op, attributes, *quantized)
+        return Node(next(filter(None, outputs), op), op, inputs, outputs, attributes, meaning)
 
     def _decode(self, tensor: Any) -> Array:
         data, shape = self._model.buffers[tensor.buffer].data, tflite_model.listed(tensor.shape)
