@@ -1,7 +1,7 @@
 """What a right answer looks like."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from opdiff.core.tensors import Array
@@ -17,7 +17,7 @@ class Tolerance:
 
 @dataclass(frozen=True, slots=True)
 class DriverTolerance(Tolerance):
-    """As LiteRT's test driver judges: `atol` alone where |expected| is below `rtol`, else `rtol` alone.
+    """As a device's test driver judges: `atol` alone where |expected| is below `rtol`, else `rtol` alone.
 
     Integers must be equal, unless `steps` allows their dtype a distance.
     """
@@ -30,12 +30,16 @@ class Expectation:
     """One output's right value, and how far from it each element may be.
 
     `allowed` has the shape of `value`; None asks for equality, and infinity accepts anything.
-    `rule` names where it came from, for the result.
+    `rule` names where it came from, and `notes` say which fallbacks were taken, both for the result.
     """
 
     value: Array
     allowed: Array | None = None
     rule: str = "exact"
+    notes: tuple[str, ...] = ()
+
+    def noting(self, *notes: str) -> "Expectation":
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes)))) if notes else self
 
 
 Expectations: TypeAlias = Mapping[str, Expectation]

@@ -1,5 +1,6 @@
 """Inputs for a model that came without any, and whether they test anything."""
 
+import logging
 import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,8 @@ from opdiff.diagnose.dimensions import Shapes, candidates
 from opdiff.diagnose.roles import Roles, find_roles
 
 Range = tuple[float, float]
+
+_log = logging.getLogger(__name__)
 
 SIZES_PER_ENTRY = 2
 MOST_ELEMENTS = 2**28
@@ -153,7 +156,8 @@ def _first_valid(recipe: _Recipe, run: Callable[[Tensors], Tensors]) -> tuple[_R
     for styled in (replace(recipe, style=style) for style in STYLES):
         try:
             outputs = run(styled.draw())
-        except Exception:
+        except Exception as error:  # Each framework has its own exceptions.
+            _log.info("the reference rejects floats in %s with integers in %s: %s", *styled.style, error)
             continue
         if all(np.isfinite(value).all() for value in outputs.values() if is_inexact(value.dtype)):
             return styled, outputs
@@ -171,7 +175,8 @@ def _doubt(recipe: _Recipe, outputs: Tensors, graph: Graph | None, run: Callable
             break
         try:
             other = run(recipe.draw(number))
-        except Exception:
+        except Exception as error:
+            _log.info("cannot tell whether the outputs follow the inputs, as the reference failed: %s", error)
             return ""
         if any(not reason and _moved(outputs[name], other[name]) for name, reason in reasons.items()):
             return ""

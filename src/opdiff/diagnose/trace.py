@@ -4,6 +4,7 @@ The functions here run in a worker. A trace outlives that worker's death.
 """
 
 import functools
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +25,8 @@ from opdiff.engine.failure import Failure, raised
 from opdiff.engine.worker import announce
 
 QUANTIZING = (Function.QUANTIZE, Function.DYNAMIC_QUANTIZE)
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +76,8 @@ def computing_nodes(model: Model, entry: str) -> list[tuple[str, str]]:
     """The name and operator of each node that is more than a copy; none if the model cannot be opened."""
     try:
         return [(node.name, node.op) for node in graph_of(model, entry).nodes if not _is_copy(node)]
-    except Unsupported:
+    except Unsupported as error:
+        _log.info("no culprit is sought, since %s", error)
         return []
 
 

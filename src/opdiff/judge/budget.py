@@ -1,11 +1,9 @@
 """How far a correct implementation may be from the reference, for each element of each output."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from opdiff.core.expectation import Expectation, Expectations
-from opdiff.core.graph import Graph, Node
+from opdiff.core.graph import Graph
 from opdiff.core.semantics import Quantized
 from opdiff.core.tensors import Array, DType, Tensors, as_dtype, as_sequence, is_float, is_sequence
 from opdiff.judge.compare import BUDGET, RANGE, UNSPECIFIED
@@ -17,7 +15,7 @@ from opdiff.judge.probing import CannotEvaluate
 from opdiff.judge.propagation import Propagation
 from opdiff.judge.walk import Walk
 
-__all__ = ["CannotEvaluate", "for_graph", "for_nodes"]
+__all__ = ["CannotEvaluate", "for_graph"]
 
 # Stored values with fewer decimals than the first are meant as exact, and with more than the second are.
 FEWEST_DECIMALS, MOST_DECIMALS = 4, 8
@@ -27,41 +25,23 @@ def for_graph(graph: Graph, inputs: Tensors, outputs: Tensors, precision: str | 
     """Around `outputs`, for the inputs of the graph's entry point. Both go by name."""
     tensors = {spec.name: spec.tensor for spec in graph.signature.outputs if spec.name in outputs}
     given = {spec.tensor: inputs[spec.name] for spec in graph.signature.inputs if spec.name in inputs}
-    walk, estimates = _walk(
-        graph, graph.nodes, given, {tensors[name]: outputs[name] for name in tensors}, precision
-    )
-    return {
-        name: _expectation(walk, tensors[name], estimates[tensors[name]], value, precision)
-        if name in tensors
-        else by_precision(value, precision)
-        for name, value in outputs.items()
-    }
-
-
-def for_nodes(
-    graph: Graph, nodes: Sequence[Node], values: Tensors, outputs: Sequence[str], precision: str | None = None
-) -> Expectations:
-    """For some nodes alone, by tensor name. `values` holds their outputs and all they read but constants."""
-    computed = {name for node in nodes for name in node.outputs}
-    given = {
-        name: values[name]
-        for node in nodes
-        for name in node.inputs
-        if name in values and name not in computed
-    }
-    walk, estimates = _walk(graph, nodes, given, {name: values[name] for name in outputs}, precision)
-    return {name: _expectation(walk, name, estimates[name], values[name], precision) for name in outputs}
-
-
-def _walk(
-    graph: Graph, nodes: Sequence[Node], given: Tensors, outputs: Tensors, precision: str | None
-) -> tuple[Walk, dict[str, Estimate]]:
-    narrow = precision or any(is_narrow(value.dtype) for value in (*given.values(), *outputs.values()))
-    quantized = any(Quantized.OPERANDS in node.semantics.quantized for node in nodes)
+    wanted = {tensors[name]: outputs[name] for name in tensors}
+    narrow = precision or any(is_narrow(value.dtype) for value in (*given.values(), *wanted.values()))
+    quantized = any(Quantized.OPERANDS in node.semantics.quantized for node in graph.nodes)
     walk = Walk(
         graph, Propagation(MANY_SAMPLES if narrow or quantized else FEW_SAMPLES, _narrowed(precision))
     )
-    return walk, walk.run(nodes, given, outputs.keys())
+    estimates = walk.run(graph.nodes, given, wanted.keys())
+
+    def around(name: str, value: Array) -> Expectation:
+        tensor = tensors.get(name)
+        if tensor is None or not _same_form(estimates[tensor].value, value):
+            # The given value contradicts the reference, so nothing is known of its elements.
+            reason = f"the reference gives no {name} of this shape and type"
+            return by_precision(value, precision).noting(f"budget: from the precision alone, since {reason}")
+        return _expectation(walk, tensor, estimates[tensor], value, precision).noting(*walk.notes(tensor))
+
+    return {name: around(name, value) for name, value in outputs.items()}
 
 
 def _narrowed(precision: str | None) -> DType | None:
@@ -71,9 +51,6 @@ def _narrowed(precision: str | None) -> DType | None:
 def _expectation(
     walk: Walk, tensor: str, estimate: Estimate, value: Array, precision: str | None
 ) -> Expectation:
-    if not _same_form(estimate.value, value):
-        # The given value contradicts the reference, so nothing is known of its elements.
-        return by_precision(value, precision)
     if estimate.radius is None:
         if walk.rounded and rounds(value.dtype) and (value == 0).any():
             # The reference may have flushed a subnormal that the target keeps.

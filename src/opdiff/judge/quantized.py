@@ -40,6 +40,7 @@ class _Rounding:
     saturated: dict[str, float] = field(default_factory=dict)
     met_weights: bool = False
     met_activations: bool = False
+    notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __call__(self, name: str, estimate: Estimate) -> Estimate:
         levels = self.equivalent.levels_of.get(name)
@@ -110,6 +111,7 @@ def _run(rounding: _Rounding, inputs: Tensors) -> dict[str, Estimate]:
     walk = Walk(equivalent.graph, Propagation(MANY_SAMPLES), rounding)
     known = ChainMap(given, cast(dict[str, Array], equivalent.weights))  # Only ever read.
     found = walk.run(equivalent.graph.nodes, known, {spec.tensor for spec in equivalent.signature.outputs})
+    rounding.notes = {spec.name: walk.notes(spec.tensor) for spec in equivalent.signature.outputs}
     return {spec.name: found[spec.tensor] for spec in equivalent.signature.outputs}
 
 
@@ -152,18 +154,20 @@ def widened(equivalent: FloatEquivalent, inputs: Tensors, expected: Expectations
         if rounding.met_activations and is_float(value.dtype):
             # An integer holds neither an infinity nor a NaN.
             radius = np.where(np.isfinite(value), radius, np.inf)
-        results[name] = _adding(wanted, radius, rule) if radius.any() else wanted
+        results[name] = (
+            _adding(wanted, radius, rule).noting(*rounding.notes[name]) if radius.any() else wanted
+        )
     return results
 
 
-def coarsely_widened(expected: Expectations, operators: int) -> Expectations:
+def coarsely_widened(expected: Expectations, operators: int, reason: str) -> Expectations:
     """For a model with no float equivalent, from the number of its quantized operators."""
     share = COARSE_STEPS * math.sqrt(operators) / 127
     rule = f"{BUDGET} (quantized, coarse)"
     return {
         name: _adding(
             each, np.full(each.value.shape, share * float(magnitude(each.value).max(initial=0))), rule
-        )
+        ).noting(f"budget: the coarse rule for quantized models was used: {reason}")
         if is_float(each.value.dtype) and each.rule != RANGE
         else each
         for name, each in expected.items()
@@ -177,4 +181,4 @@ def _radius(estimate: Estimate) -> Array:
 def _adding(expectation: Expectation, radius: Array, rule: str) -> Expectation:
     value = expectation.value
     total = radius if expectation.allowed is None else radius + expectation.allowed
-    return Expectation(value, allowance(total, value), rule)
+    return Expectation(value, allowance(total, value), rule, expectation.notes)

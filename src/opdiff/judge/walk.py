@@ -13,7 +13,7 @@ from opdiff.judge.discontinuities import ranked, step
 from opdiff.judge.estimate import Estimate, jitter, magnitude
 from opdiff.judge.intervals import cast, elementwise, move
 from opdiff.judge.mixing import mix
-from opdiff.judge.operators import Kind, Rule, rule_for
+from opdiff.judge.operators import GENERIC, Kind, Rule, rule_for
 from opdiff.judge.precision import is_narrow, rounds
 from opdiff.judge.probing import Estimates, Operation, evaluate
 from opdiff.judge.propagation import Propagation, Uses
@@ -34,6 +34,12 @@ class Walk:
         self._store = store
         self.rounded = False
         self.random: set[str] = set()
+        # By tensor, the operators on the way to it that got the generic rule.
+        self._generic: dict[str, frozenset[str]] = {}
+
+    def notes(self, tensor: str) -> tuple[str, ...]:
+        operators = ", ".join(sorted(self._generic.get(tensor, ())))
+        return (f"budget: the generic rule was used for {operators}",) if operators else ()
 
     def run(
         self, nodes: Sequence[Node], given: Mapping[str, Array], wanted: Collection[str]
@@ -80,6 +86,11 @@ class Walk:
         random = random_values.is_random(operation, rule)
         if random or not self.random.isdisjoint(node.inputs):
             self.random.update(filter(None, node.outputs))
+        generic = frozenset([str(node)] if rule is GENERIC else []).union(
+            *(self._generic.get(name, ()) for name in node.inputs)
+        )
+        if generic:
+            self._generic.update(dict.fromkeys(filter(None, node.outputs), generic))
         if random:
             return random_values.ranges(operation)
         pinned = rule.pinned + node.semantics.pinned

@@ -47,4 +47,9 @@ class _Session(Session):
 
     def facts(self, signature: Signature) -> Mapping[str, str]:
         ops = sorted({node.op for node in self._graph.fallen_back()})
-        return {"fallback": f"unoptimized ONNX Runtime ran {', '.join(ops)}"} if ops else {}
+        lines = [f"unoptimized ONNX Runtime ran {', '.join(ops)}"] if ops else []
+        lines += dict.fromkeys(
+            f"onnx.reference ran {node.op}, which it is known to get wrong here, since {reason}"
+            for node, reason in self._graph.doubtful().items()
+        )
+        return {"fallback": "; ".join(lines)} if lines else {}

@@ -79,8 +79,10 @@ class Onnx(ModelFormat):
         return OnnxGraph(model)
 
     def functions(self, model: Model) -> frozenset[Function]:
-        from opdiff.formats.onnx.graph import functions
-
+        try:
+            from opdiff.formats.onnx.graph import functions
+        except ModuleNotFoundError:  # Stored answers can be judged without the framework.
+            return super().functions(model)
         return functions(model)
 
     def quantized_operators(self, model: Model, entry: str) -> int:

@@ -100,6 +100,10 @@ class OnnxGraph(Graph):
         """The nodes that ONNX Runtime has run so far."""
         return [node for node, kernel in self._kernels.items() if kernel.fell_back]
 
+    def doubtful(self) -> dict[Node, str]:
+        """The nodes that onnx.reference has run although it gets them wrong, and why nothing stood in."""
+        return {node: kernel.doubt for node, kernel in self._kernels.items() if kernel.doubt}
+
     def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
         if node not in self._kernels:
             proto = self._protos[node]

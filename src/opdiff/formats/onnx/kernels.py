@@ -1,6 +1,7 @@
 """One ONNX node on onnx.reference, or on ONNX Runtime where that cannot run it."""
 
 import importlib.util
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ from onnx.reference import ReferenceEvaluator
 
 from opdiff.core.errors import Unsupported
 from opdiff.core.tensors import Array, as_array, as_sequence, is_nothing, is_sequence
-from opdiff.formats.onnx.reference_gaps import MENDED, Use, is_beyond_reference
+from opdiff.formats.onnx.reference_gaps import MENDED, Use, is_slow, is_wrong
 from opdiff.frameworks import lazy, threads
 
 ort = lazy("onnxruntime")
+_log = logging.getLogger(__name__)
 
 # ONNX Runtime refuses opsets that are newer than itself, even for an operator that did not change.
 SETTLED_OPSET = 21
@@ -51,6 +53,10 @@ def value_info(name: str, native: Any, shape: Sequence[int | str | None] | None)
     return onnx.helper.make_tensor_value_info(name, element_type(native), shape)
 
 
+class _NoStandIn(Exception):
+    """ONNX Runtime is missing, or cannot run the node either."""
+
+
 class Kernel:
     """`captured` are the outer tensors that the node's subgraphs read; their values follow its inputs."""
 
@@ -74,24 +80,37 @@ class Kernel:
         self._evaluator: Any = None
         self._sessions: dict[tuple[bytes, ...], Any] = {}
         self.fell_back = False
+        # Why ONNX Runtime did not stand in, if onnx.reference has run a use that it is known to get wrong.
+        self.doubt = ""
 
     def run(self, inputs: Sequence[Any]) -> dict[str, Any]:
-        mend = MENDED.get(self._node.op_type) if self._fallback and not self._node.domain else None
-        results = self._on_runtime(inputs) if self._fallback and self._beyond_reference(inputs) else None
-        if results is None:
-            try:
-                results = mend(self._on_reference, inputs) if mend else self._on_reference(inputs)
-            except Exception:
-                if not self._fallback or (results := self._on_runtime(inputs)) is None:
-                    raise
+        results = self._with_fallback(inputs) if self._fallback else self._on_reference(inputs)
         return dict(zip(self._outputs, results, strict=True))
+
+    def _with_fallback(self, inputs: Sequence[Any]) -> list[Any]:
+        op, use = (
+            "" if self._node.domain else self._node.op_type,
+            Use(self._attributes, inputs, self._opsets[""]),
+        )
+        if self.fell_back or is_slow(op, use) or is_wrong(op, use):
+            try:
+                return self._on_runtime(inputs)
+            except _NoStandIn as error:
+                _log.info("%s goes back to onnx.reference: %s", self._node.op_type, error)
+                if is_wrong(op, use):
+                    self.doubt = str(error)
+        try:
+            return MENDED[op](self._on_reference, inputs) if op in MENDED else self._on_reference(inputs)
+        except Exception as refusal:
+            _log.debug("onnx.reference cannot run %s: %s", self._node.op_type, refusal)
+            try:
+                return self._on_runtime(inputs)
+            except _NoStandIn as error:
+                _log.debug("nothing stands in for %s: %s", self._node.op_type, error)
+            raise
 
     def _feed(self, inputs: Sequence[Any]) -> dict[str, Any]:
         return {name: value for name, value in zip(self._names, inputs, strict=True) if name}
-
-    def _beyond_reference(self, inputs: Sequence[Any]) -> bool:
-        use = Use(self._attributes, inputs, self._opsets[""])
-        return self.fell_back or (not self._node.domain and is_beyond_reference(self._node.op_type, use))
 
     def _on_reference(self, inputs: Sequence[Any]) -> list[Any]:
         if self._evaluator is None:
@@ -108,10 +127,9 @@ class Kernel:
         # onnx.reference wraps the result of Optional in a list, but takes optionals unwrapped.
         return results[0] if self._node.op_type == "Optional" else results
 
-    def _on_runtime(self, values: Sequence[Any]) -> list[Any] | None:
-        """None if ONNX Runtime is missing or cannot run it either."""
-        if importlib.util.find_spec("onnxruntime") is None:
-            return None
+    def _on_runtime(self, values: Sequence[Any]) -> list[Any]:
+        if not self._sessions and importlib.util.find_spec("onnxruntime") is None:
+            raise _NoStandIn("ONNX Runtime is not installed")
         feed = self._feed(values)
         try:
             inputs = [value_info(name, value, None) for name, value in feed.items()]
@@ -119,8 +137,8 @@ class Kernel:
             if types not in self._sessions:
                 self._sessions[types] = self._session(inputs)
             results: list[Any] = self._sessions[types].run(self._outputs, feed)
-        except Exception:
-            return None
+        except Exception as error:  # Its exceptions have no common base.
+            raise _NoStandIn(f"ONNX Runtime failed: {error}".strip().splitlines()[0]) from error
         self.fell_back = True
         return results
 

@@ -63,8 +63,12 @@ _GAPS: Mapping[str, Callable[[Use], bool]] = {
 }
 
 
-def is_beyond_reference(op: str, use: Use) -> bool:
-    return (op in LOOPING and use.inputs[0].size > LOOP_LIMIT) or (op in _GAPS and _GAPS[op](use))
+def is_slow(op: str, use: Use) -> bool:
+    return op in LOOPING and use.inputs[0].size > LOOP_LIMIT
+
+
+def is_wrong(op: str, use: Use) -> bool:
+    return op in _GAPS and _GAPS[op](use)
 
 
 Evaluate = Callable[[Sequence[Any]], list[Any]]

@@ -4,9 +4,9 @@ A node's attributes are its builtin options in snake case.
 """
 
 import copy
+import logging
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from opdiff.frameworks import lazy, threads
 
 litert = lazy("ai_edge_litert.interpreter")
 schema = lazy("ai_edge_litert.schema_py_generated")
+_log = logging.getLogger(__name__)
 
 # Each holds a copy of its node's weights and tensors.
 KEPT_INTERPRETERS = 8
@@ -250,9 +251,11 @@ def _interpreter(content: bytes, reference: bool) -> Any:
         )
 
     interpreter = None
-    # Some operators have one kernel only, which is not registered among the reference ones.
-    with suppress(ValueError):
+    try:
         interpreter = on(litert.OpResolverType.BUILTIN_REF) if reference else None
+    except ValueError as error:
+        # Some operators have one kernel only, which is not registered among the reference ones.
+        _log.debug("no reference kernel: %s", error)
     interpreter = interpreter or on(litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     interpreter.allocate_tensors()
     return interpreter
