@@ -1,5 +1,6 @@
 """A view of a native model as operators, for the budget and for diagnosis. Nothing is lowered from it."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from opdiff.core.tensors import Array, DType, Tensors
 
 # Smaller constants, such as shapes and axes, are read so often that they are worth keeping.
 SMALL = 1024
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,7 +37,9 @@ class Node:
         return self.op
 
 
-Evaluate = Callable[[Node, Sequence[Array | None]], Sequence[Array | None]]
+# A node's inputs or outputs by position, with None for an omitted one.
+Slots = Sequence[Array | None]
+Evaluate = Callable[[Node, Slots], Slots]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,8 +98,18 @@ class Graph(ABC):
     constants: Tensors
 
     @abstractmethod
-    def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
-        """Runs one node on the format's reference."""
+    def evaluate(self, node: Node, inputs: Slots) -> Slots:
+        """Runs one node on the format's reference. It must not change its inputs."""
+
+    def evaluate_many(
+        self, node: Node, inputs: Slots, samples: Iterable[Mapping[int, Array]]
+    ) -> Iterator[Slots | None]:
+        """What `evaluate` gives for each sample, or None if it rejects that one.
+
+        A sample replaces the inputs at some positions. Samples may be as large as the weights, so they are
+        drawn as they are needed.
+        """
+        return each_sample(node, inputs, samples, lambda operands: self.evaluate(node, operands))
 
     @abstractmethod
     def extract(
@@ -155,6 +170,19 @@ class Graph(ABC):
             spec.name: found[spec.tensor] if spec.tensor in found else self.constants[spec.tensor]
             for spec in self.signature.outputs
         }
+
+
+def each_sample(
+    node: Node, inputs: Slots, samples: Iterable[Mapping[int, Array]], run: Callable[[Slots], Slots]
+) -> Iterator[Slots | None]:
+    """The loop of `Graph.evaluate_many`, for an override that has a faster `run`."""
+    for sample in samples:
+        results = None
+        try:
+            results = run([sample.get(position, value) for position, value in enumerate(inputs)])
+        except Exception as error:  # Each framework has its own exceptions, and no common base.
+            _log.debug("%s (%s) rejects a sample: %s", node.name, node, error)
+        yield results
 
 
 def needed_for(tensors: Iterable[str], nodes: Sequence[Node], given: Collection[str] = ()) -> list[Node]:

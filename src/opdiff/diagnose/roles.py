@@ -77,7 +77,7 @@ def _lookup(node: Node, values: Mapping[str, Array]) -> tuple[str, int] | None:
         return None
     operands = {position: values[name] for position, name in enumerate(node.inputs) if name}
     shape, axis = operands[lookup.table].shape, np.asarray(resolve(lookup.axis, operands)).item()
-    sizes = shape[axis : axis + operands[lookup.indices].shape[-1]] if lookup.coordinates else [shape[axis]]
+    sizes = shape[axis:][: operands[lookup.indices].shape[-1] if lookup.coordinates else 1]
     return (node.inputs[lookup.indices], min(sizes)) if sizes else None
 
 

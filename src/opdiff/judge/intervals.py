@@ -3,6 +3,7 @@
 import numpy as np
 
 from opdiff.core.semantics import Function
+from opdiff.core.tensors import Array
 from opdiff.judge import rounding
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, magnitude
@@ -32,7 +33,7 @@ def move(context: Propagation, operation: Operation, inputs: Estimates, uses: Us
         context.allow_flushing(results)
     if not noisy:
         return results
-    probes = [operation.probe(moved, invents_nan=True) for moved in together(noisy)]
+    probes = operation.probe(together(noisy), invents_nan=True)
     for slot, result in results.items():
         result.radius = larger(result.radius, furthest(result.value, (probe[slot] for probe in probes)))
         result.representable = all(each.representable for each in noisy.values())
@@ -45,7 +46,7 @@ def move(context: Propagation, operation: Operation, inputs: Estimates, uses: Us
         return with_samples(results, context.samples(operation, noisy))
     # Noise is drawn after the move, so that a lookup draws none for the rest of its table.
     spread = {slot: Estimate(each.value, each.amplitude) for slot, each in noisy.items()}
-    probes = [operation.probe(moved) for moved in together(spread)]
+    probes = operation.probe(together(spread))
     for slot, result in results.items():
         if rounds(result.value.dtype):
             result.amplitude = furthest(result.value, (probe[slot] for probe in probes))
@@ -96,7 +97,7 @@ def cast(context: Propagation, operation: Operation, source: Estimate, uses: Use
     if source.value.dtype.kind == "O":
         return result
     if not rounds(source.value.dtype):
-        probes = [operation.probe({0: edge})[0] for edge in source.edges()] if source.noisy else []
+        probes = _at_edges(operation, source) if source.noisy else []
         if probes:
             result.radius, result.ends = furthest(value, probes), ends_of(value, probes)
         # C lets an integer that falls between two floats become either.
@@ -119,7 +120,7 @@ def _narrow(
 ) -> None:
     value = result.value
     if source.noisy and not source.representable:
-        result.radius = furthest(value, (operation.probe({0: edge})[0] for edge in source.edges()))
+        result.radius = furthest(value, _at_edges(operation, source))
     if uses.computed and source.value.dtype.kind != "c":
         # What reads the result may read the wider value in its place.
         lost = gap(source.value, np.real(value).astype(source.value.dtype))
@@ -130,6 +131,10 @@ def _narrow(
                 lost > source.radius, result.amplitude, result.radius * context.sampling.gain
             )
     result.representable = False
+
+
+def _at_edges(operation: Operation, source: Estimate) -> list[Array]:
+    return [each[0] for each in operation.probe({0: edge} for edge in source.edges())]
 
 
 def _size(estimates: Estimates) -> int:

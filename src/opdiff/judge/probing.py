@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opdiff.core.graph import Graph, Node
+from opdiff.core.graph import Graph, Node, Slots
 from opdiff.core.semantics import Axes, Function, Number, Semantics, resolve
 from opdiff.core.tensors import Array, as_sequence, is_sequence
 from opdiff.judge.distance import gap
@@ -27,11 +27,17 @@ class CannotEvaluate(Exception):
 
 
 def evaluate(graph: Graph, node: Node, inputs: Operands) -> Operands:
-    operands = [inputs.get(slot) for slot in range(len(node.inputs))]
     try:
-        results = graph.evaluate(node, operands)
+        return _present(graph.evaluate(node, _slots(node, inputs)))
     except Exception as error:  # Each framework has its own exceptions, and no common base.
         raise CannotEvaluate(f"{node}: {error}") from error
+
+
+def _slots(node: Node, inputs: Operands) -> Slots:
+    return [inputs.get(slot) for slot in range(len(node.inputs))]
+
+
+def _present(results: Slots) -> Operands:
     return {slot: result for slot, result in enumerate(results) if result is not None}
 
 
@@ -63,15 +69,18 @@ class Operation:
             return every[given]
         return tuple({every[axis] for axis in np.ravel(given)}) or every
 
-    def probe(self, moved: Operands, *, invents_nan: bool = False) -> Operands:
-        """The outputs for moved inputs. A move that is rejected or changes a shape shows nothing.
+    def probe(self, moves: Iterable[Operands], *, invents_nan: bool = False) -> list[Operands]:
+        """The outputs for each set of moved inputs. A move that is rejected or changes a shape shows nothing.
 
         Nor does one past the edge of the domain, such as acos(1 + ε), unless `invents_nan` is set.
         """
-        try:
-            results = evaluate(self.graph, self.node, self.inputs | moved)
-        except CannotEvaluate:
-            return dict(self.outputs)
+        answers = self.graph.evaluate_many(self.node, _slots(self.node, self.inputs), moves)
+        return [
+            dict(self.outputs) if each is None else self._comparable(_present(each), invents_nan)
+            for each in answers
+        ]
+
+    def _comparable(self, results: Operands, invents_nan: bool) -> Operands:
         for slot, right in self.outputs.items():
             result = results[slot]
             if result.shape != right.shape or result.dtype != right.dtype:
@@ -119,8 +128,8 @@ def at_corners(operation: Operation, inputs: Estimates) -> list[list[Operands]]:
     edges = {slot: _with_zero(estimate) for slot, estimate in inputs.items()}
     if len(edges) <= 2 and math.prod(map(len, edges.values())) <= MOST_CORNERS + 1:
         corners = itertools.product(*edges.values())
-        return [[operation.probe(dict(zip(edges, corner, strict=True))) for corner in corners]]
-    return [[operation.probe({slot: edge}) for edge in each] for slot, each in edges.items()]
+        return [operation.probe(dict(zip(edges, corner, strict=True)) for corner in corners)]
+    return [operation.probe({slot: edge} for edge in each) for slot, each in edges.items()]
 
 
 def _with_zero(estimate: Estimate) -> Sequence[Array]:

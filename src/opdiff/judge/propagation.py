@@ -75,10 +75,11 @@ class Propagation:
 
     def samples(self, operation: Operation, inputs: Estimates) -> list[Operands]:
         unknown = any(is_unknown(estimate) for estimate in inputs.values())
-        return [
-            operation.probe({slot: each.sample(number) for slot, each in inputs.items()}, invents_nan=unknown)
+        moves = (
+            {slot: each.sample(number) for slot, each in inputs.items()}
             for number in range(self.sampling.count)
-        ]
+        )
+        return operation.probe(moves, invents_nan=unknown)
 
     def allow_flushing(self, results: Estimates) -> None:
         for result in results.values():

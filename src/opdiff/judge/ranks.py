@@ -23,7 +23,7 @@ def rank(operation: Operation, source: Estimate) -> Estimates:
         return {0: Estimate(outputs[0], _contested(source.value, radius, operation.axes()))}
     with_values = operation.function is Function.TOP_K
     if with_values and source.noisy:
-        results[0].radius = furthest(outputs[0], [operation.probe(each)[0] for each in together({0: source})])
+        results[0].radius = furthest(outputs[0], [each[0] for each in operation.probe(together({0: source}))])
     slot = 1 if with_values else 0
     if slot in outputs and outputs[slot].size:
         values, axes = source.value, operation.axes()

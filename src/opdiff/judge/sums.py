@@ -28,11 +28,10 @@ def sum_error(operation: Operation, arithmetic: Arithmetic) -> tuple[Array, Arra
     """The bound for each element of the output, and the sum of the magnitudes of a typical few terms."""
     result = operation.outputs[0]
     operands = {slot: value for slot, value in operation.inputs.items() if rounds(value.dtype)}
-    total = _sum_of(
-        operation,
-        {slot: magnitude(value).astype(value.dtype, copy=False) for slot, value in operands.items()},
+    moves = (
+        {slot: change(value) for slot, value in operands.items()} for change in (_unsigned, np.ones_like)
     )
-    terms = _sum_of(operation, {slot: np.ones_like(value) for slot, value in operands.items()})
+    total, terms = (_bounded(each[0]) for each in operation.probe(moves))
     if len(operands) == 1 and terms.max(initial=0) < 2:  # A mean, which divides by its count.
         terms = np.asarray(next(iter(operands.values())).size / max(result.size, 1), total.dtype)
     terms = np.maximum(terms, 1)
@@ -53,8 +52,11 @@ def sum_error(operation: Operation, arithmetic: Arithmetic) -> tuple[Array, Arra
     )
 
 
-def _sum_of(operation: Operation, operands: dict[int, Array]) -> Array:
-    result = operation.probe(operands)[0]
+def _unsigned(value: Array) -> Array:
+    return magnitude(value).astype(value.dtype, copy=False)
+
+
+def _bounded(result: Array) -> Array:
     largest = float(ml_dtypes.finfo(result.dtype).max)
     return np.asarray(np.fmin(np.abs(widen(result)), largest))
 

@@ -51,10 +51,8 @@ def _nan_in_an_ordering(operation: Operation) -> Operands:
     }
     if not holding:
         return {}
-    low, high = (
-        operation.probe(
-            {slot: np.where(np.isnan(value), value.dtype.type(end), value) for slot, value in holding.items()}
-        )
+    low, high = operation.probe(
+        {slot: np.where(np.isnan(value), value.dtype.type(end), value) for slot, value in holding.items()}
         for end in (-np.inf, np.inf)
     )
     return {

@@ -2,7 +2,7 @@
 
 import graphlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import Unsupported
-from opdiff.core.graph import Constants, Graph, Node, needed_for, read_from_outside
+from opdiff.core.graph import Constants, Graph, Node, Slots, each_sample, needed_for, read_from_outside
 from opdiff.core.model import Model, Signature
 from opdiff.core.semantics import UNKNOWN
 from opdiff.core.tensors import Array, Tensors, as_array
@@ -71,22 +71,37 @@ class TensorFlowGraph(Graph):
             waiting.extend(tensor.op.inputs)
         return [each for each in self._graph.get_operations() if each in reached]
 
-    def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
-        if node not in self._attributes:
-            self._attributes[node] = self._eager_attributes(node)
-        if (attributes := self._attributes[node]) is None:
+    def evaluate(self, node: Node, inputs: Slots) -> Slots:
+        if self._attributes_of(node) is None:
             results = self._session.run(list(node.outputs), dict(zip(node.inputs, inputs, strict=True)))
             return [_array(result) for result in results]
+        return self._execute(node, inputs, {})
+
+    def evaluate_many(
+        self, node: Node, inputs: Slots, samples: Iterable[Mapping[int, Array]]
+    ) -> Iterator[Slots | None]:
+        if self._attributes_of(node) is None:
+            return super().evaluate_many(node, inputs, samples)
+        converted: dict[int, tuple[Array | None, Any]] = {}
+        return each_sample(node, inputs, samples, lambda operands: self._execute(node, operands, converted))
+
+    def _execute(self, node: Node, inputs: Slots, converted: dict[int, tuple[Array | None, Any]]) -> Slots:
+        """`converted` keeps each position's last array and tensor, so that weights are copied only once."""
         (operation,) = self._operations[node]
         with context.eager_mode():
-            operands = [
-                tf.constant(value, tensor.dtype)
-                for value, tensor in zip(inputs, operation.inputs, strict=True)
-            ]
+            for position, (value, tensor) in enumerate(zip(inputs, operation.inputs, strict=True)):
+                if position not in converted or converted[position][0] is not value:
+                    converted[position] = value, tf.constant(value, tensor.dtype)
+            operands = [tensor for _, tensor in converted.values()]
             results = execute.execute(
-                node.op.encode(), len(node.outputs), operands, attributes, context.context()
+                node.op.encode(), len(node.outputs), operands, self._attributes[node], context.context()
             )
         return [_array(result.numpy()) for result in results]
+
+    def _attributes_of(self, node: Node) -> tuple[Any, ...] | None:
+        if node not in self._attributes:
+            self._attributes[node] = self._eager_attributes(node)
+        return self._attributes[node]
 
     def _eager_attributes(self, node: Node) -> tuple[Any, ...] | None:
         """None if it calls a function, which eager execution would hand to Grappler."""

@@ -129,6 +129,8 @@ class TFLiteGraph(Graph):
         return [next(results) if name else None for name in node.outputs]
 
     def _fits(self, name: str, value: Array, earlier: Array) -> bool:
+        if value is earlier:  # As the weights are from one sample to the next.
+            return True
         return value.shape == earlier.shape and (name not in self.constants or np.array_equal(value, earlier))
 
     def extract(
