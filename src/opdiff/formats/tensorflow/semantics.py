@@ -21,8 +21,8 @@ _ROWS: dict[str, Row] = {
     SpaceToBatchND TensorStridedSliceUpdate DynamicPartition DynamicStitch SparseToDense Where Select SelectV2
     Diag DiagPart MatrixDiag MatrixDiagV2 MatrixDiagV3 MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3
     MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3 MatrixBandPart ExtractImagePatches ExtractVolumePatches
-    ResizeNearestNeighbor ZerosLike OnesLike Unique UniqueV2 VarHandleOp ReadVariableOp
-    AssignVariableOp""": F.MOVE,
+    ResizeNearestNeighbor ZerosLike OnesLike Unique UniqueV2 UniqueWithCounts XlaDynamicUpdateSlice
+    VarHandleOp ReadVariableOp AssignVariableOp ResourceGather ResourceScatterUpdate""": F.MOVE,
     "Shape ShapeN Size Rank": F.SHAPE,
     "Gather": Semantics(F.MOVE, lookup=Lookup()),
     "GatherV2": Semantics(F.MOVE, lookup=Lookup(axis=Operand(2))),
