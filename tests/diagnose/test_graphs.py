@@ -4,11 +4,13 @@ import pytest
 
 from opdiff.core.errors import Unsupported
 from opdiff.core.model_format import open_graph
+from opdiff.core.target import Target
 from opdiff.formats.onnx import onnx_model
 from opdiff.formats.onnx.graph import OnnxGraph
 from opdiff.formats.tensorflow import graphdef, saved_model
 from opdiff.formats.tflite import tflite_model
 from opdiff.frameworks import lazy
+from opdiff.runtimes.onnx_reference import OnnxReference
 
 tf = lazy("tensorflow")
 
@@ -55,6 +57,28 @@ def test_onnx_runtime_stands_in_only_when_asked_to():
     assert graph.fallen_back() == graph.nodes
     with pytest.raises(RuntimeError, match="No implementation"):
         OnnxGraph(model, fallback=False).run(inputs)
+
+
+def test_the_reference_says_when_nothing_stands_in_for_a_kernel_that_is_wrong():
+    # ONNX Runtime has no Hardmax for float64.
+    model = parsed("g (double[2, 3, 4] x) => (double[2, 3, 4] y) { y = Hardmax(x) }", 11)
+    session = OnnxReference().load(model, Target("onnx-reference", {"fallback": ""}))
+    session.call("main", {"x": X.astype(np.float64)})
+    said = session.facts(model.signature())["fallback"]
+    assert "ran Hardmax, which it is known to get wrong here, since ONNX Runtime failed" in said
+
+
+def test_many_samples_give_what_each_gives_alone():
+    with tf.Graph().as_default() as built:
+        x = tf.compat.v1.placeholder("float32", X.shape, "x")
+        y = tf.matmul(x, X[0].T)
+    graph = open_graph(graphdef.from_graph(built.as_graph_def(), {"x": x}, {"y": y}))
+    (node,) = (each for each in graph.nodes if "MatMul" in each.op)
+    weights = graph.constants[node.inputs[1]]
+    first, rejected, last = graph.evaluate_many(node, [X, weights], [{0: -X}, {0: X.T}, {1: 2 * weights}])
+    assert rejected is None
+    np.testing.assert_array_equal(first, graph.evaluate(node, [-X, weights]))
+    np.testing.assert_array_equal(last, graph.evaluate(node, [X, 2 * weights]))
 
 
 def test_an_old_softmax_flattens_its_input():
