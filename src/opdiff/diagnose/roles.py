@@ -47,7 +47,7 @@ def find_roles(graph: Graph | None, probe: Tensors) -> Roles:
             copies[node.outputs[0]] = copies[node.inputs[0]]
             carries[node.outputs[0]] = carries[node.inputs[0]]
             continue
-        # ArgMax and its like make integers that have nothing to do with the range of a float input.
+        # Indices that are found in a float input have nothing to do with its range.
         sources = {source for name in read if is_integer(values[name].dtype) for source in carries[name]}
         carries.update(
             {name: sources for name in node.outputs if name in values and is_integer(values[name].dtype)}
