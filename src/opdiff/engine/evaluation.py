@@ -91,9 +91,7 @@ def _judged(
 ) -> Result:
     made_for, converted_before = trial.info.made_for, bool(trial.program.against)
     binding, remarks = without_effect(target, run.applied.values(), made_for, converted_before)
-    fallbacks = (
-        note for outputs in expected for each in outputs.values() for note in getattr(each, "notes", ())
-    )
+    fallbacks = (note for outputs in expected for each in outputs.values() for note in each.notes)
     notes = list(dict.fromkeys([*trial.program.model.notes, *trial.notes, *run.notes, *remarks, *fallbacks]))
     if binding and judgement.verdict is not Verdict.MISMATCH:
         fields = {"message": "; ".join(binding), "ran": run.facts, "notes": tuple(notes)}

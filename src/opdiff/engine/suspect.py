@@ -1,7 +1,7 @@
 """Whose fault a mismatch is. The evidence never changes the verdict."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -93,12 +93,14 @@ class _CrossCheck:
         judges = {self.target.runtime, self.trial.reference.runtime if self.trial.reference else ""}
         peers = [peer for peer in (*([own] if own else []), *_peers(model)) if peer.runtime not in judges]
         sides = []
-        for peer in _installed(peers, model):
+        # A converter's fault would show on every runtime behind it.
+        shared = set(self.executor.route(self.trial.start_for(self.target), self.target).converters)
+        for peer in _installed(peers, model, avoiding=shared):
             sides.append(self.ask(str(peer), model, peer))
             if sides[-1] is _Side.REFERENCE:
                 return False
         if not sides:
-            self.evidence.append("no other runtime is installed to confirm the reference")
+            self.evidence.append("no independent runtime is installed to confirm the reference")
         return sides.count(_Side.TARGET) > sides.count(_Side.NEITHER)
 
 
@@ -111,11 +113,16 @@ def _peers(model: Model) -> list[Target]:
     return [route.target for route in sorted(routes, key=lambda route: route.cost)]
 
 
-def _installed(targets: Sequence[Target], model: Model) -> Iterator[Target]:
-    """Those that reach the model without a converter that guesses."""
+def _installed(targets: Sequence[Target], model: Model, avoiding: Collection[str] = ()) -> Iterator[Target]:
+    """Those that reach the model without a converter that guesses, or one of those to avoid."""
     for target in targets:
         route = registry.route(model.format, target)
-        if route and not route.missing and not route.guesses:
+        if (
+            route
+            and not route.missing
+            and not route.guesses
+            and not set(avoiding).intersection(route.converters)
+        ):
             yield target
 
 
