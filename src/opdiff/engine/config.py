@@ -56,7 +56,7 @@ def _checked(path: Path, content: Any) -> Config:
     targets = _table(path, "targets", sections.get("targets", {}))
     for name, value in targets.items():
         if not isinstance(value, str):
-            raise UsageError(f'{path}: write the target {name!r} as text, such as "onnxruntime:no-opt"')
+            raise UsageError(f'{path}: write the target {name!r} as text, such as "NAME:OPTION"')
         if not name or set(name) & set(":,"):
             raise UsageError(f"{path}: the target name {name!r} is empty or holds a colon or a comma")
     return Config(path, targets, _table(path, "defaults", sections.get("defaults", {})))
