@@ -1,6 +1,7 @@
 """The rules for quantized models that the budget of the whole cannot judge."""
 
 import numpy as np
+import onnx
 import pytest
 
 HEAD = "g (float[4, 16] x) => (float[4, 16] y)"
@@ -45,6 +46,15 @@ def test_operators_decide_where_rounding_allows_any_output(cli, deep):
     (result,) = outcome.results
     assert (outcome.status, result["verdict"], result["rule"]) == (0, "pass", "by operator")
     assert any(note.startswith("judged operator by operator") for note in result["notes"])
+
+
+def test_right_kernels_do_not_pass_a_quantized_model_that_computes_something_else(cli, deep):
+    quantized = onnx.load(deep[-1])
+    next(node for node in quantized.graph.node if node.output == ["s5"]).op_type = "Cos"
+    onnx.save(quantized, deep[-1])
+    (result,) = cli(*deep, "-t", "onnxruntime").results
+    assert result["verdict"] == "inconclusive"
+    assert any("unlike the float model's" in note for note in result["notes"])
 
 
 def test_one_wrong_operator_fails_such_a_model(cli, deep):

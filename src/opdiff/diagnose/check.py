@@ -211,7 +211,8 @@ class _Checker:
             found = self.diagnosis.locate(target, result, self._calls_by_operator())
         elif is_fault(result):
             found = self.diagnosis.locate(target, result)
-        return _settled(with_findings(result, found), bool(quantized)), found
+        result = with_findings(result, found)
+        return result if found.gap else _settled(result, bool(quantized)), found
 
     def _is_quantized(self, model: Model) -> bool:
         return self.executor.call(quantization.is_quantized, model)

@@ -45,12 +45,16 @@ def reference_beside(executor: Executor, trial: Trial, target: Target) -> Target
 
 @dataclass
 class Findings:
-    """`faults` are those of the `culprits` that can be run again."""
+    """`faults` are those of the `culprits` that can be run again.
+
+    With a `gap`, right operators do not make a right model, and it says why.
+    """
 
     faults: list[Fault] = field(default_factory=list)
     culprits: list[Culprit] = field(default_factory=list)
     layers: dict[str, Layer] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    gap: str = ""
 
     def add_fault(self, fault: Fault) -> None:
         if all(fault.culprit.nodes != known.nodes for known in self.culprits):
@@ -166,8 +170,11 @@ class Diagnosis:
                 quantization.by_layer, *models, samples, self._scratch / "float-values"
             )
         except Failure as failure:
-            found.notes.append(f"the layers could not be compared with the float model's: {failure.message}")
+            found.gap = f"the layers could not be compared with the float model's: {failure.message}"
             return found
+        if layers.unmatched:
+            names = ", ".join(layers.unmatched)
+            found.gap = f"on the way to {names}, the quantized model's tensors are unlike the float model's"
         for name in layers.costs.keys() & found.layers.keys():
             cost = layers.costs[name]
             found.layers[name] = replace(
@@ -199,7 +206,7 @@ class Diagnosis:
 def with_findings(result: Result, found: Findings) -> Result:
     """An operator that is wrong alone makes a mismatch even where the outputs do not show it."""
     layers = tuple(found.layers.values())
-    notes = list(found.notes)
+    notes = [*found.notes, *filter(None, [found.gap])]
     if idle := [
         each for each in layers if each.verdict not in (Verdict.PASS, Verdict.MISMATCH, Verdict.CRASH)
     ]:

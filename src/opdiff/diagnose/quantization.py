@@ -14,7 +14,7 @@ from opdiff.core.model_format import model_format
 from opdiff.core.result import Culprit, QuantizationCost, Stage
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, is_float
-from opdiff.diagnose.matching import Match, edge_of, matches, real, stored_inputs, stored_like
+from opdiff.diagnose.matching import SIMILAR, Match, edge_of, matches, real, stored_inputs, stored_like
 from opdiff.diagnose.trace import fixed_tensors, graph_of, record_values
 from opdiff.engine.worker import announce
 
@@ -75,10 +75,14 @@ class Tally:
 
 @dataclass(frozen=True, slots=True)
 class ByLayer:
-    """`costs` are by the quantized model's node, and `biased` are its operators with a wrong scale."""
+    """`costs` are by the quantized model's node, and `biased` are its operators with a wrong scale.
+
+    `unmatched` are the outputs that are unlike the float model's even from its values on the way there.
+    """
 
     costs: dict[str, QuantizationCost]
     biased: list[Culprit]
+    unmatched: list[str]
 
 
 def by_layer(model: Model, quantized: Model, calls: Sequence[Call], scratch: Path) -> ByLayer:
@@ -88,12 +92,13 @@ def by_layer(model: Model, quantized: Model, calls: Sequence[Call], scratch: Pat
     tallies: dict[str, Tally] = defaultdict(Tally)
     counterparts: dict[str, str] = {}
     biased: list[Culprit] = []
+    unmatched: list[str] = []
     for number, call in enumerate(calls):
         scratch.unlink(missing_ok=True)
         values = record_values(exact, call.inputs, scratch)
         inputs = stored_inputs(graph, call.inputs)
         if number == 0:
-            counterparts, biased = _compare(exact, values, graph, inputs)
+            counterparts, biased, unmatched = _compare(exact, values, graph, inputs)
         counterparts |= edge_of(exact, graph, "outputs")
         for node, held in graph.walk(inputs):
             announce(Stage.REFERENCE, "the reference")
@@ -101,14 +106,16 @@ def by_layer(model: Model, quantized: Model, calls: Sequence[Call], scratch: Pat
                 if counterparts.get(name) in values:
                     tallies[node.name].add(values[counterparts[name]], real(graph, name, held[name]))
     scratch.unlink(missing_ok=True)
-    return ByLayer({name: cost for name, tally in tallies.items() if (cost := tally.cost(name))}, biased)
+    costs = {name: cost for name, tally in tallies.items() if (cost := tally.cost(name))}
+    return ByLayer(costs, biased, unmatched)
 
 
 def _compare(
     exact: Graph, values: TensorStore, graph: Graph, inputs: Tensors
-) -> tuple[dict[str, str], list[Culprit]]:
-    """The float model's tensor for each quantized one, and the operators that lean on faithful inputs."""
-    counterparts, biased = {}, []
+) -> tuple[dict[str, str], list[Culprit], list[str]]:
+    """The float model's tensor for each quantized one, and `biased` and `unmatched` of `ByLayer`."""
+    counterparts, biased, unmatched = {}, [], []
+    outputs = {spec.tensor: spec.name for spec in graph.signature.outputs}
     faithful = {"", *graph.constants, *fixed_tensors(graph)}
     for spec in graph.signature.inputs:
         given = values[edge_of(exact, graph, "inputs")[spec.tensor]]
@@ -123,7 +130,17 @@ def _compare(
             stored = stored_like(graph, match.tensor, right, match.value.dtype)
             if _is_faithful(right, real(graph, match.tensor, stored)):
                 faithful.add(match.tensor)
-    return counterparts, biased
+            if match.tensor in outputs and _are_apart(graph, match, stored):
+                unmatched.append(outputs[match.tensor])
+    return counterparts, biased, unmatched
+
+
+def _are_apart(graph: Graph, match: Match, stored: Array) -> bool:
+    want, got = (real(graph, match.tensor, each) for each in (stored, match.value))
+    if not is_float(want.dtype):
+        return False
+    want, got = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (want, got))
+    return bool(np.linalg.norm(got - want) > SIMILAR * np.linalg.norm(want))
 
 
 def _is_faithful(exact: Array, stored: Array) -> bool:
