@@ -1,0 +1,1 @@
+"""Kernels written from the specification, for what onnx.reference lacks, misreads or is slow on."""
