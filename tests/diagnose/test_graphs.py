@@ -4,13 +4,11 @@ import pytest
 
 from opdiff.core.errors import Unsupported
 from opdiff.core.model_format import open_graph
-from opdiff.core.target import Target
 from opdiff.formats.onnx import onnx_model
 from opdiff.formats.onnx.graph import OnnxGraph
 from opdiff.formats.tensorflow import graphdef, saved_model
 from opdiff.formats.tflite import tflite_model
 from opdiff.frameworks import lazy
-from opdiff.runtimes.onnx_reference import OnnxReference
 
 tf = lazy("tensorflow")
 
@@ -47,25 +45,14 @@ def test_onnx_subgraphs_read_outer_tensors_and_dead_nodes_are_dropped():
     assert dynamic.signature().inputs[0].shape == ("N", 3, 4)
 
 
-def test_onnx_runtime_stands_in_only_when_asked_to():
+def test_only_the_reference_target_has_our_kernels():
     model = parsed(
         "g (int8[2] x) => (float[2] y) { s = Constant<value = float {0.5}>() y = DequantizeLinear(x, s) }", 13
     )
     inputs = {"x": np.array([2, -6], np.int8)}
-    graph = OnnxGraph(model)
-    assert graph.run(inputs)["y"].tolist() == [1, -3]
-    assert graph.fallen_back() == graph.nodes
+    assert OnnxGraph(model).run(inputs)["y"].tolist() == [1, -3]
     with pytest.raises(RuntimeError, match="No implementation"):
         OnnxGraph(model, fallback=False).run(inputs)
-
-
-def test_the_reference_says_when_nothing_stands_in_for_a_kernel_that_is_wrong():
-    # ONNX Runtime has no Hardmax for float64.
-    model = parsed("g (double[2, 3, 4] x) => (double[2, 3, 4] y) { y = Hardmax(x) }", 11)
-    session = OnnxReference().load(model, Target("onnx-reference", {"fallback": ""}))
-    session.call("main", {"x": X.astype(np.float64)})
-    said = session.facts(model.signature())["fallback"]
-    assert "ran Hardmax, which it is known to get wrong here, since ONNX Runtime failed" in said
 
 
 def test_many_samples_give_what_each_gives_alone():

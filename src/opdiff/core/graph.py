@@ -128,6 +128,10 @@ class Graph(ABC):
         `values`. With `dynamic`, dynamic dimensions stay so.
         """
 
+    def stood_in(self, node: Node) -> Collection[str]:
+        """The operators of this node that another runtime has run so far, since the reference cannot."""
+        return ()
+
     def quantization(self, name: str) -> Quantization | None:
         """How a tensor's integers stand for real numbers, in formats whose tensors say so."""
         return None

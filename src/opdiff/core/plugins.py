@@ -23,6 +23,8 @@ IN_PACK = "pack"
 PAIRS = "KEY=VALUE;..."
 # The `value` of an option that holds a program and its arguments. It is required, and needs no name.
 COMMAND = "COMMAND"
+# Among the facts of a session.
+STAND_IN = "stand-in"
 
 # Python source for a reproducer's script: one text, or several that follow each other. Each is dedented.
 Lines: TypeAlias = str | Sequence[str]
@@ -109,7 +111,11 @@ class Session(ABC):
         """Runs an entry point. Inputs and outputs go by `TensorSpec.name`."""
 
     def facts(self, signature: Signature) -> Mapping[str, str]:
-        """What really computed this signature's outputs, such as the precision and the delegate."""
+        """What really computed this signature's outputs, such as the precision and the delegate.
+
+        A reference that left operators to another runtime names that under `STAND_IN`, and lists them under
+        "stand-in for NAME" for each output that depends on them.
+        """
         return {}
 
 

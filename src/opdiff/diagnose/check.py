@@ -209,6 +209,9 @@ class _Checker:
             found = self.diagnosis.quantized(quantized, target, result, self._calls_by_operator())
         elif self.request.per_op or (answered and self._is_quantized(program.model)):
             found = self.diagnosis.locate(target, result, self._calls_by_operator())
+        elif result.verdict is Verdict.INCONCLUSIVE and result.difference and self.trial.stand_in:
+            # The difference may lie in an operator that needs no stand-in.
+            found = self.diagnosis.locate(target, result, self._calls_by_operator())
         elif is_fault(result):
             found = self.diagnosis.locate(target, result)
         result = with_findings(result, found)

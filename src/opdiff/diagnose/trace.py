@@ -52,6 +52,7 @@ class Trace:
     """The target runs `against` if there is one. `shared` gives the model's name for each tensor of that.
 
     `fixed` are the model's tensors that depend on no input's values, which a runtime would fold.
+    `stood_in` are those that another runtime computed for the reference.
     """
 
     model: Model
@@ -61,6 +62,7 @@ class Trace:
     shared: Mapping[str, str]
     fixed: frozenset[str]
     outputs: frozenset[str]
+    stood_in: frozenset[str]
 
 
 @functools.lru_cache(maxsize=2)
@@ -125,7 +127,10 @@ def trace_call(
     except Exception as error:
         raise raised(Verdict.UNSUPPORTED, Stage.REFERENCE, error) from error
     outputs = frozenset(spec.tensor for spec in running.signature.outputs)
-    trace = Trace(model, against, call.entry, values, shared, fixed_tensors(graph), outputs)
+    stood_in = frozenset(
+        name for node in graph.nodes if graph.stood_in(node) for name in node.outputs if name
+    )
+    trace = Trace(model, against, call.entry, values, shared, fixed_tensors(graph), outputs, stood_in)
     cutter = Cutter(trace)
     parts = [cutter.part(node, guesses) for node in running.nodes if shared.keys() & node.outputs]
     return trace, parts
@@ -216,7 +221,9 @@ class Cutter:
             # Most parts are the same in both, and then their weights are held and sent once.
             models.append(models[0] if other == models[0] else other)
         inputs = {spec.name: values[spec.name] for each in models for spec in each.signature().inputs}
-        call = Call(inputs, expected={name: values[name] for name in wanted})
+        # Stored answers count as right, which a stand-in's may not be. The reference then runs, and says so.
+        doubtful = any(trace.stood_in.intersection(node.outputs) for node in sources)
+        call = Call(inputs, expected=None if doubtful else {name: values[name] for name in wanted})
         return Program(models[0], (call,), against=tuple(models[1:]))
 
     def _sources(self, wanted: Sequence[str], read: set[str]) -> list[Node]:

@@ -1,7 +1,7 @@
 """The one run path: a trial is converted, run and judged on a target here, whoever asks."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opdiff.core.case import CaseInfo
@@ -10,7 +10,7 @@ from opdiff.core.model import Model
 from opdiff.core.result import Judgement, Result, Stage, Verdict
 from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.core.tensors import Tensors
-from opdiff.engine import registry
+from opdiff.engine import registry, stand_in
 from opdiff.engine.applied import without_effect
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
@@ -21,12 +21,16 @@ from opdiff.judge.compare import BUDGET, UNSPECIFIED, if_identical
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`expected` is what the run was judged by. It is empty if the `outcome` is a failure."""
+    """`expected` is what the run was judged by. It is empty if the `outcome` is a failure.
+
+    `undecided` says, for each output that can neither pass nor fail, why.
+    """
 
     trial: Trial
     target: Target
     outcome: Run | Failure
     expected: Sequence[Expectations] = ()
+    undecided: Mapping[str, str] = field(default_factory=dict)
 
     def result(self, outputs: Collection[str] | None = None) -> Result:
         """For all the outputs, or just for these."""
@@ -41,6 +45,16 @@ class Evaluation:
         return result
 
     def _judgement(self, run: Run, outputs: Collection[str] | None) -> Judgement:
+        whole = self._compared(run, outputs)
+        doubts = [why for name, why in self.undecided.items() if outputs is None or name in outputs]
+        if not doubts:
+            return whole
+        rest = [name for name in outputs or self.expected[0] if name not in self.undecided]
+        if rest and (decided := self._compared(run, rest)).verdict is Verdict.MISMATCH:
+            return decided
+        return replace(whole, verdict=Verdict.INCONCLUSIVE, message=doubts[0])
+
+    def _compared(self, run: Run, outputs: Collection[str] | None) -> Judgement:
         calls, expected, actual = self.trial.program.calls, self.expected, run.outputs
         if outputs is not None:
             expected = [{name: each[name] for name in outputs} for each in expected]
@@ -83,7 +97,7 @@ def evaluate(
         expected = expected_for(executor, trial, own, run.loaded, run.outputs, run.applied)
     except Failure as failure:
         return Evaluation(trial, target, replace(failure))
-    return Evaluation(trial, target, run, expected)
+    return Evaluation(trial, target, run, expected, stand_in.undecided(executor, trial, own, run, expected))
 
 
 def _judged(

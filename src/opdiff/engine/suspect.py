@@ -1,7 +1,7 @@
 """Whose fault a mismatch is. The evidence never changes the verdict."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -13,7 +13,7 @@ from opdiff.core.model_format import model_format
 from opdiff.core.result import Result, Suspect, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
-from opdiff.engine import registry
+from opdiff.engine import peers, registry
 from opdiff.engine.evaluation import Evaluation
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
@@ -77,7 +77,7 @@ class _CrossCheck:
             return False
         accused = registry.after_conversion(self.target, converted.format)
         others = [each for each in model_format(converted.format).cross_checks if each != accused]
-        for reader in _installed(others, converted):
+        for reader in peers.installed(others, converted):
             side = self.ask(f"the converted model on {reader}", converted, reader)
             if side is not _Side.SILENT:
                 return side is not _Side.REFERENCE
@@ -91,39 +91,17 @@ class _CrossCheck:
             return False
         own = model_format(model.format).reference
         judges = {self.target.runtime, self.trial.reference.runtime if self.trial.reference else ""}
-        peers = [peer for peer in (*([own] if own else []), *_peers(model)) if peer.runtime not in judges]
+        others = [peer for peer in (*([own] if own else []), *peers.of(model)) if peer.runtime not in judges]
         sides = []
         # A converter's fault would show on every runtime behind it.
         shared = set(self.executor.route(self.trial.start_for(self.target), self.target).converters)
-        for peer in _installed(peers, model, avoiding=shared):
+        for peer in peers.installed(others, model, avoiding=shared):
             sides.append(self.ask(str(peer), model, peer))
             if sides[-1] is _Side.REFERENCE:
                 return False
         if not sides:
             self.evidence.append("no independent runtime is installed to confirm the reference")
         return sides.count(_Side.TARGET) > sides.count(_Side.NEITHER)
-
-
-def _peers(model: Model) -> list[Target]:
-    """The default runtimes without their optimizers, cheapest first."""
-    plain = (
-        registry.runtime(each).unoptimized(each) or each for each in map(Target, registry.default_runtimes())
-    )
-    routes = (route for each in plain if (route := registry.route(model.format, each)))
-    return [route.target for route in sorted(routes, key=lambda route: route.cost)]
-
-
-def _installed(targets: Sequence[Target], model: Model, avoiding: Collection[str] = ()) -> Iterator[Target]:
-    """Those that reach the model without a converter that guesses, or one of those to avoid."""
-    for target in targets:
-        route = registry.route(model.format, target)
-        if (
-            route
-            and not route.missing
-            and not route.guesses
-            and not set(avoiding).intersection(route.converters)
-        ):
-            yield target
 
 
 def _centred(expected: Expectations, actual: Tensors) -> Expectations:

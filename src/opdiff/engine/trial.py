@@ -8,6 +8,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations, Tolerance
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
+from opdiff.core.plugins import STAND_IN
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, is_float
@@ -24,13 +25,17 @@ _CALIBRATION_DRAWS = 8
 
 @dataclass
 class Trial:
-    """`outputs` are each call's right values, and `reference` gave them unless they were stored."""
+    """`outputs` are each call's right values, and `reference` gave them unless they were stored.
+
+    `stand_in` has the facts of the reference's session, if another runtime stood in for part of it.
+    """
 
     info: CaseInfo
     program: Program
     outputs: list[Tensors]
     reference: Target | None = None
     notes: tuple[str, ...] = ()
+    stand_in: Mapping[str, str] = field(default_factory=dict)
     budgets: dict[str | None, list[Expectations]] = field(default_factory=dict)
 
     def calibration(self) -> Sequence[Tensors]:
@@ -85,7 +90,8 @@ def prepare(executor: Executor, info: CaseInfo, program: Program) -> Trial:
         raise replace(failure, verdict=verdict, stage=Stage.REFERENCE) from None
     outputs = [ran if given is None else given for given, ran in zip(stored, run.outputs, strict=True)]
     notes = [f"reference: {run.facts['fallback']}"] if run.facts.get("fallback") else []
-    return Trial(info, program, outputs, reference, tuple(notes))
+    stand_in = run.applied[program.calls[0].entry].facts if STAND_IN in run.facts else {}
+    return Trial(info, program, outputs, reference, tuple(notes), stand_in)
 
 
 def build_trial(executor: Executor, case: steps.CaseRef) -> Trial:

@@ -1,9 +1,10 @@
-"""onnx.reference, the evaluator in NumPy that ships with ONNX."""
+"""onnx.reference, the evaluator in NumPy that ships with ONNX. With `fallback` it is the reference."""
 
 from collections.abc import Mapping
 
-from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import Lines, Option, Runtime, Session
+from opdiff.core.graph import needed_for
+from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.plugins import STAND_IN, Lines, Option, Runtime, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
@@ -17,7 +18,7 @@ class OnnxReference(Runtime):
     formats = (Format.ONNX,)
     options = (
         Option("opset", "convert TensorFlow models to this ONNX opset", value="N"),
-        Option("fallback", "run the nodes that it cannot on unoptimized ONNX Runtime"),
+        Option("fallback", "use opdiff's kernels where it is wrong or slow, and ONNX Runtime for the rest"),
     )
     declines = (
         r"No registered (implementation|schema) for operator",
@@ -46,10 +47,17 @@ class _Session(Session):
         return self._graph.run(inputs)
 
     def facts(self, signature: Signature) -> Mapping[str, str]:
-        ops = sorted({node.op for node in self._graph.fallen_back()})
-        lines = [f"unoptimized ONNX Runtime ran {', '.join(ops)}"] if ops else []
-        lines += dict.fromkeys(
-            f"onnx.reference ran {node.op}, which it is known to get wrong here, since {reason}"
-            for node, reason in self._graph.doubtful().items()
-        )
-        return {"fallback": "; ".join(lines)} if lines else {}
+        graph = self._graph
+        ran = {node: ops for node in graph.nodes if (ops := graph.stood_in(node))}
+
+        def behind(*specs: TensorSpec) -> str:
+            nodes = needed_for((spec.tensor for spec in specs), graph.nodes)
+            return ", ".join(sorted({op for node in nodes for op in ran.get(node, ())}))
+
+        if not (ops := behind(*signature.outputs)):
+            return {}
+        return {
+            "fallback": f"unoptimized ONNX Runtime ran {ops}",
+            STAND_IN: "onnxruntime",
+            **{f"{STAND_IN} for {spec.name}": own for spec in signature.outputs if (own := behind(spec))},
+        }

@@ -37,7 +37,7 @@ class Onnx(ModelFormat):
     reference = Target("onnx-reference", {"fallback": ""}, "onnx-reference")
     strict_reference = Target("onnx-reference")
     second_reference = Target("onnxruntime", {"no-opt": ""})
-    cross_checks = (strict_reference, second_reference)
+    cross_checks = (reference, second_reference)
     suite_decorator = "onnx_suite"
 
     def read(self, path: Path, scratch: Path) -> Model:

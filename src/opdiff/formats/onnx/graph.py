@@ -19,8 +19,10 @@ from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import onnx_model
-from opdiff.formats.onnx.kernels import Kernel, from_native, to_native, value_info
+from opdiff.formats.onnx.functions import captured, inline, opsets_of
+from opdiff.formats.onnx.kernels import Context, Kernel
 from opdiff.formats.onnx.semantics import Vocabulary
+from opdiff.formats.onnx.values import from_native, to_native, value_info
 
 MOST_HELD_ELEMENTS = 16 << 20
 CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32}
@@ -29,11 +31,15 @@ FREE_INITIALIZERS_IR_VERSION = 4
 
 
 class OnnxGraph(Graph):
+    """Without `fallback`, every node runs on onnx.reference, and a function's call stays one node."""
+
     def __init__(self, model: Model, *, fallback: bool = True) -> None:
         self.format = Format.ONNX
         self.signature = model.signature()
         self._model, stored = self._apart(onnx_model.parse(model))
-        self._fallback = fallback
+        if fallback:
+            inline(self._model)
+        self._context = Context({"": 1, **opsets_of(self._model)}, list(self._model.functions), fallback)
         self._kernels: dict[Node, Kernel] = {}
         self._sequences = {spec.tensor for spec in self.signature.inputs if spec.kind == "sequence"}
         graph = self._model.graph
@@ -49,7 +55,7 @@ class OnnxGraph(Graph):
                 proto.name if proto.name and proto.name not in names else next(filter(None, proto.output), "")
             )
             names.add(name)
-            inputs = (*proto.input, *_captured(proto))
+            inputs = (*proto.input, *captured(proto))
             attributes = _attributes(proto)
             semantics = vocabulary.semantics(proto, attributes)
             self._protos[Node(name, proto.op_type, inputs, tuple(proto.output), attributes, semantics)] = (
@@ -96,18 +102,12 @@ class OnnxGraph(Graph):
     def opset(self) -> int:
         return next((each.version for each in self._model.opset_import if each.domain in ("", "ai.onnx")), 1)
 
-    def fallen_back(self) -> list[Node]:
-        """The nodes that ONNX Runtime has run so far."""
-        return [node for node, kernel in self._kernels.items() if kernel.fell_back]
-
-    def doubtful(self) -> dict[Node, str]:
-        """The nodes that onnx.reference has run although it gets them wrong, and why nothing stood in."""
-        return {node: kernel.doubt for node, kernel in self._kernels.items() if kernel.doubt}
+    def stood_in(self, node: Node) -> Collection[str]:
+        return self._kernels[node].stood_in() if node in self._kernels else ()
 
     def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
         if node not in self._kernels:
-            proto = self._protos[node]
-            self._kernels[node] = Kernel(proto, node.inputs[len(proto.input) :], self._model, self._fallback)
+            self._kernels[node] = Kernel(self._protos[node], self._context)
         results = self._kernels[node].run(
             [
                 to_native(value, name in self._sequences)
@@ -196,18 +196,6 @@ def functions(model: Model) -> frozenset[Function]:
     return frozenset(
         vocabulary.semantics(node, _attributes(node)).function for node in onnx_model.all_nodes(proto)
     )
-
-
-def _captured(proto: onnx.NodeProto) -> list[str]:
-    """The outer tensors that a node's subgraphs read, at any depth."""
-    captured: list[str] = []
-    for attribute in proto.attribute:
-        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            own = {"", *(each.name for each in (*graph.input, *graph.initializer))}
-            own.update(name for node in graph.node for name in node.output)
-            read = [name for node in graph.node for name in (*node.input, *_captured(node))]
-            captured += [name for name in (*read, *(each.name for each in graph.output)) if name not in own]
-    return list(dict.fromkeys(captured))
 
 
 def _attributes(proto: onnx.NodeProto) -> dict[str, Any]:
