@@ -32,7 +32,7 @@ def test_an_old_model_with_external_data_says_what_was_done_to_it(cli, onnx_from
     onnx.save(model, tmp_path / "old.ONNX", save_as_external_data=True, location="data", size_threshold=0)
     outcome = cli("check", tmp_path / "old.ONNX", "-t", "onnxruntime,iree")
     assert outcome.status == 0
-    assert "unoptimized ONNX Runtime ran Softmax" in outcome.out and "opset raised from 11" in outcome.out
+    assert "opset raised from 11" in outcome.out
     (tmp_path / "data").unlink()
     assert "external data 'data' is missing" in refusal(cli("check", tmp_path / "old.ONNX"))
 

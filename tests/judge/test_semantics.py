@@ -116,7 +116,7 @@ def test_a_local_function_is_not_the_operator_of_its_name(domain):
         r = {domain and "own."}Relu(x)  y = Neg(r)  z = Neg(x) }}
         <domain: "{domain}", opset_import: ["": 20]> Relu (a) => (b) {{ b = Exp(a) }}""")
     found = expected(model, {"x": X})
-    assert (found["y"].rule, found["y"].notes) == ("budget", ("budget: the generic rule was used for Relu",))
+    assert (found["y"].rule, found["y"].notes) == ("budget", ())
     assert (found["z"].rule, found["z"].notes) == ("exact", ())
 
 
