@@ -3,6 +3,7 @@
 import argparse
 import math
 import shlex
+import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -20,6 +21,7 @@ from opdiff.diagnose.check import plan_check, run_check
 from opdiff.diagnose.request import Request
 from opdiff.engine import registry, target_text
 from opdiff.engine.options import configured
+from opdiff.judge.sensitivity import percent
 from opdiff.report.messages import count
 from opdiff.report.results_file import Results
 
@@ -181,6 +183,8 @@ def _flags(request: Request) -> Iterator[str]:
 
 def _print_details(result: Result) -> None:
     lines = []
+    if result.verdict is Verdict.PASS and result.sensitivity is not None:
+        lines.append(f"sensitivity {percent(result.sensitivity)} of the outputs' size")
     for cost in result.quantization:
         top1 = "" if cost.top1 is None else f", top-1 agreement {cost.top1:.0%}"
         lines.append(f"{cost.output} against float: SQNR {cost.sqnr:.1f} dB, cosine {cost.cosine:.4f}{top1}")
@@ -192,6 +196,8 @@ def _print_details(result: Result) -> None:
             if steps
             else ""
         )
+        if seen := [layer.sensitivity for layer in right if layer.sensitivity]:
+            within += f", at a median sensitivity of {percent(statistics.median(seen))}"
         lines.append(f"{len(right)} of {count(len(result.layers), 'operator')} right alone{within}")
     screen = terminal.console()
     for line in lines:

@@ -78,7 +78,7 @@ class Culprit:
 class Layer:
     """One operator of a model, run alone on the reference's values.
 
-    In a quantized model, `steps` is its distance from the reference kernel, and the last three fields
+    In a quantized model, `steps` is its distance from the reference kernel, and `sqnr`, `cosine` and `top1`
     compare its output with the float model's.
     """
 
@@ -90,6 +90,7 @@ class Layer:
     sqnr: float | None = None
     cosine: float | None = None
     top1: float | None = None
+    sensitivity: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +110,8 @@ class Result:
     `declared` marks an invalid case that its suite foresaw, and `known` is the reason of the known-failure
     rule that covers the result. `source` and `command` say where the case lives and how to run it again.
     `digest` is of the model and inputs that a user's suite built. `replaces` is the digest of the failing
-    result that this one is a rerun of.
+    result that this one is a rerun of. `sensitivity` is how small a fault would have shown, where none did:
+    the median budget over the root mean square, in the output where that is largest.
     """
 
     case: str
@@ -138,6 +140,7 @@ class Result:
     command: str = ""
     digest: str = ""
     replaces: str = ""
+    sensitivity: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -154,3 +157,4 @@ class Judgement:
     rule: str = ""
     budget_used: float | None = None
     difference: Difference | None = None
+    sensitivity: float | None = None

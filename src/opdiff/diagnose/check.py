@@ -14,19 +14,20 @@ from opdiff.core.model import Model
 from opdiff.core.model_format import model_format, reference_of
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.diagnose import models, quantization
+from opdiff.diagnose import coarse, models, quantization
 from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault, with_findings
 from opdiff.diagnose.reproducer import require_folder, with_reproducers
 from opdiff.diagnose.request import Request, build
+from opdiff.diagnose.trace import computing_nodes
 from opdiff.engine import registry, target_text
-from opdiff.engine.evaluation import evaluate, failed
+from opdiff.engine.evaluation import Evaluation, evaluate, failed
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
 from opdiff.engine.options import configured
 from opdiff.engine.registry import Route
 from opdiff.engine.settings import Settings
 from opdiff.engine.suspect import with_suspect
-from opdiff.engine.trial import Trial, prepare
+from opdiff.engine.trial import Trial, prepare, reference_for
 
 _log = logging.getLogger(__name__)
 
@@ -184,10 +185,10 @@ class _Checker:
     diagnosis: Diagnosis
 
     def result(self, target: Target) -> Result:
-        result = with_suspect(self.executor, evaluate(self.executor, self.trial, target))
-        found = Findings()
+        evaluation = evaluate(self.executor, self.trial, target)
+        result, found = with_suspect(self.executor, evaluation), Findings()
         try:
-            result, found = self._diagnosed(target, result)
+            result, found = self._diagnosed(evaluation, result)
         except Failure as failure:
             result = replace(result, notes=(*result.notes, f"diagnosis stopped: {failure.message}"))
         result = self._gated(result)
@@ -199,8 +200,8 @@ class _Checker:
             )
         return result
 
-    def _diagnosed(self, target: Target, result: Result) -> tuple[Result, Findings]:
-        answered = result.stage is Stage.COMPARE
+    def _diagnosed(self, evaluation: Evaluation, result: Result) -> tuple[Result, Findings]:
+        target, answered = evaluation.target, result.stage is Stage.COMPARE
         program, found = self.trial.program, Findings()
         quantized = self._quantized_copy(target) if answered or is_fault(result) else None
         if answered and (quantized or self.request.min_sqnr is not None):
@@ -214,8 +215,36 @@ class _Checker:
             found = self.diagnosis.locate(target, result, self._calls_by_operator())
         elif is_fault(result):
             found = self.diagnosis.locate(target, result)
+        elif answered and (reason := self._why_look_closer(evaluation, result)):
+            found = self._closer(target, result, reason)
         result = with_findings(result, found)
-        return result if found.gap else _settled(result, bool(quantized)), found
+        return _settled(result) if (quantized or found.coarse) and not found.gap else result, found
+
+    def _why_look_closer(self, evaluation: Evaluation, result: Result) -> str:
+        reason = coarse.why_too_wide(result, evaluation.expected)
+        if not reason and not coarse.has_no_floats(evaluation.expected):
+            return ""
+        program = self.trial.program
+        nodes = self.executor.call(computing_nodes, program.model, program.calls[0].entry)
+        return "" if len(nodes) == 1 else reason or coarse.why_ranks_hide(nodes)
+
+    def _closer(self, target: Target, result: Result, reason: str) -> Findings:
+        if self.request.expected and not self._reference_gives_the_expected():
+            return Findings(
+                notes=[f"{reason}, and the reference, which differs from --expected, cannot tell"]
+            )
+        found = self.diagnosis.look_closer(target, result, self._calls_by_operator())
+        if found.layers:
+            found.notes.insert(0, f"{reason}, so each operator was also judged alone")
+        else:
+            found.notes.insert(0, f"{reason}, and no operator could be judged alone")
+        return found
+
+    def _reference_gives_the_expected(self) -> bool:
+        program = self.trial.program
+        reference = reference_for(self.executor, program.model)
+        trial = replace(self.trial, program=replace(program, against=()))
+        return reference is not None and evaluate(self.executor, trial, reference).result().ok
 
     def _is_quantized(self, model: Model) -> bool:
         return self.executor.call(quantization.is_quantized, model)
@@ -258,12 +287,10 @@ class _Checker:
         return replace(result, verdict=Verdict.MISMATCH, message=message, rule="--min-sqnr", budget_used=None)
 
 
-def _settled(result: Result, quantized: bool) -> Result:
+def _settled(result: Result) -> Result:
     """Rounding may add up to more than a deep model's outputs, and then its operators decide."""
     verdicts = {layer.verdict for layer in result.layers}
-    if result.verdict is not Verdict.INCONCLUSIVE or verdicts != {Verdict.PASS}:
-        return result
-    if not quantized and all(layer.steps is None for layer in result.layers):
+    if result.verdict is not Verdict.INCONCLUSIVE or result.sensitivity is None or verdicts != {Verdict.PASS}:
         return result
     note = f"judged operator by operator, since end to end {result.message}"
     return replace(result, verdict=Verdict.PASS, message="", rule="by operator", notes=(*result.notes, note))

@@ -47,7 +47,8 @@ def reference_beside(executor: Executor, trial: Trial, target: Target) -> Target
 class Findings:
     """`faults` are those of the `culprits` that can be run again.
 
-    With a `gap`, right operators do not make a right model, and it says why.
+    With a `gap`, right operators do not make a right model, and it says why. `coarse` says that some
+    operator rounds to steps or to 16 bits.
     """
 
     faults: list[Fault] = field(default_factory=list)
@@ -55,6 +56,7 @@ class Findings:
     layers: dict[str, Layer] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     gap: str = ""
+    coarse: bool = False
 
     def add_fault(self, fault: Fault) -> None:
         if all(fault.culprit.nodes != known.nodes for known in self.culprits):
@@ -64,7 +66,9 @@ class Findings:
     def add_layer(self, part: Part, outcome: Outcome) -> None:
         """Of several calls, the worst counts."""
         steps = outcome.steps if part.quantized else None
-        layer = Layer(part.names[-1], "+".join(part.ops), outcome.verdict, outcome.budget_used, steps)
+        self.coarse |= part.quantized or part.narrow
+        figures = outcome.verdict, outcome.budget_used, steps
+        layer = Layer(part.names[-1], "+".join(part.ops), *figures, sensitivity=outcome.sensitivity)
         self.layers[layer.node] = max(self.layers.get(layer.node, layer), layer, key=_badness)
 
 
@@ -89,7 +93,15 @@ class Diagnosis:
         """Runs each operator alone on the calls in `every`, and on those that may have failed."""
         program, found = self._trial.program, Findings()
         against = self._trial.start_for(target) if program.against else None
+        found.coarse = registry.runtime(target).precision(target) is not None
         self._search(found, program.model, against, target, result, every)
+        return found
+
+    def look_closer(self, target: Target, result: Result, every: Sequence[Call]) -> Findings:
+        """For wrong values that the outputs would hide. The model ran, so a dying part is no fault."""
+        found = self.locate(target, result, every)
+        found.faults = [fault for fault in found.faults if fault.outcome.verdict is Verdict.MISMATCH]
+        found.culprits = [fault.culprit for fault in found.faults]
         return found
 
     def _search(
@@ -207,9 +219,9 @@ def with_findings(result: Result, found: Findings) -> Result:
     """An operator that is wrong alone makes a mismatch even where the outputs do not show it."""
     layers = tuple(found.layers.values())
     notes = [*found.notes, *filter(None, [found.gap])]
-    if idle := [
-        each for each in layers if each.verdict not in (Verdict.PASS, Verdict.MISMATCH, Verdict.CRASH)
-    ]:
+    named = {node for culprit in found.culprits for node in culprit.nodes}
+    silent = (each for each in layers if each.verdict not in (Verdict.PASS, Verdict.MISMATCH))
+    if idle := [each for each in silent if each.node not in named]:
         ops = ", ".join(dict.fromkeys(f"{each.op} ({each.verdict})" for each in idle))
         notes.append(f"{len(idle)} of {len(layers)} operators gave no verdict alone: {ops}")
     if is_fault(result) and layers and not found.culprits:
@@ -218,7 +230,8 @@ def with_findings(result: Result, found: Findings) -> Result:
     if not found.culprits or result.verdict not in (Verdict.PASS, Verdict.INCONCLUSIVE):
         return result
     message = "the outputs do not show it, but an operator fails alone"
-    result = replace(result, verdict=Verdict.MISMATCH, message=message, suspect="converter", budget_used=None)
+    result = replace(result, verdict=Verdict.MISMATCH, message=message, suspect="converter")
+    result = replace(result, budget_used=None, sensitivity=None)
     return _as_alone(result, found.faults[0]) if found.faults else result
 
 

@@ -48,7 +48,7 @@ class Diagnose:
     ) -> Result:
         entry = trial.program.calls[result.difference.call if result.difference else 0].entry
         nodes = executor.call(computing_nodes, trial.program.model, entry)
-        found = Findings(culprits=[Culprit((name,), (op,)) for name, op in nodes])
+        found = Findings(culprits=[Culprit((node.name,), (node.op,)) for node in nodes])
         if len(nodes) > 1:
             costly = executor.route(trial.start_for(target), target).cost >= COSTLY_SECONDS
             most_runs = MOST_COSTLY_RUNS if costly and not self.reproducer else MOST_RUNS

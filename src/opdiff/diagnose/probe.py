@@ -24,6 +24,7 @@ class Outcome:
     budget_used: float | None = None
     difference: Difference | None = None
     steps: float | None = None
+    sensitivity: float | None = None
 
     @property
     def is_fault(self) -> bool:
@@ -39,7 +40,8 @@ def _outcome(result: Result, steps: float | None = None) -> Outcome:
     # What goes wrong on the reference's side says nothing of the target.
     ours = result.stage in (Stage.REFERENCE, Stage.BUDGET) and result.verdict is not Verdict.INTERNAL
     verdict = Verdict.INVALID if ours else result.verdict
-    return Outcome(verdict, result.stage, result.message, result.budget_used, result.difference, steps)
+    figures = result.budget_used, result.difference, steps, result.sensitivity
+    return Outcome(verdict, result.stage, result.message, *figures)
 
 
 def as_part(info: CaseInfo) -> CaseInfo:

@@ -23,6 +23,7 @@ from opdiff.diagnose.matching import edge_of, matches, stored_inputs
 from opdiff.engine import steps
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.worker import announce
+from opdiff.judge.precision import is_narrow
 
 QUANTIZING = (Function.QUANTIZE, Function.DYNAMIC_QUANTIZE)
 
@@ -45,6 +46,7 @@ class Part:
     size: int
     guess: bool = False
     quantized: bool = False
+    narrow: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,10 +76,10 @@ def _is_copy(node: Node) -> bool:
     return node.semantics.function is Function.IDENTITY
 
 
-def computing_nodes(model: Model, entry: str) -> list[tuple[str, str]]:
-    """The name and operator of each node that is more than a copy; none if the model cannot be opened."""
+def computing_nodes(model: Model, entry: str) -> list[Node]:
+    """The nodes that are more than a copy, without attributes; none if the model cannot be opened."""
     try:
-        return [(node.name, node.op) for node in graph_of(model, entry).nodes if not _is_copy(node)]
+        return [replace(node, attributes={}) for node in graph_of(model, entry).nodes if not _is_copy(node)]
     except Unsupported as error:
         _log.info("no culprit is sought, since %s", error)
         return []
@@ -203,6 +205,7 @@ class Cutter:
             size,
             guess=any(name in guesses for name in writes),
             quantized=node.semantics.function in QUANTIZING or Quantized.RESULTS in node.semantics.quantized,
+            narrow=any(is_narrow(values.form(shared[name])[0]) for name in writes),
         )
 
     def cut(self, positions: Collection[int], outputs: Sequence[str]) -> Program:

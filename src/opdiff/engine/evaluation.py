@@ -128,6 +128,7 @@ def _judged(
         message=judgement.message,
         rule=judgement.rule,
         budget_used=judgement.budget_used,
+        sensitivity=judgement.sensitivity,
         difference=judgement.difference,
         ran=run.facts,
         notes=tuple(notes),

@@ -37,4 +37,4 @@ def judge_in_either_layout(
     if not undecided or judgement.verdict is Verdict.MISMATCH:
         return judgement
     message = f"{min(undecided)}: right in one layout, but the converter does not say which one it has"
-    return replace(judgement, verdict=Verdict.INCONCLUSIVE, message=message)
+    return replace(judgement, verdict=Verdict.INCONCLUSIVE, message=message, sensitivity=None)

@@ -12,6 +12,7 @@ from opdiff.core.result import Difference, Judgement, Symptom, Verdict
 from opdiff.core.tensors import Array, Tensors, dtype_name, is_inexact, is_nothing, is_sequence
 from opdiff.judge.difference import is_non_finite, picture, worst_elements
 from opdiff.judge.distance import budgets_used, gap
+from opdiff.judge.sensitivity import sensitivity
 
 EXACT = "exact"
 UNSPECIFIED = "exact where specified"
@@ -64,7 +65,10 @@ def judge(calls: Sequence[Call], expected: Sequence[Expectations], actual: Seque
                     flaws.append(outcome)
                 else:
                     passed.append((output, outcome))
-    return _mismatch(flaws) if flaws else _agreement(passed)
+    if flaws:
+        return _mismatch(flaws)
+    coarsest = max((sensitivity(output.expectation) for output, _ in passed), default=None)
+    return replace(_agreement(passed), sensitivity=coarsest)
 
 
 def if_identical(right: Sequence[Tensors], actual: Sequence[Tensors]) -> list[Expectations] | None:

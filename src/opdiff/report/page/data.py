@@ -21,6 +21,7 @@ _DETAILS = (
     "culprits",
     "evidence",
     "rule",
+    "sensitivity",
     "difference",
     "ran",
     "notes",

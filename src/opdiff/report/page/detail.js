@@ -27,7 +27,7 @@ function factsView(result, detail) {
     ...(detail.culprits ?? []).map(({ nodes, ops, message }) =>
       ["Culprit", [html("code", {}, nodes.join(", ")), ` (${ops.join(", ")})`, message && `: ${message}`]]),
     ["Stage", detail.stage !== "compare" && detail.stage],
-    ["Judged by", joined([detail.rule, used])],
+    ["Judged by", joined([detail.rule, used, detail.sensitivity && `sensitivity ${figureText(detail.sensitivity * 100)} %`])],
     ["Ran with", joined(Object.entries(detail.ran ?? {}).map(([name, value]) => value && `${name}: ${value}`))],
     ...(detail.notes ?? []).map((note) => ["Note", note]),
     ["Reproducer", detail.reproducer && html("code", {}, detail.reproducer)],
@@ -37,7 +37,7 @@ function factsView(result, detail) {
 
 function modelViews({ layers = [], quantization = [] }) {
   const figures = (record, fields) => fields.map((field) => figureText(record[field], 4));
-  const names = { budget_used: "budget used", steps: "steps", sqnr: "SQNR, dB", cosine: "cosine", top1: "top-1" };
+  const names = { budget_used: "budget used", sensitivity: "sensitivity", steps: "steps", sqnr: "SQNR, dB", cosine: "cosine", top1: "top-1" };
   const costs = ["sqnr", "cosine", "top1"];
   const fields = Object.keys(names).filter((field) => layers.some((layer) => layer[field] !== null));
   return [

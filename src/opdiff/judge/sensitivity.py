@@ -1,0 +1,43 @@
+"""How small a fault a budget lets us see, as a share of the output's size."""
+
+import numpy as np
+
+from opdiff.core.expectation import Expectation
+from opdiff.core.tensors import Array
+from opdiff.judge.distance import gap
+from opdiff.judge.estimate import root_mean_square
+
+# JSON holds no infinity.
+BLIND = 1e9
+# A median or a mean of this many elements is near enough to that of all.
+SAMPLE = 65537
+
+
+def sensitivity(expectation: Expectation) -> float:
+    """The median budget over the output's root mean square, or over 1 for an output of zeros."""
+    allowed, size = _finite_elements(expectation)
+    return min(float(np.median(allowed)) / size, BLIND) if allowed.size else 0.0
+
+
+def sensitivity_of_large_elements(expectation: Expectation) -> float:
+    """With the budget's root mean square. After a softmax or a rectifier, most elements say little."""
+    allowed, size = _finite_elements(expectation)
+    return root_mean_square(allowed[np.isfinite(allowed)]) / size
+
+
+def _finite_elements(expectation: Expectation) -> tuple[Array, float]:
+    """Their budgets, and their root mean square."""
+    if expectation.allowed is None or expectation.value.dtype.kind == "O":
+        return np.zeros(0), 1.0
+    value, allowed = expectation.value.reshape(-1), expectation.allowed.reshape(-1)
+    if value.size > SAMPLE:
+        places = np.random.default_rng(0).integers(value.size, size=SAMPLE)
+        value, allowed = value[places], allowed[places]
+    sizes = gap(value, np.zeros_like(value))
+    finite = np.isfinite(sizes)
+    return allowed[finite].astype(np.float64), root_mean_square(sizes[finite]) or 1.0
+
+
+def percent(share: float) -> str:
+    digits = np.format_float_positional(share * 100, precision=2, fractional=False, trim="-")
+    return f"{digits} %"
