@@ -139,3 +139,26 @@ def test_a_plain_function_is_traced_and_its_reproducer_keeps_the_optimizer_on(tm
     )
     # Grappler takes it for a leaky ReLU only on processors that oneDNN serves.
     assert result.ok or "was run, and reproduces" in result.notes[-1]
+
+
+@pytest.mark.parametrize("source", ["constants", "file", "keras"])
+def test_a_lookup_table_reaches_onnx(cli, tmp_path, source):
+    words, module = ["ash", "elm", "oak"], tf.Module()
+    (tmp_path / "words.txt").write_text("\n".join(words))
+    if source == "keras":
+        module.layer = lookup = keras.layers.StringLookup(vocabulary=words)
+        module.table = lookup.lookup_table
+    else:
+        rows = tf.lookup.KeyValueTensorInitializer(words, np.int64([2, 1, 3]))
+        lines = tf.lookup.TextFileInitializer(str(tmp_path / "words.txt"), tf.string, -2, tf.int64, -1)
+        module.table = tf.lookup.StaticHashTable(rows if source == "constants" else lines, -1)
+        lookup = module.table.lookup
+    find = tf.function(lambda word: {"row": lookup(word)}).get_concrete_function(
+        tf.TensorSpec([None], tf.string)
+    )
+    tf.saved_model.save(module, str(tmp_path / "model"), find)
+    np.save(tmp_path / "word.npy", np.array(["oak", "fir", "elm"]))
+    (result,) = cli(
+        "check", tmp_path / "model", "--inputs", tmp_path / "word.npy", "-t", "onnxruntime"
+    ).results
+    assert result["verdict"] == "pass", result["message"]

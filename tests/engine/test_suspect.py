@@ -1,4 +1,11 @@
+import re
+
 import pytest
+
+import opdiff
+from opdiff.frameworks import lazy
+
+keras = lazy("keras")
 
 
 @pytest.mark.parametrize(
@@ -29,3 +36,37 @@ def test_a_wrong_conversion_is_the_converter_s(cli):
     assert wrong, "the pinned tf2onnx truncates where it should floor"
     assert {(result["verdict"], result["suspect"]) for result in wrong} == {("mismatch", "converter")}
     assert "the converted model on onnx-reference agrees with onnxruntime:opset=17" in wrong[0]["evidence"]
+
+
+def test_a_fault_on_the_way_into_iree_is_the_converter_s(cli):
+    (result,) = cli("run", "--case", "tf/chain[graph=not-less,values=nonfinite]", "-t", "iree").results
+    assert (result["verdict"], result["suspect"]) == ("mismatch", "converter"), "not (a < b) became a >= b"
+    assert "the converted model on tensorflow:xla agrees with iree" in result["evidence"]
+
+
+@pytest.mark.parametrize(("batch", "verdict"), [(2, "pass"), (None, "unsupported")])
+def test_xla_runs_a_saved_model_s_stablehlo_if_its_shapes_are_static(batch, verdict):
+    layers = [keras.layers.Dense(4, "tanh"), keras.layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((5,), batch_size=batch), *layers])
+    (result,) = opdiff.check(model, targets="tensorflow:via=stablehlo")
+    assert result.verdict == verdict, result.message
+
+
+def test_a_rewriting_that_all_converters_share_does_not_outvote_the_reference(cli):
+    case = "tf/binary_special[op=RealDiv,values=extremes,constant=right]"
+    (result,) = cli("run", "--case", case, "-t", "litert").results
+    assert (result["verdict"], result["suspect"]) == ("mismatch", "converter"), "x / c became x * (1 / c)"
+    assert "openvino agrees with litert" in result["evidence"]
+
+
+def test_one_other_runtime_does_not_outvote_the_reference(cli):
+    case = "onnx/top_k_values[op=TopK,dtype=uint32,values=top_bit]"
+    (result,) = cli("run", "--case", case, "-t", "openvino").results
+    assert "iree agrees with openvino" in result["evidence"], "both read the top bit as a sign"
+    assert result["suspect"] == "runtime"
+
+
+def test_the_evidence_says_how_far_each_side_is_from_float64(cli, sizes):
+    evidence = cli("run", sizes, "-t", "faulty:value").results[1]["evidence"]
+    errors = re.search(r"in float64, the reference is up to (\S+) off and the target (\S+)", evidence)
+    assert float(errors[1]) < 2e-7 and 1e-3 < float(errors[2]) < 4e-3

@@ -15,7 +15,7 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import onnx_model
-from opdiff.formats.tensorflow import graphdef
+from opdiff.formats.tensorflow import graphdef, saved_model, script
 from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
@@ -30,7 +30,7 @@ class Tf2Onnx(Converter):
     extra = "tensorflow"
     preload = ("tensorflow", "tf2onnx.convert")
     cost = 0.03
-    sources = (Format.GRAPHDEF,)
+    sources = (Format.GRAPHDEF, Format.SAVED_MODEL)
     produces = Format.ONNX
     packs = True
     declines = (
@@ -51,34 +51,54 @@ class Tf2Onnx(Converter):
         return {} if same else {"opset": f"the model is ONNX already, with opset {own}"}
 
     def script(self, model: Model, settings: Mapping[str, str]) -> Lines:
-        return f"""
+        from_graph = """
             import tensorflow as tf
-            import tf2onnx.convert
-            fed, given = list(inputs.values()), list(outputs.values())
+            fed, given, tables = list(inputs.values()), list(outputs.values()), None
             graph = tf.compat.v1.GraphDef.FromString(Path(source).read_bytes())
             with tf.Graph().as_default():
                 graph = tf2onnx.tf_loader.tf_optimize(fed, given, graph)
+        """
+        from_signature = """
+            fed = dict(zip(function._arg_keywords, function.inputs))
+            given = dict(zip(sorted(function.structured_outputs), function.outputs))
+            inputs = {name: fed[key].name for name, key in inputs.items()}
+            outputs = {name: given[key].name for name, key in outputs.items()}
+            fed, given = list(inputs.values()), list(outputs.values())
+            graph, tables = tf2onnx.tf_loader.from_trackable(model, function, fed, given, False)
+        """
+        saved = [*script.as_saved_model(model), script.LOAD, from_signature]
+        return [
+            "import tf2onnx.convert",
+            *([from_graph] if model.format == Format.GRAPHDEF else saved),
+            f"""
+            with tf.Graph().as_default():
                 model, _ = tf2onnx.convert._convert_common(
-                    graph, opset={int(settings["opset"])}, input_names=fed, output_names=given
+                    graph, opset={int(settings["opset"])}, input_names=fed, output_names=given,
+                    initialized_tables=tables,
                 )
             Path(result).write_bytes(model.SerializeToString())
             kept = [each.name for each in model.graph.input]
             inputs = {{name: tensor for name, tensor in inputs.items() if tensor in kept}}
-        """
+            """,
+        ]
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-        signature, opset = model.signature(), int(settings["opset"])
+        opset = int(settings["opset"])
         if opset not in tf2onnx.constants.OPSET_TO_IR_VERSION:
             newest = max(tf2onnx.constants.OPSET_TO_IR_VERSION)
             raise Unsupported(f"tf2onnx does not support opset {opset}; its newest is {newest}")
-        inputs = [spec.tensor for spec in signature.inputs]
-        outputs = [spec.tensor for spec in signature.outputs]
         _make_repeatable()
+        graph, signature, tables = (_from_graph if model.format == Format.GRAPHDEF else _from_saved)(model)
+        inputs, outputs = _tensors(signature)
         with _logged_errors() as errors, tf.Graph().as_default():
-            # The two steps of `from_graph_def`, which would also refuse a graph without inputs.
-            optimized = tf2onnx.tf_loader.tf_optimize(inputs, outputs, graphdef.parse(model))
+            # The last step of its command and of `from_graph_def`, which would refuse a graph without inputs.
             proto, _ = tf2onnx.convert._convert_common(
-                optimized, continue_on_error=True, opset=opset, input_names=inputs, output_names=outputs
+                graph,
+                continue_on_error=True,
+                opset=opset,
+                input_names=inputs,
+                output_names=outputs,
+                initialized_tables=tables,
             )
         _raise_first(errors)
         _require_only_onnx(proto)
@@ -86,6 +106,32 @@ class Tf2Onnx(Converter):
         kept = {spec.tensor for spec in converted.signature().inputs}
         signature = replace(signature, inputs=tuple(spec for spec in signature.inputs if spec.tensor in kept))
         return replace(converted, signatures=(signature,), notes=model.notes)
+
+
+def _tensors(signature: Signature) -> tuple[list[str], list[str]]:
+    return [spec.tensor for spec in signature.inputs], [spec.tensor for spec in signature.outputs]
+
+
+def _from_graph(model: Model) -> tuple[Any, Signature, Any]:
+    with tf.Graph().as_default():
+        graph = tf2onnx.tf_loader.tf_optimize(*_tensors(model.signature()), graphdef.parse(model))
+    return graph, model.signature(), None
+
+
+def _from_saved(model: Model) -> tuple[Any, Signature, Any]:
+    """Frozen as tf2onnx's command does it, which also reads out the lookup tables."""
+    own = model.signature()
+    with saved_model.folder(model) as path:
+        restored = saved_model.load(path)
+        function = restored.signatures[own.symbol]
+        inputs, outputs = saved_model.tensors_of(function)
+        signature = Signature(
+            own.name,
+            tuple(replace(spec, tensor=inputs[spec.name].name) for spec in own.inputs),
+            tuple(replace(spec, tensor=outputs[spec.name].name) for spec in own.outputs),
+        )
+        graph, tables = tf2onnx.tf_loader.from_trackable(restored, function, *_tensors(signature), False)
+    return graph, signature, tables
 
 
 def _make_repeatable() -> None:

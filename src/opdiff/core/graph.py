@@ -111,6 +111,10 @@ class Graph(ABC):
         """
         return each_sample(node, inputs, samples, lambda operands: self.evaluate(node, operands))
 
+    def evaluate_wide(self, node: Node, inputs: Slots) -> Slots:
+        """`evaluate`, with float64 and complex128 in place of all narrower floats. It may raise anything."""
+        return self.evaluate(node, inputs)
+
     @abstractmethod
     def extract(
         self,

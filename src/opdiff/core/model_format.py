@@ -59,6 +59,8 @@ class ModelFormat(Tool):
     strict_reference: ClassVar[Target | None] = None
     # Who can tell whether a converted model in this format is right, most trusted first.
     cross_checks: ClassVar[tuple[Target, ...]] = ()
+    # The reference with the optimizer that converters from this format run too, so that they err alike.
+    optimizing_reference: ClassVar[Target | None] = None
     # Gives the right answers of single operators when the reference itself is the target.
     second_reference: ClassVar[Target | None] = None
     # The name of the decorator that makes its suites, by which a folder's suite files are found.

@@ -12,6 +12,7 @@ from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import registry, stand_in
 from opdiff.engine.applied import without_effect
+from opdiff.engine.closer import without_the_references_error
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.open_layout import judge_in_either_layout
@@ -95,6 +96,7 @@ def evaluate(
             if inspect:
                 executor.call(inspect, model)
         expected = expected_for(executor, trial, own, run.loaded, run.outputs, run.applied)
+        expected = without_the_references_error(executor, trial, expected, run.outputs)
     except Failure as failure:
         return Evaluation(trial, target, replace(failure))
     return Evaluation(trial, target, run, expected, stand_in.undecided(executor, trial, own, run, expected))

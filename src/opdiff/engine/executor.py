@@ -88,6 +88,13 @@ class Executor:
         self, model: Model, target: Target, calibration: Calibration = tuple, *, is_pack: bool = False
     ) -> Model:
         """The model as the target's runtime loads it. `calibration` is called only if it is needed."""
+        return self.stages(model, target, calibration, is_pack=is_pack)[-1]
+
+    def stages(
+        self, model: Model, target: Target, calibration: Calibration = tuple, *, is_pack: bool = False
+    ) -> list[Model]:
+        """The model, and what each converter on the route makes of it."""
+        made = [model]
         # What is made from a user's own file is the user's too.
         stored = self.settings.cache and isinstance(model.content, bytes)
         for name in self.route(model, target).converters:
@@ -97,8 +104,8 @@ class Executor:
             outcome = self._convert_once(name, model, settings, samples, converter.python(target), stored)
             if isinstance(outcome, Failure):
                 raise replace(outcome)
-            model = outcome
-        return model
+            made.append(model := outcome)
+        return made
 
     def _convert_once(
         self,

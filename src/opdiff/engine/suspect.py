@@ -14,6 +14,7 @@ from opdiff.core.result import Result, Suspect, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import peers, registry
+from opdiff.engine.closer import real_errors
 from opdiff.engine.evaluation import Evaluation
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
@@ -23,6 +24,8 @@ from opdiff.judge.tolerance import fixed
 
 _log = logging.getLogger(__name__)
 
+# Runtimes copy each other's readings of a specification, so one that agrees with the target proves little.
+FEWEST_WITNESSES = 2
 # For two wrong answers of a shape that the budget does not have.
 _ALIKE = Tolerance(rtol=1e-3, atol=1e-6)
 
@@ -71,9 +74,8 @@ class _CrossCheck:
         return self.ask(who, self.trial.start_for(self.target), plain) is _Side.REFERENCE
 
     def converter_is_at_fault(self) -> bool:
-        program = self.trial.program
-        converted = self.trial.start_for(self.target) if program.against else self.run.loaded[0]
-        if not program.against and (converted == program.model or len(self.run.loaded) > 1):
+        converted = self._last_readable()
+        if converted is None:
             return False
         accused = registry.after_conversion(self.target, converted.format)
         others = [each for each in model_format(converted.format).cross_checks if each != accused]
@@ -83,8 +85,23 @@ class _CrossCheck:
                 return side is not _Side.REFERENCE
         return False
 
+    def _last_readable(self) -> Model | None:
+        """The last converted model on the route that something besides the target can run."""
+        start = self.trial.start_for(self.target)
+        if self.trial.program.against:
+            return start
+        if len(self.run.loaded) > 1 or self.run.loaded[0] == start:
+            return None
+        made = list(self.run.loaded)
+        if not model_format(made[0].format).cross_checks:
+            try:
+                made = self.executor.stages(start, self.target, self.trial.calibration)[1:]
+            except Failure as failure:
+                _log.info("%s does not convert %s again: %s", self.target, self.trial.info.id, failure)
+        return next((each for each in reversed(made) if model_format(each.format).cross_checks), None)
+
     def reference_is_outvoted(self) -> bool:
-        """No other runtime sides with it, and most that answer side with the target."""
+        """No other runtime sides with it, and most that answer side with the target, two at the least."""
         model = self.trial.program.model
         if self.trial.info.made_for and self.trial.program.against:
             # Only the converted model was kept, and its answers say nothing of the reference.
@@ -101,7 +118,14 @@ class _CrossCheck:
                 return False
         if not sides:
             self.evidence.append("no independent runtime is installed to confirm the reference")
-        return sides.count(_Side.TARGET) > sides.count(_Side.NEITHER)
+        if sides.count(_Side.TARGET) < max(FEWEST_WITNESSES, sides.count(_Side.NEITHER) + 1):
+            return False
+        optimizing = model_format(model.format).optimizing_reference
+        return optimizing is None or not self._is_a_rewriting(optimizing)
+
+    def _is_a_rewriting(self, optimizing: Target) -> bool:
+        who = f"{optimizing}, whose optimizer the converters share,"
+        return self.ask(who, self.trial.program.model, optimizing) is _Side.TARGET
 
 
 def _centred(expected: Expectations, actual: Tensors) -> Expectations:
@@ -133,4 +157,5 @@ def with_suspect(executor: Executor, evaluation: Evaluation) -> Result:
     else:
         converter = check.converter_is_at_fault()
         suspect = "reference" if check.reference_is_outvoted() else "converter" if converter else "runtime"
-    return replace(result, suspect=suspect, evidence="; ".join(check.evidence))
+    evidence = [*check.evidence, real_errors(executor, trial, run.outputs, result.difference)]
+    return replace(result, suspect=suspect, evidence="; ".join(filter(None, evidence)))

@@ -17,6 +17,7 @@ from opdiff.engine.applied import Applied
 from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure, raised
 from opdiff.judge.compare import BUDGET, if_identical, with_nan_declared
+from opdiff.judge.high_precision import WideRun
 from opdiff.judge.tolerance import fixed
 from opdiff.suites.values import Uniform, generator
 
@@ -37,6 +38,7 @@ class Trial:
     notes: tuple[str, ...] = ()
     stand_in: Mapping[str, str] = field(default_factory=dict)
     budgets: dict[str | None, list[Expectations]] = field(default_factory=dict)
+    wide_runs: dict[int, WideRun | None] = field(default_factory=dict)  # by call
 
     def calibration(self) -> Sequence[Tensors]:
         """The samples given, or else the calls' inputs and draws that span each input's range."""

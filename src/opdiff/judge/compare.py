@@ -71,6 +71,13 @@ def judge(calls: Sequence[Call], expected: Sequence[Expectations], actual: Seque
     return replace(_agreement(passed), sensitivity=coarsest)
 
 
+def fits(expectation: Expectation, actual: Array) -> bool:
+    """Whether a tensor of the right shape and type is within the expectation."""
+    if expectation.value.tobytes() == actual.tobytes():
+        return True
+    return bool(budgets_used(expectation.value, actual, expectation.allowed).max(initial=0) <= 1)
+
+
 def if_identical(right: Sequence[Tensors], actual: Sequence[Tensors]) -> list[Expectations] | None:
     """Expectations without a budget, if `actual` has the very bits of `right`."""
 

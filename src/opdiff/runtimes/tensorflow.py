@@ -1,5 +1,7 @@
 """TensorFlow on the CPU. Without options no graph optimizer runs, which makes it the reference."""
 
+import functools
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,6 +10,7 @@ from weakref import finalize
 
 import numpy as np
 
+from opdiff.core.errors import Unsupported
 from opdiff.core.model import Model, Signature
 from opdiff.core.plugins import PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
@@ -18,6 +21,7 @@ from opdiff.frameworks import lazy, threads
 from opdiff.runtimes.portable import PortableRuntime
 
 tf = lazy("tensorflow")
+xla = lazy("tensorflow.compiler.tf2xla.python.xla")
 
 # Many of Grappler's fusions exist only with oneDNN, which is on or off for a whole process.
 GRAPPLER_ENVIRONMENT = {"TF_ENABLE_ONEDNN_OPTS": "1"}
@@ -28,7 +32,7 @@ class TensorFlow(PortableRuntime):
     variants = ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")
     extra = "tensorflow"
     preload = ("tensorflow",)
-    formats = (Format.GRAPHDEF, Format.SAVED_MODEL)
+    formats = (Format.GRAPHDEF, Format.SAVED_MODEL, Format.STABLEHLO)
     several_entries = True
     keeps_state = True
     options = (
@@ -53,11 +57,15 @@ class TensorFlow(PortableRuntime):
         return self.with_versions(session, target)
 
     def open(self, model: Model, target: Target) -> Session:
+        if model.format == Format.STABLEHLO:
+            return _StableHloSession(model)
         if model.format == Format.GRAPHDEF and "xla" not in target.options:
             return _GraphSession(model, target)
         return _FunctionSession(model, target)
 
-    def script(self, model: Model, target: Target) -> Lines:
+    def script(self, model: Model, target: Target) -> Lines | None:
+        if model.format == Format.STABLEHLO:
+            return None
         grappler = "grappler" in target.options
         return [
             f"os.environ.update({GRAPPLER_ENVIRONMENT!r})" if grappler else "",
@@ -147,6 +155,37 @@ class _FunctionSession(_Session):
                 yield
         finally:
             _disable_grappler(before)
+
+
+class _StableHloSession(Session):
+    """XLA, as a second implementation of what IREE compiles."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.text = model, model.read().decode()
+        if model.stateful or re.search(r"= (shape|tensor|arith)\.", self.text):
+            raise Unsupported("XLA reads only plain StableHLO, without state or dynamic shapes")
+
+    def call(self, entry: str, inputs: Tensors) -> Tensors:
+        signature = self.model.signature(entry)
+        module = re.sub(rf'@"?{re.escape(signature.symbol)}"?\(', "@main(", self.text)
+        run = functools.partial(
+            xla.call_module,
+            version=xla.call_module_maximum_supported_version(),
+            module=module,
+            Tout=[tf.as_dtype(spec.dtype) for spec in signature.outputs],
+            Sout=[None] * len(signature.outputs),
+            platforms=["CPU"],
+        )
+        with tf.device("/CPU:0"):
+            operands = [tf.constant(inputs[spec.name]) for spec in signature.inputs]
+            results = tf.function(run, jit_compile=True, autograph=False)(operands)
+        return {
+            spec.name: _to_array(value.numpy())
+            for spec, value in zip(signature.outputs, results, strict=True)
+        }
+
+    def facts(self, signature: Signature) -> Mapping[str, str]:
+        return {"optimizer": "xla"}
 
 
 def _disable_grappler(disabled: bool) -> None:

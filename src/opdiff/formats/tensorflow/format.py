@@ -29,6 +29,7 @@ class _TensorFlowFormat(ModelFormat):
     title = "TensorFlow"
     reference = Target("tensorflow")
     cross_checks = (reference,)
+    optimizing_reference = Target("tensorflow", {"grappler": ""})
 
     def graph(self, model: Model, entry: str | None) -> Graph:
         from opdiff.formats.tensorflow.graph import TensorFlowGraph

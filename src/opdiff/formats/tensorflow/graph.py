@@ -85,6 +85,19 @@ class TensorFlowGraph(Graph):
         converted: dict[int, tuple[Array | None, Any]] = {}
         return each_sample(node, inputs, samples, lambda operands: self._execute(node, operands, converted))
 
+    def evaluate_wide(self, node: Node, inputs: Slots) -> Slots:
+        if (attributes := self._attributes_of(node)) is None:
+            raise Unsupported("a function's types are fixed")
+        (operation,) = self._operations[node]
+        wide = dict(zip(attributes[::2], attributes[1::2], strict=True))
+        for name in (each.name for each in operation.op_def.attr if each.type == "type"):
+            if (dtype := operation.get_attr(name)).is_floating or dtype.is_complex:
+                wide[name] = _for_execution(tf.float64 if dtype.is_floating else tf.complex128)
+        with context.eager_mode():
+            operands, flat = [tf.constant(value) for value in inputs], sum(wide.items(), ())
+            results = execute.execute(node.op.encode(), len(node.outputs), operands, flat, context.context())
+        return [_array(result.numpy()) for result in results]
+
     def _execute(self, node: Node, inputs: Slots, converted: dict[int, tuple[Array | None, Any]]) -> Slots:
         """`converted` keeps each position's last array and tensor, so that weights are copied only once."""
         (operation,) = self._operations[node]

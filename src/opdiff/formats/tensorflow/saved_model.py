@@ -150,14 +150,19 @@ def frozen(model: Model) -> Model:
         restored = load(path)
         function = restored.signatures[signature.symbol]
         graph_def = graphdef.frozen_graph(function)
-    inputs = dict(zip(function._arg_keywords, function.inputs, strict=False))
-    outputs = dict(zip(sorted(function.structured_outputs), function.outputs, strict=True))
+    inputs, outputs = tensors_of(function)
     graph = graphdef.from_graph(
         graph_def,
         {spec.name: inputs[spec.name] for spec in signature.inputs},
         {spec.name: outputs[spec.name] for spec in signature.outputs},
     )
     return replace(graph, signatures=(replace(graph.signature(), name=signature.name),))
+
+
+def tensors_of(function: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A loaded signature's inputs and outputs, by their keys."""
+    inputs = dict(zip(function._arg_keywords, function.inputs, strict=False))
+    return inputs, dict(zip(sorted(function.structured_outputs), function.outputs, strict=True))
 
 
 def distinct_signatures(model: Model) -> tuple[Signature, ...]:

@@ -128,6 +128,9 @@ class TFLiteGraph(Graph):
         )
         return [next(results) if name else None for name in node.outputs]
 
+    def evaluate_wide(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
+        raise Unsupported("LiteRT's kernels have no float64")
+
     def _fits(self, name: str, value: Array, earlier: Array) -> bool:
         if value is earlier:  # As the weights are from one sample to the next.
             return True
