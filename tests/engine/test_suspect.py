@@ -1,11 +1,13 @@
 import re
 
+import numpy as np
 import pytest
 
 import opdiff
 from opdiff.frameworks import lazy
 
 keras = lazy("keras")
+tf = lazy("tensorflow")
 
 
 @pytest.mark.parametrize(
@@ -44,12 +46,20 @@ def test_a_fault_on_the_way_into_iree_is_the_converter_s(cli):
     assert "the converted model on tensorflow:xla agrees with iree" in result["evidence"]
 
 
-@pytest.mark.parametrize(("batch", "verdict"), [(2, "pass"), (None, "unsupported")])
-def test_xla_runs_a_saved_model_s_stablehlo_if_its_shapes_are_static(batch, verdict):
-    layers = [keras.layers.Dense(4, "tanh"), keras.layers.Dense(3, "softmax")]
-    model = keras.Sequential([keras.Input((5,), batch_size=batch), *layers])
-    (result,) = opdiff.check(model, targets="tensorflow:via=stablehlo")
-    assert result.verdict == verdict, result.message
+def test_a_model_with_variables_and_dynamic_shapes_is_lowered_anew_for_xla(tmp_path):
+    module = tf.Module()
+    module.bound = tf.Variable([0.5, 2.0])
+    function = tf.function(lambda x: {"y": tf.logical_not(x < module.bound)})
+    tf.saved_model.save(module, str(tmp_path), function.get_concrete_function(tf.TensorSpec([None, 2])))
+    (result,) = opdiff.check(tmp_path, targets="iree", inputs={"x": np.float32([[1, 1], [np.nan, 3]])})
+    assert (result.verdict, result.suspect) == ("mismatch", "converter"), "not (a < b) became a >= b"
+    assert "the model converted anew for tensorflow:xla agrees with iree" in result.evidence
+
+
+def test_xla_agrees_with_tensorflow_on_a_right_lowering():
+    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(4, "tanh"), keras.layers.Softmax()])
+    (result,) = opdiff.check(model, targets="tensorflow:via=stablehlo", dims={"batch": 2})
+    assert result.verdict == "pass", result.message
 
 
 def test_a_rewriting_that_all_converters_share_does_not_outvote_the_reference(cli):

@@ -9,6 +9,7 @@ from opdiff.converters.diagnostics import mlir_diagnostic
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.model import Model, Shape, Signature
 from opdiff.core.plugins import IN_PACK, Converter, Lines
+from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
 from opdiff.formats.tensorflow import graphdef, saved_model, script
@@ -20,6 +21,8 @@ PIPELINE = "tf-lower-to-mlprogram-and-hlo"
 # The pipeline's run-time checks that dynamic shapes broadcast, which IREE cannot compile.
 DROP_CHECKS = "func.func(remove-shape-constraints),canonicalize,cse,canonicalize"
 CHECKS = "shape.cstr_"
+# A setting: lower the model frozen and at its first sample's shapes, since XLA reads no other dialect.
+PLAIN = "plain"
 # Where an argument or a result gives its key in the signature.
 INDEX_PATH = re.compile(r'tf_saved_model\.index_path = \["([^"]*)"\]')
 LEFT_OVER = re.compile(r'= "?(tf(?:_executor)?\.\w+)|^\s*"(tf\.\w+)"', re.MULTILINE)
@@ -42,6 +45,12 @@ class StableHlo(Converter):
         r"failed to legalize|cannot be legalized|illegal operations still remain|not legalizable",
         r"(?i)\bnot (yet |currently )?(supported|implemented)|\bunsupported\b",
     )
+
+    def settings(self, target: Target) -> Mapping[str, str]:
+        return {PLAIN: ""} if target.runtime == "tensorflow" else {}
+
+    def calibrates(self, settings: Mapping[str, str]) -> bool:
+        return PLAIN in settings
 
     def script(self, model: Model, settings: Mapping[str, str]) -> Lines:
         by_xla = [
@@ -84,6 +93,8 @@ class StableHlo(Converter):
         for signature in model.signatures:
             if any(spec.dtype == "string" for spec in (*signature.inputs, *signature.outputs)):
                 raise Unsupported("StableHLO has no strings")
+        if PLAIN in settings:
+            model = _frozen_and_static(model, calibration)
         try:
             return _by_pipeline(model)
         except (ToolError, Unsupported) as error:
@@ -95,6 +106,15 @@ class StableHlo(Converter):
                 return _by_xla(model)
             except (tf.errors.OpError, ValueError):
                 raise error from None
+
+
+def _frozen_and_static(model: Model, samples: Sequence[Tensors]) -> Model:
+    if model.stateful or len(model.signatures) > 1:
+        raise Unsupported("XLA takes StableHLO with one entry point and no state")
+    graph = model if model.format == Format.GRAPHDEF else saved_model.frozen(model)
+    signature = graph.signature()
+    inputs = tuple(replace(spec, shape=samples[0][spec.name].shape) for spec in signature.inputs)
+    return replace(graph, signatures=(replace(signature, inputs=inputs),))
 
 
 def _by_pipeline(model: Model) -> Model:

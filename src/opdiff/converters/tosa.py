@@ -63,15 +63,16 @@ class Tosa(Converter):
 def _alone(model: Model) -> Model:
     """With one function, "main", whose arguments and results are in the signature's order."""
     root = tflite_model.schema.Model.GetRootAs(model.read(), 0)
-    has_control_flow = any(op in model.ops for op in ("IF", "WHILE"))
-    if has_control_flow and tflite_model.subgraph_index(root, model.signature()):
-        raise Unsupported("in a model with control flow, only the first entry point can be converted")
+    entry = tflite_model.subgraph_index(root, model.signature())
+    calls_others = len(tflite_model.reached_subgraphs(tflite_model.parse(model), entry)) > 1
+    if calls_others and entry:
+        raise Unsupported("of entry points that call other subgraphs, only the first can be converted")
     model = tflite_model.entry_first(model)
     signature, parsed = model.signature(), tflite_model.parse(model)
     graph = parsed.subgraphs[0]
     indices = {name: index for index, name in enumerate(tflite_model.tensor_names(graph))}
     graph.inputs = [indices[spec.tensor] for spec in signature.inputs]
     graph.outputs = [indices[spec.tensor] for spec in signature.outputs]
-    if not has_control_flow:
+    if not calls_others:
         parsed.subgraphs = [graph]
     return replace(model, content=tflite_model.serialize(parsed))

@@ -10,6 +10,7 @@ import numpy as np
 from opdiff.core.expectation import Expectation, Expectations, Tolerance
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
+from opdiff.core.plugins import VIA
 from opdiff.core.result import Result, Suspect, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
@@ -48,22 +49,24 @@ class _CrossCheck:
     def __post_init__(self) -> None:
         self.evidence: list[str] = []
 
-    def ask(self, who: str, model: Model, witness: Target) -> _Side:
-        side = self._side(model, witness)
+    def ask(self, who: str, model: Model, witness: Target, only: slice = slice(None)) -> _Side:
+        """`only` chooses among the calls."""
+        side = self._side(model, witness, only)
         reference = self.trial.reference or "the expected values"
         self.evidence.append(f"{who} {side.value.format(reference=reference, target=self.target)}")
         return side
 
-    def _side(self, model: Model, witness: Target) -> _Side:
-        calls = self.trial.program.calls
+    def _side(self, model: Model, witness: Target, only: slice) -> _Side:
+        calls, expected = self.trial.program.calls[only], self.expected[only]
+        calibration = self.trial.calibration if only == slice(None) else None
         try:
-            outputs = self.executor.run(model, witness, calls, self.trial.calibration).outputs
+            outputs = self.executor.run(model, witness, calls, calibration).outputs
         except Failure as failure:
             _log.info("%s gives no answer for %s: %s", witness, self.trial.info.id, failure)
             return _Side.SILENT
-        if judge(calls, self.expected, outputs).verdict is not Verdict.MISMATCH:
+        if judge(calls, expected, outputs).verdict is not Verdict.MISMATCH:
             return _Side.REFERENCE
-        accused = [_centred(*pair) for pair in zip(self.expected, self.run.outputs, strict=True)]
+        accused = [_centred(*pair) for pair in zip(expected, self.run.outputs[only], strict=True)]
         return _Side.NEITHER if judge(calls, accused, outputs).verdict is Verdict.MISMATCH else _Side.TARGET
 
     def optimizer_is_at_fault(self) -> bool:
@@ -73,7 +76,7 @@ class _CrossCheck:
         who = f"without its optimizer, {self.target}" if plain == self.trial.reference else str(plain)
         return self.ask(who, self.trial.start_for(self.target), plain) is _Side.REFERENCE
 
-    def converter_is_at_fault(self) -> bool:
+    def converter_is_at_fault(self, worst: int) -> bool:
         converted = self._last_readable()
         if converted is None:
             return False
@@ -83,7 +86,20 @@ class _CrossCheck:
             side = self.ask(f"the converted model on {reader}", converted, reader)
             if side is not _Side.SILENT:
                 return side is not _Side.REFERENCE
-        return False
+        on_the_way = converted not in (*self.run.loaded, *self.trial.program.against)
+        return on_the_way and any(
+            self._is_wrong_anew(each, converted, worst) for each in _installed(others, converted)
+        )
+
+    def _is_wrong_anew(self, reader: Target, converted: Model, worst: int) -> bool:
+        """For a reader that takes less of a format than the target: the same converter makes it a model."""
+        start, call = self.trial.start_for(self.target), self.trial.program.calls[worst]
+        route = self.executor.route(start, self.target).converters
+        maker = next(name for name in route if registry.converter(name).produces == converted.format)
+        start = replace(start, signatures=(start.signature(call.entry),))
+        who, witness = f"the model converted anew for {reader}", reader.with_option(VIA.name, maker)
+        wrong = (_Side.TARGET, _Side.NEITHER)
+        return not start.stateful and self.ask(who, start, witness, slice(worst, worst + 1)) in wrong
 
     def _last_readable(self) -> Model | None:
         """The last converted model on the route that something besides the target can run."""
@@ -155,7 +171,7 @@ def with_suspect(executor: Executor, evaluation: Evaluation) -> Result:
     if check.optimizer_is_at_fault():
         suspect = "optimizer"
     else:
-        converter = check.converter_is_at_fault()
+        converter = check.converter_is_at_fault(result.difference.call if result.difference else 0)
         suspect = "reference" if check.reference_is_outvoted() else "converter" if converter else "runtime"
     evidence = [*check.evidence, real_errors(executor, trial, run.outputs, result.difference)]
     return replace(result, suspect=suspect, evidence="; ".join(filter(None, evidence)))

@@ -30,3 +30,17 @@ def unused_name(wanted: str, taken: Collection[str]) -> str:
         count += 1
         name = f"{wanted}_{count}"
     return name
+
+
+def external_file(model: Path, location: str, least_size: int) -> Path:
+    """The file in which a model keeps weights. Raises UsageError if it is not there, or not the model's."""
+    data = (model.parent / location).resolve()
+    # A model cache links the model and its data alike into one store.
+    folders = (model.parent.resolve(), model.resolve().parent)
+    if Path(location).is_absolute() or not any(data.is_relative_to(folder) for folder in folders):
+        raise UsageError(f"{model}: its external data {location!r} lies outside the model's folder")
+    if not data.is_file():
+        raise UsageError(f"{model}: its external data {location!r} is missing")
+    if least_size > data.stat().st_size:
+        raise UsageError(f"{model}: its external data {location!r} is cut short")
+    return data

@@ -11,6 +11,7 @@ from opdiff.core.plugins import PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype
 from opdiff.formats.names import Format
+from opdiff.formats.tflite import scales, tflite_model
 from opdiff.formats.tflite.usage import CONVERSIONS, Operator, Usage, precisions
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes import float_interface
@@ -102,6 +103,11 @@ class _Session(Session):
         self.model = model
         self.target = target
         self.usage = Usage(model)
+        self.content, self.dequantized = model.read(), False
+        if "reference" in target.options and self.usage.has_blocks():
+            parsed = tflite_model.parse(model)
+            self.dequantized = scales.dequantize_blocks(parsed)
+            self.content = tflite_model.serialize(parsed)
         self.interpreter = self._started()
         self.delegated: set[int] | None = None
         # A dynamic dimension starts as 1, a size for which the model need not be valid.
@@ -110,7 +116,7 @@ class _Session(Session):
 
     def _started(self) -> Any:
         return interpreters.Interpreter(
-            model_content=self.model.read(),
+            model_content=self.content,
             num_threads=threads(),
             experimental_op_resolver_type=interpreters.OpResolverType[_resolver(self.target)],
         )
@@ -153,6 +159,8 @@ class _Session(Session):
         facts = {"builtins": _listed(operators), "delegate": self._delegate(signature, outermost)}
         if "reference" in self.target.options:
             facts["kernels"] = "reference"
+        if self.dequantized:
+            facts["fallback"] = "blockwise weights were dequantized, since no reference kernel takes them"
         computing = [each for each in operators if each.name not in CONVERSIONS]
         if precision := ", ".join(precisions(operators)):
             facts["precision"] = precision

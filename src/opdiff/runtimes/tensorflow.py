@@ -162,11 +162,13 @@ class _StableHloSession(Session):
 
     def __init__(self, model: Model) -> None:
         self.model, self.text = model, model.read().decode()
-        if model.stateful or re.search(r"= (shape|tensor|arith)\.", self.text):
-            raise Unsupported("XLA reads only plain StableHLO, without state or dynamic shapes")
+        if model.stateful or re.search(r"= (shape|tensor|arith|ml_program)\.", self.text):
+            raise Unsupported("XLA reads only plain StableHLO, without variables or dynamic shapes")
 
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         signature = self.model.signature(entry)
+        if any(spec.is_static and spec.shape != inputs[spec.name].shape for spec in signature.inputs):
+            raise Unsupported("XLA takes StableHLO for one shape of each input")
         module = re.sub(rf'@"?{re.escape(signature.symbol)}"?\(', "@main(", self.text)
         run = functools.partial(
             xla.call_module,

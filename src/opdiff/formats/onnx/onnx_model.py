@@ -8,7 +8,7 @@ from typing import Any, Literal
 from opdiff.core.errors import UsageError
 from opdiff.core.model import MAIN, Model, Shape, Signature, TensorSpec
 from opdiff.core.tensors import dtype_name
-from opdiff.formats.common import read_model_file, telling_ops
+from opdiff.formats.common import external_file, read_model_file, telling_ops
 from opdiff.formats.names import Format
 from opdiff.frameworks import lazy
 
@@ -161,14 +161,7 @@ def external_tensors(proto: Any) -> Iterator[Any]:
 
 def _check_external_data(path: Path, tensor: Any) -> None:
     fields = {entry.key: entry.value for entry in tensor.external_data}
-    location = fields.get("location", "")
-    data = (path.parent / location).resolve()
-    # A model cache links the model and its data alike into one store.
-    folders = (path.parent.resolve(), path.resolve().parent)
-    if Path(location).is_absolute() or not any(data.is_relative_to(folder) for folder in folders):
-        raise UsageError(f"{path}: its external data {location!r} lies outside the model's folder")
-    if not data.is_file():
-        raise UsageError(f"{path}: its external data {location!r} is missing")
     extent = [fields.get(key) or "0" for key in ("offset", "length")]
-    if not all(map(str.isdecimal, extent)) or sum(map(int, extent)) > data.stat().st_size:
-        raise UsageError(f"{path}: its external data {location!r} is cut short, at {tensor.name!r}")
+    if not all(map(str.isdecimal, extent)):
+        raise UsageError(f"{path} is damaged: the place of {tensor.name!r} in its external data is no number")
+    external_file(path, fields.get("location", ""), sum(map(int, extent)))

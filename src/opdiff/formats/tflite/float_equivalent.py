@@ -15,7 +15,7 @@ from opdiff.core.model import Model
 from opdiff.core.quantization import DYNAMIC, FLOAT16, NEAREST, FloatEquivalent, Levels
 from opdiff.core.tensors import Array, as_dtype
 from opdiff.formats.operator_table import Use
-from opdiff.formats.tflite import tflite_model
+from opdiff.formats.tflite import scales, tflite_model
 from opdiff.formats.tflite.graph import TFLiteGraph
 from opdiff.formats.tflite.semantics import BUILTINS
 from opdiff.formats.tflite.tflite_model import schema
@@ -95,16 +95,15 @@ class _Rewriting:
 
     def __init__(self, content: bytes, subgraph: int) -> None:
         root = schema.Model.GetRootAs(content, 0)
-        self._content = content
         self._ops = tflite_model.operator_names(root)
-        self.model = schema.ModelT.InitFromObj(root)
+        self.model = tflite_model.parse(Model("tflite", content, ()))
         self.graph = self.model.subgraphs[subgraph]
         self.levels_of: dict[int, Levels] = {}
         self.weights: dict[int, Callable[[], Array]] = {}
 
     def rewrite(self) -> None:
         tensors, operators = self.graph.tensors, self.graph.operators or []
-        stored = {index: levels for index, tensor in enumerate(tensors) if (levels := _levels(tensor))}
+        stored = {index: levels for index, tensor in enumerate(tensors) if (levels := self._levels(tensor))}
         for operator in operators:
             if (
                 self._ops[operator.opcodeIndex] == "DEQUANTIZE"
@@ -112,8 +111,10 @@ class _Rewriting:
             ):
                 stored.setdefault(int(operator.inputs[0]), FLOAT16)
         for index, levels in stored.items():
-            if (data := self._data(tensors[index])) is not None:
-                self.weights[index] = partial(_dequantized, data, copy.copy(tensors[index]))
+            if self._data(tensors[index]) is not None:
+                self.weights[index] = partial(
+                    scales.dequantized, self.model, self.graph, copy.copy(tensors[index])
+                )
                 wide = tensors[index].type == schema.TensorType.INT16
                 levels = replace(levels, weights=True, steps=INT16_WEIGHT_STEPS if wide else NEAREST)
             self.levels_of[index] = levels
@@ -126,12 +127,19 @@ class _Rewriting:
             )
         self.graph.inputs = [*self.graph.inputs, *self.weights]
 
+    def _levels(self, tensor: Any) -> Levels | None:
+        if (parameters := scales.parameters(self.model, self.graph, tensor)) is None:
+            return None
+        scale, zero_point = (each.astype(np.float32) for each in parameters)
+        limits = ml_dtypes.iinfo(as_dtype(tflite_model.dtype_of(tensor.type)))
+        return Levels(
+            scale, (float(limits.min) - zero_point) * scale, (float(limits.max) - zero_point) * scale
+        )
+
     def _data(self, tensor: Any) -> Array | None:
         buffer = self.model.buffers[tensor.buffer]
         if tensor.sparsity is not None:
             raise Unsupported("the model has sparse weights")
-        if buffer.size and buffer.offset > 1:
-            return np.frombuffer(self._content, np.uint8, buffer.size, buffer.offset)
         return None if buffer.data is None or not len(buffer.data) else np.asarray(buffer.data, np.uint8)
 
     def _in_float(self, operator: Any, stored: dict[int, Levels]) -> list[Any]:
@@ -211,32 +219,3 @@ class _Rewriting:
                 schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code)
             )
         return schema.OperatorT(opcodeIndex=self._ops.index(op), inputs=[source], outputs=[result])
-
-
-def _parameters(tensor: Any) -> tuple[Array, Array] | None:
-    """The scale and the zero point, shaped to broadcast against the tensor."""
-    stored, dtype = tensor.quantization, tflite_model.dtype_of(tensor.type)
-    if stored is None or stored.scale is None or not np.any(stored.scale) or "int" not in dtype:
-        return None
-    scale = np.array(stored.scale, np.float32)
-    zero_point = np.resize(0 if stored.zeroPoint is None else stored.zeroPoint, scale.size)
-    rank = len(tensor.shape) if scale.size > 1 else 0
-    shape = [scale.size if rank == 1 or axis == stored.quantizedDimension else 1 for axis in range(rank)]
-    return scale.reshape(shape), zero_point.reshape(shape).astype(np.float32)
-
-
-def _levels(tensor: Any) -> Levels | None:
-    if (parameters := _parameters(tensor)) is None:
-        return None
-    (scale, zero_point), limits = parameters, ml_dtypes.iinfo(as_dtype(tflite_model.dtype_of(tensor.type)))
-    return Levels(scale, (float(limits.min) - zero_point) * scale, (float(limits.max) - zero_point) * scale)
-
-
-def _dequantized(data: Array, tensor: Any) -> Array:
-    dtype, shape = tflite_model.dtype_of(tensor.type), [] if tensor.shape is None else list(tensor.shape)
-    if dtype == "int4":  # Two to a byte, the low half first.
-        stored = (np.stack([data << 4, data], -1).view(np.int8) >> 4).ravel()[: int(np.prod(shape))]
-    else:
-        stored = data.view(dtype)
-    scale, zero_point = _parameters(tensor) or (1, 0)
-    return np.asarray((stored.reshape(shape).astype(np.float32) - zero_point) * scale)

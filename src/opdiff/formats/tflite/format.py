@@ -9,7 +9,7 @@ from opdiff.core.graph import Graph
 from opdiff.core.model import Model, Signature
 from opdiff.core.model_format import Datum, ModelFormat, open_graph
 from opdiff.core.quantization import FloatEquivalent
-from opdiff.core.semantics import Function
+from opdiff.core.semantics import Function, Quantized
 from opdiff.core.target import Target
 from opdiff.formats.tflite import side_effects, stored_data, tflite_model
 from opdiff.formats.tflite.semantics import BUILTINS
@@ -66,7 +66,7 @@ class TFLite(ModelFormat):
         except Unsupported:
             return "QUANTIZE" in model.ops or "DEQUANTIZE" in model.ops
         return any(
-            node.op == "DEQUANTIZE" or any(map(graph.quantization, node.inputs)) for node in graph.nodes
+            node.op == "DEQUANTIZE" or Quantized.OPERANDS in node.semantics.quantized for node in graph.nodes
         )
 
     def as_stored(self, model: Model) -> Model:

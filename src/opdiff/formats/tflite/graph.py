@@ -7,6 +7,7 @@ import copy
 import logging
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ import numpy as np
 from opdiff.core.errors import Unsupported
 from opdiff.core.graph import Constants, Graph, Node, Quantization, needed_for, read_from_outside
 from opdiff.core.model import MAIN, Model
+from opdiff.core.semantics import Quantized
 from opdiff.core.tensors import Array, Tensors, as_array, as_dtype, dtype_name
 from opdiff.formats.names import Format
-from opdiff.formats.tflite import tflite_model
+from opdiff.formats.tflite import scales, tflite_model
 from opdiff.formats.tflite.semantics import semantics
 from opdiff.frameworks import lazy, threads
 
@@ -39,7 +41,7 @@ class TFLiteGraph(Graph):
         subgraph = self._model.subgraphs[tflite_model.subgraph_index(root, self.signature)]
         names = tflite_model.tensor_names(subgraph)
         self._tensors = dict(zip(names, subgraph.tensors, strict=True))
-        self._names = names
+        self._subgraph, self._names = subgraph, names
         self._operators = {self._node(operator): operator for operator in subgraph.operators or ()}
         given = {names[index] for index in tflite_model.listed(subgraph.inputs)}
         given.update(name for node in self._operators for name in node.outputs)
@@ -55,18 +57,8 @@ class TFLiteGraph(Graph):
 
     def quantization(self, name: str) -> Quantization | None:
         tensor = self._tensors.get(name)
-        stored = tensor and tensor.quantization
-        if not stored or stored.scale is None or not len(stored.scale):
-            return None
-        scale = np.array(stored.scale, np.float64)
-        zero_point = np.array(0 if stored.zeroPoint is None else stored.zeroPoint, np.int64)
-        shape = []
-        if scale.size > 1:
-            rank = len(self._tensors[name].shape)
-            shape = [
-                scale.size if rank == 1 or axis == stored.quantizedDimension else 1 for axis in range(rank)
-            ]
-        return Quantization(scale.reshape(shape), np.resize(zero_point, scale.size).reshape(shape))
+        found = tensor and scales.parameters(self._model, self._subgraph, tensor)
+        return found and Quantization(found[0].astype(np.float64), found[1].astype(np.int64))
 
     def read_as(self, name: str, other: Graph, other_name: str) -> None:
         if isinstance(other, TFLiteGraph):
@@ -86,9 +78,21 @@ class TFLiteGraph(Graph):
         code = self._model.operatorCodes[operator.opcodeIndex]
         # A custom operator may call itself anything.
         custom = max(code.builtinCode, code.deprecatedBuiltinCode) == schema.BuiltinOperator.CUSTOM
-        quantized = ([self.quantization(name) is not None for name in side] for side in (inputs, outputs))
+        quantized = (
+            [bool(name) and scales.is_quantized(self._tensors[name]) for name in side]
+            for side in (inputs, outputs)
+        )
         meaning = semantics("CUSTOM" if custom else op, attributes, *quantized)
+        if not meaning.quantized and self._quantizes_within(operator):
+            meaning = replace(meaning, quantized=Quantized.OPERANDS | Quantized.ON_ARRIVAL)
         return Node(next(filter(None, outputs), op), op, inputs, outputs, attributes, meaning)
+
+    def _quantizes_within(self, operator: Any) -> bool:
+        called = tflite_model.called_subgraphs(operator)
+        reached = {each for first in called for each in tflite_model.reached_subgraphs(self._model, first)}
+        return any(
+            scales.is_quantized(each) for at in reached for each in self._model.subgraphs[at].tensors or ()
+        )
 
     def _decode(self, tensor: Any) -> Array:
         data, shape = self._model.buffers[tensor.buffer].data, tflite_model.listed(tensor.shape)
@@ -113,7 +117,10 @@ class TFLiteGraph(Graph):
         }
         interpreter, built_for = self._interpreters.pop(node, (None, {}))
         if interpreter is None or not all(self._fits(name, values[name], built_for[name]) for name in values):
-            content = self._serialize([node], values, [*filter(None, node.outputs)])
+            part = self._part([node], values, [*filter(None, node.outputs)])
+            if self._reference:
+                scales.dequantize_blocks(part)
+            content = tflite_model.serialize(part)
             reference = self._reference and not _may_abort_reference(node, values)
             interpreter, built_for = _interpreter(content, reference), values
         self._interpreters[node] = interpreter, built_for
@@ -145,11 +152,11 @@ class TFLiteGraph(Graph):
         frozen: Collection[str] = (),
         dynamic: bool = False,
     ) -> Model:
-        return tflite_model.from_bytes(self._serialize(nodes, values, outputs, frozen))
+        return tflite_model.from_bytes(tflite_model.serialize(self._part(nodes, values, outputs, frozen)))
 
-    def _serialize(
+    def _part(
         self, nodes: Sequence[Node], values: Tensors, outputs: Sequence[str], frozen: Collection[str] = ()
-    ) -> bytes:
+    ) -> Any:
         part = _Part(self._model)
         subgraph = part.model.subgraphs[0]
         outside = read_from_outside(nodes)
@@ -172,6 +179,10 @@ class TFLiteGraph(Graph):
                 ):
                     tensor.shape, tensor.shapeSignature = list(values[name].shape), None
                 subgraph.tensors.append(tensor)
+                if scales.in_blocks(tensor):
+                    tensor.quantization = copy.deepcopy(tensor.quantization)
+                    details = tensor.quantization.details
+                    details.scales, details.zeroPoints = place(details.scales), place(details.zeroPoints)
             return indices[name] if index >= 0 else -1
 
         for node in nodes:
@@ -189,7 +200,7 @@ class TFLiteGraph(Graph):
         part.model.signatureDefs = [
             schema.SignatureDefT(inputs=inputs, outputs=results, signatureKey=MAIN.encode())
         ]
-        return tflite_model.serialize(part.model)
+        return part.model
 
 
 class _Part:

@@ -41,7 +41,7 @@ def stored_data(path: Path) -> Iterator[Datum]:
                 yield Datum("quantization scales")
         for operator in operators:
             custom = operator.customOptions is not None and len(operator.customOptions)
-            if custom or operator.largeCustomOptionsSize or operator.builtinOptions2:
+            if custom or operator.builtinOptions2:
                 yield Datum("operators' options")
     unexplained = any(data for index, data in enumerate(buffers) if index not in explained)
     if unexplained or zipfile.is_zipfile(path) or model.description not in (None, b"", b"MLIR Converted."):

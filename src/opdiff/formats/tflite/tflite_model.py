@@ -11,7 +11,7 @@ import numpy as np
 
 from opdiff.core.errors import UsageError
 from opdiff.core.model import MAIN, Model, Signature, TensorSpec
-from opdiff.formats.common import read_model_file, telling_ops, unused_name
+from opdiff.formats.common import external_file, read_model_file, telling_ops, unused_name
 from opdiff.formats.names import Format
 from opdiff.frameworks import lazy
 
@@ -23,13 +23,21 @@ PLUMBING = frozenset({"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE"})
 
 
 def parse(model: Model) -> Any:
-    """A `ModelT` of the caller's own. Its arrays are read-only views of the model's bytes."""
+    """A `ModelT` of the caller's own. Its arrays are read-only views of the model's bytes.
+
+    What is stored after the flatbuffer moves into it, since its offset would be stale in another file.
+    """
     content = model.read()
     parsed = schema.ModelT.InitFromPackedBuf(content, 0)
     for buffer in parsed.buffers or ():
-        if buffer.size and buffer.offset > 1:  # It is stored after the flatbuffer.
+        if buffer.offset > 1:
             buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
-            buffer.offset = buffer.size = 0
+        buffer.offset = buffer.size = 0
+    for operator in (each for graph in parsed.subgraphs for each in graph.operators or ()):
+        if (offset := operator.largeCustomOptionsOffset) > 1:
+            operator.customOptions = np.frombuffer(content, np.uint8, operator.largeCustomOptionsSize, offset)
+        operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
+    parsed.metadata = [each for each in parsed.metadata or () if each.name != b"buffer_location"] or None
     return parsed
 
 
@@ -66,9 +74,28 @@ def read(path: Path) -> Model:
         parsed = schema.ModelT.InitFromPackedBuf(data, 0)
         if not parsed.subgraphs or any(each.offset + each.size > len(data) for each in parsed.buffers or ()):
             raise ValueError("a part lies past the end")
-        return replace(from_bytes(data), content=path)
+        model = replace(from_bytes(data), content=path)
+        return _with_external_buffers(model, path) if parsed.externalBuffers else model
     except (struct.error, IndexError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise UsageError(f"{path} is cut short or damaged") from error
+
+
+def _with_external_buffers(model: Model, path: Path) -> Model:
+    """LiteRT's interpreter and the other tools read no weights from other files."""
+    parsed, places = parse(model), {}
+    for each in parsed.externalBuffers:
+        name = parsed.externalBufferGroups[each.group].name.decode()
+        if each.packing not in (None, b"", b"unpacked"):
+            raise UsageError(f"{path}: its external data {name} is packed for one accelerator")
+        file = external_file(path, name, each.offset + each.length)
+        places[each.id] = len(parsed.buffers)
+        parsed.buffers.append(schema.BufferT(np.fromfile(file, np.uint8, each.length, offset=each.offset)))
+    for tensor in (each for graph in parsed.subgraphs for each in graph.tensors or () if each.externalBuffer):
+        tensor.buffer, tensor.externalBuffer = places[tensor.externalBuffer], 0
+    parsed.externalBuffers = parsed.externalBufferGroups = None
+    return replace(
+        model, content=serialize(parsed), notes=("the external buffers were moved into the model",)
+    )
 
 
 def tensor_names(graph: Any) -> list[str]:
@@ -112,12 +139,14 @@ def reached_subgraphs(parsed: Any, first: int) -> set[int]:
         if (index := waiting.pop()) not in reached:
             reached.add(index)
             waiting += [
-                each for operator in parsed.subgraphs[index].operators or () for each in _called(operator)
+                each
+                for operator in parsed.subgraphs[index].operators or ()
+                for each in called_subgraphs(operator)
             ]
     return reached
 
 
-def _called(operator: Any) -> Iterator[int]:
+def called_subgraphs(operator: Any) -> Iterator[int]:
     for options in filter(None, (operator.builtinOptions, operator.builtinOptions2)):
         for key, value in vars(options).items():
             if key.endswith("SubgraphIndex"):

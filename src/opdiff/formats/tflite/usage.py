@@ -1,5 +1,6 @@
 """What a TFLite model really computes an entry point with: its operators, and its quantization."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,11 +10,6 @@ from opdiff.formats.tflite import tflite_model
 from opdiff.formats.tflite.tflite_model import schema
 
 CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
-# The fields of an operator's options that name other subgraphs.
-SUBGRAPH_FIELDS = {
-    "IF": ("IfOptions", ("ThenSubgraphIndex", "ElseSubgraphIndex")),
-    "WHILE": ("WhileOptions", ("CondSubgraphIndex", "BodySubgraphIndex")),
-}
 
 
 @dataclass(frozen=True)
@@ -76,6 +72,10 @@ class Usage:
                 found.append(operator)
         return found[::-1]
 
+    def has_blocks(self) -> bool:
+        kinds = (kind for at in range(self._root.SubgraphsLength()) for kind in self._kinds_in(at))
+        return any(how and math.isnan(how.scale) for _, how in kinds)
+
     def with_nested(self, operators: list[Operator]) -> Iterator[Operator]:
         seen: set[int] = set()
         pending = list(operators)
@@ -124,12 +124,8 @@ def precisions(operators: Iterable[Operator]) -> list[str]:
 
 
 def _subgraphs(name: str, op: Any) -> tuple[int, ...]:
-    if name not in SUBGRAPH_FIELDS:
-        return ()
-    kind, fields = SUBGRAPH_FIELDS[name]
-    options, table = getattr(schema, kind)(), op.BuiltinOptions()
-    options.Init(table.Bytes, table.Pos)
-    return tuple(getattr(options, field)() for field in fields)
+    calls = name in ("IF", "WHILE") or name.startswith("STABLEHLO_")
+    return tuple(tflite_model.called_subgraphs(schema.OperatorT.InitFromObj(op))) if calls else ()
 
 
 def _listed(vector: Any) -> tuple[int, ...]:
@@ -140,6 +136,9 @@ def _listed(vector: Any) -> tuple[int, ...]:
 def _kind(tensor: Any) -> _Kind:
     dtype = tflite_model.dtype_of(tensor.Type())
     parameters = tensor.Quantization() if "int" in dtype else None
+    if parameters is not None and parameters.DetailsType() > schema.QuantizationDetails.CustomQuantization:
+        # The scales are a tensor of their own. Only weights have such, and theirs are not asked for.
+        return dtype, Quantization(dtype, math.nan, 0)
     if parameters is None or not parameters.ScaleLength() or not (scale := parameters.Scale(0)):
         return dtype, None
     return dtype, Quantization(dtype, scale, parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0)
