@@ -5,6 +5,8 @@ import copy
 import numpy as np
 import pytest
 
+import opdiff
+from opdiff.converters.tosa import Tosa
 from opdiff.formats.tflite import tflite_model
 from opdiff.formats.tflite.tflite_model import schema
 from opdiff.frameworks import lazy
@@ -124,12 +126,12 @@ def as_composite(parsed):
 
 
 def test_a_composite_is_run_and_cut_out_with_its_subgraph(cli, parsed, written):
-    outcome = cli("check", written(as_composite(parsed)), "-t", "litert,iree", "--per-op")
-    assert outcome.results[0]["verdict"] == "pass"
-    assert [(each["op"], each["verdict"]) for each in outcome.results[0]["layers"]] == [
-        ("STABLEHLO_COMPOSITE", "pass")
-    ]
-    assert outcome.results[1]["verdict"] in ("pass", "unsupported"), outcome.results[1]["message"]
+    path = written(as_composite(parsed))
+    (result,) = cli("check", path, "-t", "litert", "--per-op").results
+    assert result["verdict"] == "pass"
+    assert [(each["op"], each["verdict"]) for each in result["layers"]] == [("STABLEHLO_COMPOSITE", "pass")]
+    for_iree = Tosa().prepared(tflite_model.read(path), opdiff.Target("iree"))
+    assert len(tflite_model.parse(for_iree).subgraphs) == 2
 
 
 def test_quantized_operators_in_a_composite_count(cli, source, written):
