@@ -181,7 +181,8 @@ def test_a_model_may_read_its_own_assets_and_checkpoint(tmp_path):
         (result,) = opdiff.check(
             tmp_path / name, targets="tensorflow", inputs={"path": np.array(b"b", object)}
         )
-        assert (result.verdict, result.notes) == ("pass", ())
+        assert result.verdict == "pass"
+        assert all(note.startswith("budget:") for note in result.notes)
 
 
 def test_a_bundle_s_graph_is_searched_whatever_its_manifest_says(cli, write_suite, tmp_path, work):

@@ -44,8 +44,10 @@ def test_stored_answers_that_are_all_nan_show_nothing():
 @pytest.mark.parametrize(("second", "verdict"), [("pass", "pass"), ("inconclusive", "inconclusive")])
 def test_operators_decide_only_if_each_of_them_does(second, verdict):
     layers = (Layer("a", "ADD", Verdict.PASS), Layer("b", "MUL", Verdict(second)))
-    result = Result("model", "check", "litert", Verdict.INCONCLUSIVE, Stage.COMPARE, layers=layers)
-    assert _settled(result, quantized=True).verdict == verdict
+    result = Result(
+        "model", "check", "litert", Verdict.INCONCLUSIVE, Stage.COMPARE, layers=layers, sensitivity=2.0
+    )
+    assert _settled(result).verdict == verdict
 
 
 def test_a_suite_may_test_for_nan_and_so_may_its_bundle(cli, write_suite, tmp_path):

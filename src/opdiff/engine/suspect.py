@@ -88,7 +88,7 @@ class _CrossCheck:
                 return side is not _Side.REFERENCE
         on_the_way = converted not in (*self.run.loaded, *self.trial.program.against)
         return on_the_way and any(
-            self._is_wrong_anew(each, converted, worst) for each in _installed(others, converted)
+            self._is_wrong_anew(each, converted, worst) for each in peers.installed(others, converted)
         )
 
     def _is_wrong_anew(self, reader: Target, converted: Model, worst: int) -> bool:
