@@ -159,7 +159,6 @@ def test_a_target_that_computes_in_bfloat16_gets_that_budget():
         (lambda ops, x: ops.Add(x, x), np.int8([100, 3]), [127, 6]),
         (lambda ops, x: ops.Max(x, f32(1)), f32([np.nan, 3]), [1, 3]),
         (lambda ops, x: ops.ReduceProd(x, [1], keepdims=0), np.int32([[2**20] * 2, [2, 3]]), [7, 6]),
-        (lambda ops, x: ops.TopK(x, [2], outputs=2)[1], f32([1, 5, 1, 5, 9]), [4, 3]),
     ],
 )
 def test_only_unspecified_elements_may_differ(function, x, other):

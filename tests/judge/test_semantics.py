@@ -33,7 +33,7 @@ X = np.linspace(-2, 2, 24, dtype=np.float32).reshape(2, 3, 4)
 ONNX_WITHOUT = {
     "": """AffineGrid Attention BlackmanWindow CausalConvWithState DFT DeformConv DequantizePacked Det GRU
     GeGLU GridSample GroupedMatMul HammingWindow HannWindow ImageDecoder LSTM LinearAttention LogCumSumExp
-    MelWeightMatrix NegativeLogLikelihoodLoss NonMaxSuppression QLinearConv QLinearMatMul RNN RoiAlign
+    MelWeightMatrix NegativeLogLikelihoodLoss NonMaxSuppression QLinearConv QLinearMatMul RNN
     RotaryEmbedding STFT SequenceMap SwiGLU TfIdfVectorizer""",
     "ai.onnx.ml": """ArrayFeatureExtractor CastMap CategoryMapper DictVectorizer FeatureVectorizer Imputer
     LabelEncoder LinearClassifier LinearRegressor Normalizer OneHotEncoder SVMClassifier SVMRegressor Scaler

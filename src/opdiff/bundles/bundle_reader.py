@@ -9,7 +9,7 @@ from opdiff.bundles.archive import Archive
 from opdiff.bundles.manifest import Header, Manifest, StoredCase, Tensor
 from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
-from opdiff.core.expectation import Expectation
+from opdiff.core.expectation import Answer, Expectation
 from opdiff.core.model import Model
 from opdiff.core.tensors import Array
 
@@ -34,12 +34,15 @@ def verify(archive: Archive, cases: Sequence[StoredCase]) -> None:
 
 def _verify_case(archive: Archive, case: StoredCase) -> None:
     tensors = [tensor for call in case.calls for tensor in call.inputs + call.outputs]
-    used = {case.model.file, *(name for each in tensors for name in (each.file, each.budget, each.packed))}
-    used.discard("")
+    used = {case.model.file, *(name for each in tensors for name in each.files)}
     entries = {signature.name for signature in case.model.signatures}
     if not case.calls or not entries.issuperset(call.entry for call in case.calls):
         raise UsageError(
             f"{archive.path} has a damaged {manifest.NAME}: the calls of {case.id} fit no entry point"
+        )
+    if any(each.any_order and not 0 <= each.any_order.axis < len(each.shape) for each in tensors):
+        raise UsageError(
+            f"{archive.path} has a damaged {manifest.NAME}: {case.id} names an axis that it lacks"
         )
     if unused := [name for name in case.sha256 if name.endswith(".bin") and name not in used]:
         raise UsageError(
@@ -71,9 +74,13 @@ def program_of(archive: Archive, case: StoredCase) -> Program:
         except (TypeError, ValueError) as error:
             raise UsageError(f"{archive.path} is damaged: {case.folder}/{file}: {error}") from error
 
+    def answer(tensor: Tensor, file: str, budget: str) -> Answer:
+        return Answer(array(tensor, file, tensor.dtype), array(tensor, budget, "float64") if budget else None)
+
     def expectation(tensor: Tensor) -> Expectation:
-        allowed = array(tensor, tensor.budget, "float64") if tensor.budget else None
-        return Expectation(array(tensor, tensor.file, tensor.dtype), allowed, tensor.rule)
+        first = answer(tensor, tensor.file, tensor.budget)
+        others = tuple(answer(tensor, each.file, each.budget) for each in tensor.alternatives)
+        return Expectation(first.value, first.allowed, tensor.rule, (), others, tensor.any_order)
 
     calls = tuple(
         Call(

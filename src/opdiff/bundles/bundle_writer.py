@@ -9,7 +9,15 @@ import msgspec
 
 from opdiff.bundles import manifest, raw
 from opdiff.bundles.export import Item, Packaged, Writer, cannot_hold, file_name
-from opdiff.bundles.manifest import Manifest, Omitted, StoredCall, StoredCase, StoredModel, Tensor
+from opdiff.bundles.manifest import (
+    Alternative,
+    Manifest,
+    Omitted,
+    StoredCall,
+    StoredCase,
+    StoredModel,
+    Tensor,
+)
 from opdiff.core.case import Call
 from opdiff.core.model import Signature
 from opdiff.core.result import Result, Verdict
@@ -78,7 +86,7 @@ class BundleWriter(Writer):
         ]
         # A package in a target's own environment made nothing here, and its name holds that path.
         versions = {name: version for name, version in self.versions.items() if " (" not in name}
-        whole = Manifest(manifest.FORMAT, versions, list(records), omitted)
+        whole = Manifest(manifest.format_for(records), versions, list(records), omitted)
         return {manifest.NAME: msgspec.json.encode(whole) + b"\n"}
 
 
@@ -86,6 +94,9 @@ def _store_call(at: int, call: Call, signature: Signature, files: dict[str, byte
     def store(name: str, array: Array, file: str) -> Tensor:
         files[file] = raw.to_bytes(array)
         return Tensor(name, dtype_name(array.dtype), array.shape, file)
+
+    def budget(allowed: Array | None, file: str) -> str:
+        return "" if allowed is None else store("", allowed.astype("float64"), file).file
 
     assert call.expectations is not None
     inputs = [
@@ -98,10 +109,15 @@ def _store_call(at: int, call: Call, signature: Signature, files: dict[str, byte
     for index, name in enumerate(dict.fromkeys([*order, *call.expectations])):
         expectation = call.expectations[name]
         outputs.append(output := store(name, expectation.value, f"call{at}_expected{index}.bin"))
-        output.rule = expectation.rule
-        if expectation.allowed is not None:
-            output.budget = f"call{at}_budget{index}.bin"
-            files[output.budget] = raw.to_bytes(expectation.allowed.astype("float64"))
+        output.rule, output.any_order = expectation.rule, expectation.any_order
+        output.budget = budget(expectation.allowed, f"call{at}_budget{index}.bin")
+        output.alternatives = tuple(
+            Alternative(
+                store(name, each.value, f"call{at}_expected{index}_{number}.bin").file,
+                budget(each.allowed, f"call{at}_budget{index}_{number}.bin"),
+            )
+            for number, each in enumerate(expectation.alternatives, 1)
+        )
     return StoredCall(call.entry, inputs, outputs)
 
 

@@ -10,19 +10,33 @@ from opdiff.core.expectation import Expectation
 from opdiff.core.model_format import functions_of
 from opdiff.core.tensors import is_integer, is_sequence
 from opdiff.engine.executor import Executor
-from opdiff.judge.compare import RANGE
+from opdiff.judge.compare import RANGE, UNSPECIFIED
+from opdiff.judge.distance import gap
 from opdiff.judge.operators import RULES, Kind
 
 
 def tensors_of(whole: Expectation) -> Iterator[Expectation]:
-    """The expectation itself, or that of each tensor of a sequence."""
+    """The expectation itself, or that of each tensor of a sequence, with one budget for all right answers."""
     if not is_sequence(whole.value):
-        yield whole
+        yield _as_one_answer(whole)
         return
     for at, value in enumerate(whole.value):
         yield from tensors_of(
             Expectation(value, None if whole.allowed is None else whole.allowed[at], whole.rule)
         )
+
+
+def _as_one_answer(expectation: Expectation) -> Expectation:
+    if not (expectation.alternatives or expectation.any_order):
+        return expectation
+    value = expectation.value
+    if expectation.any_order or expectation.rule == UNSPECIFIED or not is_integer(value.dtype):
+        return Expectation(value, np.full(value.shape, np.inf), expectation.rule)
+    # Near ties between indices, which real kernels may well all settle alike.
+    reaches = [
+        gap(value, each.value) + (0 if each.allowed is None else each.allowed) for each in expectation.answers
+    ]
+    return Expectation(value, np.asarray(np.max(reaches, 0)), expectation.rule)
 
 
 def with_budgets(item: Item) -> Iterator[tuple[str, Expectation]]:

@@ -1,15 +1,23 @@
 """`manifest.json` of a bundle, as docs/bundles.md describes it. Fields are only ever added."""
 
+from collections.abc import Sequence
+
 import msgspec
 
+from opdiff.core.expectation import AnyOrder
 from opdiff.core.model import Signature
 
 NAME = "manifest.json"
-FORMAT = 1
+FORMAT = 2
 
 
 class Header(msgspec.Struct):
     format: int
+
+
+class Alternative(msgspec.Struct, omit_defaults=True):
+    file: str
+    budget: str = ""
 
 
 class Tensor(msgspec.Struct, omit_defaults=True):
@@ -25,6 +33,13 @@ class Tensor(msgspec.Struct, omit_defaults=True):
     rule: str = ""
     budget: str = ""
     packed: str = ""
+    alternatives: tuple[Alternative, ...] = ()
+    any_order: AnyOrder | None = None
+
+    @property
+    def files(self) -> set[str]:
+        others = (name for each in self.alternatives for name in (each.file, each.budget))
+        return {self.file, self.budget, self.packed, *others} - {""}
 
 
 class StoredCall(msgspec.Struct):
@@ -70,6 +85,12 @@ class Manifest(msgspec.Struct):
     versions: dict[str, str]
     cases: list[StoredCase]
     omitted: list[Omitted]
+
+
+def format_for(cases: Sequence[StoredCase]) -> int:
+    """Version 1 wherever that holds all the right answers, so that its readers keep working."""
+    outputs = (each for case in cases for call in case.calls for each in call.outputs)
+    return FORMAT if any(each.alternatives or each.any_order for each in outputs) else 1
 
 
 def output_file(call: int, index: int) -> str:

@@ -45,6 +45,14 @@ class PackTraits:
     constants: frozenset[bytes]
 
 
+@dataclass(frozen=True, slots=True)
+class NarrowTensors:
+    """The weights, inputs and results of casts that have a 16-bit float type, by their names in the graph."""
+
+    dtype: str
+    names: frozenset[str]
+
+
 class ModelFormat(Tool):
     # What people call the framework, and the end of a model file's name.
     title: ClassVar[str] = ""
@@ -135,8 +143,8 @@ class ModelFormat(Tool):
         """Whether it stores weights or activations in fewer bits than it computes with in float."""
         return bool(self.quantized_operators(model, model.signature().name))
 
-    def narrow_weights(self, model: Model) -> str | None:
-        """The 16-bit float type that the model was converted to as a whole, if it was."""
+    def narrow_tensors(self, model: Model) -> NarrowTensors | None:
+        """Where 16-bit floats enter the model, if it reads weights of such a type."""
         return None
 
     def as_stored(self, model: Model) -> Model:

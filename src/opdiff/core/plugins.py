@@ -154,6 +154,13 @@ class Runtime(Tool, ABC):
         """
         return None
 
+    def quantizes_activations(self, model: Model, target: Target) -> str:
+        """Why it may round to 8 bits the floats that this model multiplies by quantized weights, if it may.
+
+        Only for a default that the runtime documents. Those products get that budget, with this as a note.
+        """
+        return ""
+
     def ignored(self, target: Target, facts: Mapping[str, str]) -> Mapping[str, str]:
         """The options that took no effect in a session with these facts, each with the reason."""
         return {}

@@ -130,16 +130,21 @@ class Open(Flag):
     """Where the format's specification leaves a result open. Elsewhere there is one right answer."""
 
     NEVER = 0
+
+    # Any value is right.
     OVERFLOW = auto()  # of integers, in basic arithmetic, SUM and PRODUCT
     DIVISION_BY_ZERO = auto()  # of integers
     SHIFT_PAST_WIDTH = auto()  # the second operand is the amount
     CAST_OUT_OF_RANGE = auto()  # from a float to an integer
-    NAN = auto()  # where NaN takes part in an ordering
-    TIES = auto()  # which of several equal elements an index names
-    UNBOUNDED_INFINITY = auto()  # an infinity on a side that has no `low` or `high`
-    ONLY_MINUS_INFINITY = auto()  # the largest of nothing else
-    WINDOW_PAST_PADDING = auto()  # the divisor of a `window` that reaches past it
-    SAME_SIZE = auto()  # a `scale` other than 1 that rounds back to the same size
+    NO_TERMS = auto()  # a reduction of no elements
+
+    # One of a few values is.
+    NAN = auto()  # in an ordering, NaN wins or is passed over
+    ORDER = auto()  # TOP_K gives its elements in any order
+    UNBOUNDED_INFINITY = auto()  # on a side with no `low` or `high`, it stays or becomes the largest float
+    ONLY_MINUS_INFINITY = auto()  # the largest of nothing else is that, or the lowest float
+    WINDOW_PAST_PADDING = auto()  # the divisor of a `window` counts what lies past the padding, or does not
+    SAME_SIZE = auto()  # a `scale` other than 1 that rounds back to the same size resamples, or copies
 
 
 class Quantized(Flag):
@@ -185,11 +190,24 @@ class Lookup:
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """For each of the last axes: the extent with dilation, the stride, and the padding of both ends."""
+    """For each of the last axes: how many elements, their spacing, the stride, and both ends' padding."""
 
-    extents: tuple[int, ...]
+    sizes: tuple[int, ...]
+    dilations: tuple[int, ...]
     strides: tuple[int, ...]
-    padding: tuple[int, ...]
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Coordinates:
+    """The operand at `position` holds places in the first one, and the result jumps between some places.
+
+    `points` are how many samples are spread evenly from one such place to another, if any are.
+    """
+
+    position: int = 1
+    points: Operand | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,6 +223,9 @@ class Semantics:
     offset: Number = None
     window: Window | None = None
     lookup: Lookup | None = None
+    coordinates: Coordinates | None = None
+    # Whether a function that picks by size picks the smallest.
+    smallest: bool = False
     # The positions of float operands that are settings, such as a region or a type, and so have no error.
     pinned: tuple[int, ...] = ()
     # A function that is fused to its result.

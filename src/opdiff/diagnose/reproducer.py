@@ -8,9 +8,11 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
@@ -180,6 +182,10 @@ def write_files(
     write_npz(folder / "expected.npz", {name: each.value for name, each in right.items()})
     allowed = {name: each.allowed for name, each in right.items() if each.allowed is not None}
     write_npz(folder / "allowed.npz", allowed)
+    if choices := _choices(
+        right, {old.name: new.name for old, new in zip(before.outputs, after.outputs, strict=True)}
+    ):
+        write_npz(folder / "alternatives.npz", choices)
     route = registry.route(written.format, target)
     if route and calibrates(route):
         samples = enumerate(program.calibration or [inputs])
@@ -190,6 +196,20 @@ def write_files(
     if script := route and script_for(written, route):
         (folder / SCRIPT).write_text(script, encoding="utf-8")
     return files
+
+
+def _choices(right: Expectations, renamed: Mapping[str, str]) -> dict[str, Array]:
+    """Under `KIND/OUTPUT`: the alternatives with their budgets, and the axis and leader of a free order."""
+    arrays = {}
+    for name, each in right.items():
+        if others := each.alternatives:
+            budgets = [np.zeros(one.value.shape) if one.allowed is None else one.allowed for one in others]
+            arrays[f"values/{name}"] = np.stack([one.value for one in others])
+            arrays[f"allowed/{name}"] = np.stack(budgets)
+        if order := each.any_order:
+            arrays[f"axis/{name}"] = np.array(order.axis)
+            arrays[f"leader/{name}"] = np.array(renamed.get(order.group, name))
+    return arrays
 
 
 def run_script(folder: Path, verdict: Verdict) -> tuple[bool, str]:

@@ -72,7 +72,7 @@ def _unless_identical(expected: Expectations, actual: Tensors) -> Expectations:
     """An output that repeats its stored answer is judged alike whether or not another needed a budget."""
     kept = dict(expected)
     for name, each in expected.items():
-        derived = name in actual and each.rule.startswith((BUDGET, UNSPECIFIED))
+        derived = name in actual and not each.any_order and each.rule.startswith((BUDGET, UNSPECIFIED))
         if derived and (same := if_identical([{name: each.value}], [{name: actual[name]}])):
             kept.update(same[0])
     return kept

@@ -9,10 +9,11 @@ from typing import TypeAlias
 from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
 from opdiff.core.expectation import Expectation, Expectations
+from opdiff.core.graph import Graph
 from opdiff.core.model import Model
-from opdiff.core.model_format import functions_of, model_format, open_graph
+from opdiff.core.model_format import NarrowTensors, functions_of, model_format, open_graph
 from opdiff.core.tensors import Array, Tensors
-from opdiff.judge import budget, fallback, quantized
+from opdiff.judge import budget, fallback, narrowing, quantized
 from opdiff.judge.precision import rounds
 
 Run: TypeAlias = Callable[[Sequence[Call]], list[Tensors]]
@@ -23,11 +24,19 @@ _log = logging.getLogger(__name__)
 
 
 def expectations(
-    model: Model, calls: Sequence[Call], outputs: Sequence[Tensors], precision: str | None, run: Run
+    model: Model,
+    calls: Sequence[Call],
+    outputs: Sequence[Tensors],
+    precision: str | None,
+    run: Run,
+    quantizes: str = "",
 ) -> list[Expectations]:
-    """`outputs` are the right values, and `run` answers calls on a fresh session of the reference."""
+    """`outputs` are the right values, and `run` answers calls on a fresh session of the reference.
+
+    `quantizes` is what `Runtime.quantizes_activations` gave for the model.
+    """
     try:
-        return _by_operator(model, calls, outputs, precision)
+        return _by_operator(model, calls, outputs, precision, quantizes)
     except (Unsupported, ModuleNotFoundError, budget.CannotEvaluate) as error:
         _log.debug("no budget operator by operator", exc_info=True)
         reason = _reason(error)
@@ -49,13 +58,20 @@ def _noting(expected: Sequence[Expectations], *notes: str) -> list[Expectations]
 
 
 def _by_operator(
-    model: Model, calls: Sequence[Call], outputs: Sequence[Tensors], precision: str | None
+    model: Model, calls: Sequence[Call], outputs: Sequence[Tensors], precision: str | None, quantizes: str
 ) -> list[Expectations]:
     graphs = {entry: open_graph(model, entry) for entry in {call.entry for call in calls}}
     return [
-        budget.for_graph(graphs[call.entry], call.inputs, values, precision)
+        budget.for_graph(
+            graphs[call.entry], call.inputs, values, precision, _quantizing(graphs[call.entry], quantizes)
+        )
         for call, values in zip(calls, outputs, strict=True)
     ]
+
+
+def _quantizing(graph: Graph, reason: str) -> dict[str, str]:
+    note = f"budget: 8 bits for the activations of products with quantized weights, since {reason}"
+    return dict.fromkeys(narrowing.weight_only_products(graph), note) if reason else {}
 
 
 def _as_a_whole(
@@ -95,28 +111,67 @@ def _as_a_whole(
 
 
 def for_converted(
-    model: Model, converted: Model, calls: Sequence[Call], expected: Sequence[Expectations]
+    model: Model,
+    converted: Model,
+    calls: Sequence[Call],
+    expected: Sequence[Expectations],
+    quantizes: str = "",
 ) -> list[Expectations]:
     """`expected`, widened by the rounding that `converted` adds if it is quantized or narrowed."""
-    own = model_format(model.format)
-    if (narrow := model_format(converted.format).narrow_weights(converted)) and not own.narrow_weights(model):
-        outputs = [{name: each.value for name, each in wanted.items()} for wanted in expected]
-        return expectations(model, calls, outputs, narrow, lambda calls: [])
-    # A model that is quantized itself has its rounding in its budget already.
+    own, widened = model_format(model.format), []
+    narrow = model_format(converted.format).narrow_tensors(converted)
+    if narrow and (before := own.narrow_tensors(model)):
+        # A copy with no more such tensors than its original was not narrowed.
+        added = len(narrow.names) > len(before.names)
+        narrow = replace(narrow, names=narrow.names - before.names) if added else None
+    if narrow:
+        expected = _narrowed(model, converted, calls, expected, narrow)
+    for call, wanted in zip(calls, expected, strict=True):
+        # A model that is quantized itself has its rounding in its budget already.
+        as_it_is = own.quantized_operators(model, call.entry)
+        widened.append(wanted if as_it_is else with_rounding(converted, call, wanted, quantizes))
+    return widened
+
+
+def _narrowed(
+    model: Model,
+    converted: Model,
+    calls: Sequence[Call],
+    expected: Sequence[Expectations],
+    narrow: NarrowTensors,
+) -> list[Expectations]:
+    """With the narrow type's budget for just the elements that `converted` computes from such tensors."""
+    outputs = [{name: each.value for name, each in wanted.items()} for wanted in expected]
+    throughout = expectations(model, calls, outputs, narrow.dtype, lambda calls: [])
+    try:
+        masks = [
+            narrowing.computed_from(open_graph(converted, call.entry), narrow.names, call.inputs)
+            for call in calls
+        ]
+    except (Unsupported, ValueError, budget.CannotEvaluate) as error:
+        _log.debug("the narrow tensors cannot be followed", exc_info=True)
+        note = (
+            f"budget: {narrow.dtype} throughout, as the converted model cannot be followed: {_reason(error)}"
+        )
+        return _noting(throughout, note)
     return [
-        wanted if own.quantized_operators(model, call.entry) else with_rounding(converted, call, wanted)
-        for call, wanted in zip(calls, expected, strict=True)
+        {
+            name: narrowing.narrow_within(reached[name], wider[name], each) if name in reached else each
+            for name, each in wanted.items()
+        }
+        for wanted, wider, reached in zip(expected, throughout, masks, strict=True)
     ]
 
 
-def with_rounding(converted: Model, call: Call, expected: Expectations) -> Expectations:
+def with_rounding(converted: Model, call: Call, expected: Expectations, quantizes: str = "") -> Expectations:
     """`expected` of a float model, widened by the rounding of the operators that `converted` quantizes."""
     operators = model_format(converted.format).quantized_operators(converted, call.entry)
     if not operators:
         return expected
     try:
         equivalent = model_format(converted.format).float_equivalent(converted, call.entry)
-        return quantized.widened(equivalent, call.inputs, expected)
+        quantizing = _quantizing(open_graph(converted, call.entry), quantizes) if quantizes else {}
+        return quantized.widened(equivalent, call.inputs, expected, quantizing)
     except (Unsupported, budget.CannotEvaluate) as error:
         _log.debug("no float equivalent", exc_info=True)
         return quantized.coarsely_widened(expected, operators, _reason(error))

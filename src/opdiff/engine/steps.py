@@ -189,13 +189,14 @@ def budget(
     outputs: Sequence[Tensors],
     precision: str | None,
     reference: Target | None,
+    quantizes: str,
 ) -> list[Expectations]:
     def run(moved: Sequence[Call]) -> list[Tensors]:
         if reference is None:
             raise Unsupported("the reference is not installed")
         return run_here(model, reference, moved)
 
-    return expect.expectations(model, calls, outputs, precision, run)
+    return expect.expectations(model, calls, outputs, precision, run, quantizes)
 
 
 def run_script(source: Source, case_id: str, target: Target) -> None:

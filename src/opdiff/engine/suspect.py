@@ -20,7 +20,7 @@ from opdiff.engine.evaluation import Evaluation
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial
-from opdiff.judge.compare import judge
+from opdiff.judge.compare import judge, with_choices_of
 from opdiff.judge.tolerance import fixed
 
 _log = logging.getLogger(__name__)
@@ -156,6 +156,8 @@ def _centred(expected: Expectations, actual: Tensors) -> Expectations:
             centred[name] = Expectation(value, allowed)
         elif right is not None and right.value.shape == value.shape:
             centred[name] = Expectation(value)
+        if right is not None and (right.value.shape, right.value.dtype) == (value.shape, value.dtype):
+            centred[name] = with_choices_of(right, centred[name])
     return centred
 
 

@@ -37,8 +37,8 @@ class Trial:
     reference: Target | None = None
     notes: tuple[str, ...] = ()
     stand_in: Mapping[str, str] = field(default_factory=dict)
-    budgets: dict[str | None, list[Expectations]] = field(default_factory=dict)
     wide_runs: dict[int, WideRun | None] = field(default_factory=dict)  # by call
+    budgets: dict[tuple[str | None, str], list[Expectations]] = field(default_factory=dict)
 
     def calibration(self) -> Sequence[Tensors]:
         """The samples given, or else the calls' inputs and draws that span each input's range."""
@@ -139,12 +139,14 @@ def _stored(trial: Trial, call: Call, applied: Applied | None) -> Expectations |
     return stored
 
 
-def _budgets(executor: Executor, trial: Trial, precision: str | None) -> list[Expectations]:
-    if precision not in trial.budgets:
+def _budgets(executor: Executor, trial: Trial, precision: str | None, quantizes: str) -> list[Expectations]:
+    if (precision, quantizes) not in trial.budgets:
         model = trial.program.model
         arguments = (model, trial.program.calls, trial.outputs, precision, reference_for(executor, model))
-        trial.budgets[precision] = executor.call(steps.budget, *arguments, stage=Stage.BUDGET)
-    return trial.budgets[precision]
+        trial.budgets[precision, quantizes] = executor.call(
+            steps.budget, *arguments, quantizes, stage=Stage.BUDGET
+        )
+    return trial.budgets[precision, quantizes]
 
 
 def expected_for(
@@ -183,21 +185,24 @@ def _expected(
         return [each for each in overrides if each is not None]
     if trial.info.has_answers and not any(overrides) and (same := if_identical(trial.outputs, actual)):
         return same
-    asked = registry.runtime(target).precision(target)
+    runtime, start = registry.runtime(target), trial.start_for(target)
+    asked, quantizes = runtime.precision(target), runtime.quantizes_activations(start, target)
     budgets: list[Expectations] = []
     for at, (call, outputs) in enumerate(zip(program.calls, trial.outputs, strict=True)):
         ran_in = applied[call.entry].precisions if call.entry in applied else {}
         budgets.append(
-            {name: _budgets(executor, trial, ran_in.get(name, asked))[at][name] for name in outputs}
+            {
+                name: _budgets(executor, trial, ran_in.get(name, asked), quantizes)[at][name]
+                for name in outputs
+            }
         )
-    start = trial.start_for(target)
     for converted in [start] if program.against and not target.quantized_mode else loaded:
         if target.quantized_mode or program.against:
             entries = {signature.name for signature in converted.signatures}
             own = [at for at, call in enumerate(program.calls) if call.entry in entries]
             calls, narrow = [program.calls[at] for at in own], [budgets[at] for at in own]
             widened = executor.call(
-                expect.for_converted, program.model, converted, calls, narrow, stage=Stage.BUDGET
+                expect.for_converted, program.model, converted, calls, narrow, quantizes, stage=Stage.BUDGET
             )
             for at, each in zip(own, widened, strict=True):
                 budgets[at] = each

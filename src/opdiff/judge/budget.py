@@ -1,47 +1,117 @@
 """How far a correct implementation may be from the reference, for each element of each output."""
 
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from opdiff.core.expectation import Expectation, Expectations
-from opdiff.core.graph import Graph
+from opdiff.core.expectation import Answer, AnyOrder, Expectation, Expectations
+from opdiff.core.graph import Graph, Node, needed_for, read_from_outside
 from opdiff.core.semantics import Quantized
 from opdiff.core.tensors import Array, DType, Tensors, as_dtype, as_sequence, is_float, is_sequence
+from opdiff.judge import any_order
+from opdiff.judge.choices import Choices, settled
 from opdiff.judge.compare import BUDGET, RANGE, UNSPECIFIED
 from opdiff.judge.distance import gap, measuring_dtype
 from opdiff.judge.estimate import Estimate, magnitude
 from opdiff.judge.fallback import by_precision
-from opdiff.judge.precision import FEW_SAMPLES, MANY_SAMPLES, arithmetic_of, is_narrow, rounds
+from opdiff.judge.precision import FEW_SAMPLES, MANY_SAMPLES, Sampling, arithmetic_of, is_narrow, rounds
 from opdiff.judge.probing import CannotEvaluate
 from opdiff.judge.propagation import Propagation
-from opdiff.judge.walk import Walk
+from opdiff.judge.walk import Reading, Walk
 
 __all__ = ["CannotEvaluate", "for_graph"]
 
 # Stored values with fewer decimals than the first are meant as exact, and with more than the second are.
 FEWEST_DECIMALS, MOST_DECIMALS = 4, 8
+# Each combination of readings costs a walk. Of more nodes than this, those of one kind read alike.
+MOST_FORKS = 3
 
 
-def for_graph(graph: Graph, inputs: Tensors, outputs: Tensors, precision: str | None = None) -> Expectations:
-    """Around `outputs`, for the inputs of the graph's entry point. Both go by name."""
+def for_graph(
+    graph: Graph,
+    inputs: Tensors,
+    outputs: Tensors,
+    precision: str | None = None,
+    quantizing: Mapping[str, str] | None = None,
+) -> Expectations:
+    """Around `outputs`, for the inputs of the graph's entry point. Both go by name.
+
+    `quantizing` is as for `Walk`.
+    """
     tensors = {spec.name: spec.tensor for spec in graph.signature.outputs if spec.name in outputs}
     given = {spec.tensor: inputs[spec.name] for spec in graph.signature.inputs if spec.name in inputs}
-    wanted = {tensors[name]: outputs[name] for name in tensors}
-    narrow = precision or any(is_narrow(value.dtype) for value in (*given.values(), *wanted.values()))
-    quantized = any(Quantized.OPERANDS in node.semantics.quantized for node in graph.nodes)
-    walk = Walk(
-        graph, Propagation(MANY_SAMPLES if narrow or quantized else FEW_SAMPLES, _narrowed(precision))
-    )
-    estimates = walk.run(graph.nodes, given, wanted.keys())
+    walks = _Walks(graph, given, precision, quantizing or {})
+    groups: dict[Sampling, dict[str, str]] = {}
+    for name, tensor in tensors.items():
+        groups.setdefault(walks.sampling(tensor, outputs[name]), {})[name] = tensor
+    found: dict[str, Expectation] = {}
+    for sampling, group in groups.items():
+        found |= walks.around(outputs, group, sampling)
 
-    def around(name: str, value: Array) -> Expectation:
-        tensor = tensors.get(name)
-        if tensor is None or not _same_form(estimates[tensor].value, value):
-            # The given value contradicts the reference, so nothing is known of its elements.
-            reason = f"the reference gives no {name} of this shape and type"
-            return by_precision(value, precision).noting(f"budget: from the precision alone, since {reason}")
-        return _expectation(walk, tensor, estimates[tensor], value, precision).noting(*walk.notes(tensor))
+    def by_type(name: str) -> Expectation:
+        # The given value contradicts the reference, so nothing is known of its elements.
+        reason = f"the reference gives no {name} of this shape and type"
+        note = f"budget: from the precision alone, since {reason}"
+        return by_precision(outputs[name], precision).noting(note)
 
-    return {name: around(name, value) for name, value in outputs.items()}
+    return {name: found.get(name) or by_type(name) for name in outputs}
+
+
+@dataclass(frozen=True, slots=True)
+class _Walks:
+    graph: Graph
+    given: Tensors
+    precision: str | None
+    quantizing: Mapping[str, str]
+
+    def sampling(self, tensor: str, value: Array) -> Sampling:
+        """By what this output is computed from, whatever else the model holds."""
+        nodes = needed_for([tensor], self.graph.nodes)
+        sources = (self.given[name] for name in read_from_outside(nodes) if name in self.given)
+        narrow = self.precision or any(is_narrow(each.dtype) for each in (value, *sources))
+        quantized = any(
+            Quantized.OPERANDS in node.semantics.quantized or node.outputs[0] in self.quantizing
+            for node in nodes
+        )
+        return MANY_SAMPLES if narrow or quantized else FEW_SAMPLES
+
+    def around(
+        self, outputs: Tensors, tensors: Mapping[str, str], sampling: Sampling
+    ) -> dict[str, Expectation]:
+        """For the outputs in `tensors` that the reference gives in the same form."""
+
+        def run(reading: Reading) -> tuple[Walk, dict[str, Choices]]:
+            propagation = Propagation(sampling, _narrowed(self.precision))
+            walk = Walk(self.graph, propagation, reading=reading, quantizing=self.quantizing)
+            results = walk.run(self.graph.nodes, self.given, dict.fromkeys(tensors.values()))
+            return walk, {name: list(results[tensor]) for name, tensor in tensors.items()}
+
+        walk, found = run(Reading())
+        orders: dict[str, AnyOrder] = {}
+        changed: list[str] = []
+        if walk.unordered:
+            runs = [found, *(run(Reading(shuffle=number))[1] for number in range(any_order.SHUFFLES))]
+            orders, changed = any_order.classified({name: [each[name][0] for each in runs] for name in found})
+        for forks in _combinations(walk.forks):
+            for every_order, names in ((False, found.keys() - changed), (True, set(changed))):
+                if names and (forks or every_order):
+                    others = run(Reading(forks, every_order=every_order))[1]
+                    found |= {name: settled(found[name] + others[name], sampling.count) for name in names}
+        return {
+            name: _expectation(walk, tensors[name], choices, outputs[name], self.precision, orders.get(name))
+            for name, choices in found.items()
+            if _same_form(choices[0].value, outputs[name])
+        }
+
+
+def _combinations(forks: Sequence[Node]) -> Iterator[list[Node]]:
+    kinds: dict[object, list[Node]] = {}
+    for node in forks:
+        kinds.setdefault(node if len(forks) <= MOST_FORKS else node.semantics.open, []).append(node)
+    for chosen in itertools.product(*(([], nodes) for nodes in kinds.values())):
+        yield [node for nodes in chosen for node in nodes]
 
 
 def _narrowed(precision: str | None) -> DType | None:
@@ -49,8 +119,47 @@ def _narrowed(precision: str | None) -> DType | None:
 
 
 def _expectation(
-    walk: Walk, tensor: str, estimate: Estimate, value: Array, precision: str | None
+    walk: Walk, tensor: str, choices: Choices, value: Array, precision: str | None, order: AnyOrder | None
 ) -> Expectation:
+    if order:  # A stored answer may have another order than the reference's.
+        places = any_order.order_like(value, choices[0].value, order.axis)
+        choices = [any_order.taken(each, places, order.axis) for each in choices]
+    first, others = with_unknown_first(choices), alternatives(choices, value)
+    expectation = _around(walk, tensor, first, value, precision)
+    if others or order:
+        answers = (_around(walk, tensor, each, each.value, precision) for each in others)
+        rule = RANGE if tensor in walk.random else BUDGET if walk.rounded or precision else UNSPECIFIED
+        expectation = replace(
+            expectation,
+            rule=expectation.rule if first.noisy else rule,
+            alternatives=tuple(Answer(each.value, each.allowed) for each in answers),
+            any_order=order,
+        )
+    return expectation.noting(*walk.notes(tensor))
+
+
+def with_unknown_first(choices: Choices) -> Estimate:
+    """The first, which allows anything wherever one of them does. That is where a verdict looks for it."""
+    first = choices[0]
+    for each in choices[1:]:
+        if each.radius is not None and np.isinf(each.radius).any():
+            own = 0 if first.radius is None else first.radius
+            first = replace(first, radius=np.where(np.isinf(each.radius), np.inf, own))
+    return first
+
+
+def alternatives(choices: Choices, value: Array) -> Choices:
+    """Those besides `value`, which takes the first one's place at every element that has no other."""
+    first, *others = choices
+    if not others:
+        return []
+    differing = [gap(first.value, each.value) > 0 for each in others]
+    moved = np.any(differing, 0) & (gap(first.value, value) > 0)
+    listed = [*zip(others, differing, strict=True), *([(first, moved)] if moved.any() else [])]
+    return [Estimate(np.where(mask, each.value, value), each.radius) for each, mask in listed]
+
+
+def _around(walk: Walk, tensor: str, estimate: Estimate, value: Array, precision: str | None) -> Expectation:
     if estimate.radius is None:
         if walk.rounded and rounds(value.dtype) and (value == 0).any():
             # The reference may have flushed a subnormal that the target keeps.

@@ -7,11 +7,12 @@ from typing import get_args
 import numpy as np
 
 from opdiff.core.case import Call
-from opdiff.core.expectation import Expectation, Expectations
+from opdiff.core.expectation import Answer, Expectation, Expectations
 from opdiff.core.result import Difference, Judgement, Symptom, Verdict
 from opdiff.core.tensors import Array, Tensors, dtype_name, is_inexact, is_nothing, is_sequence
-from opdiff.judge.difference import is_non_finite, picture, worst_elements
-from opdiff.judge.distance import budgets_used, gap
+from opdiff.judge.any_order import lined_up
+from opdiff.judge.difference import is_non_finite, other_answers, picture, worst_elements
+from opdiff.judge.distance import gap, least_used, open_elements
 from opdiff.judge.sensitivity import sensitivity
 
 EXACT = "exact"
@@ -58,8 +59,9 @@ def judge(calls: Sequence[Call], expected: Sequence[Expectations], actual: Seque
             message = f"{prefix}expected outputs {sorted(wanted)}, got {sorted(got)}"
             flaws.append(_Flaw(message, Difference("structure", call=number)))
             continue
+        arranged = lined_up(wanted, got)
         for name, expectation in wanted.items():
-            for output in _tensors(_Output(name, number, prefix + name, expectation, got[name])):
+            for output in _tensors(_Output(name, number, prefix + name, expectation, arranged[name])):
                 outcome = _check_form(output) or _check_values(output, call.inputs)
                 if isinstance(outcome, _Flaw):
                     flaws.append(outcome)
@@ -100,6 +102,20 @@ def with_nan_declared(expected: Expectations) -> Expectations:
     }
 
 
+def with_choices_of(right: Expectation, other: Expectation) -> Expectation:
+    """`other`, which also accepts every right answer for the elements that have several."""
+    several = open_elements(right) if right.alternatives else None
+    answers = (
+        Answer(
+            np.where(several, each.value, other.value),
+            None if each.allowed is None else np.where(several, each.allowed, 0),
+        )
+        for each in right.answers
+        if several is not None
+    )
+    return replace(other, alternatives=tuple(answers), any_order=right.any_order)
+
+
 def _tensors(output: _Output) -> Iterator[_Output]:
     """The output itself, or its items if both sides are sequences of one length."""
     want, got = output.expectation, output.actual
@@ -137,7 +153,7 @@ def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
     want, allowed, got = output.expectation.value, output.expectation.allowed, output.actual
     if want.dtype.kind != "O" and want.tobytes() == got.tobytes():
         return 0.0
-    used = budgets_used(want, got, allowed)
+    used = least_used(output.expectation, got)
     most = float(used.max(initial=0))
     if most <= 1:
         return most
@@ -162,7 +178,8 @@ def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
     worst = difference.elements[0]
     message = (
         f"{output.label}: {difference.wrong} of {want.size} wrong; worst at {list(worst.index)}: "
-        f"expected {worst.expected}, got {worst.actual}, allowed {worst.allowed}"
+        f"expected {worst.expected}{other_answers(output.expectation, worst.index)}, "
+        f"got {worst.actual}, allowed {worst.allowed}"
     )
     return _Flaw(message, difference, output.expectation.rule, min(most, MOST_BUDGETS))
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from opdiff.core.expectation import Expectation
 from opdiff.core.result import Element
 from opdiff.core.tensors import Array, Tensors, is_inexact
 
 WORST_ELEMENTS = 5
 MOST_OPERANDS = 4
+MOST_ALTERNATIVES = 3
 PICTURE_ROWS, PICTURE_COLUMNS = 24, 48
 LONGEST_TEXT = 60
 
@@ -15,6 +17,13 @@ def show(value: object) -> str:
     """An element as text on one line; NumPy prints the shortest digits that identify a float."""
     text = repr(value).removeprefix("b") if isinstance(value, bytes) else " ".join(str(value).split())
     return text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 3]}..."
+
+
+def other_answers(expectation: Expectation, index: tuple[int, ...]) -> str:
+    """What else would be right for an element, as words to follow its expected value."""
+    _, *others = dict.fromkeys(show(each.value[index]) for each in expectation.answers)
+    listed = others if len(others) <= MOST_ALTERNATIVES else [*others[:MOST_ALTERNATIVES], "..."]
+    return "".join(f" or {each}" for each in listed) + (" (in any order)" if expectation.any_order else "")
 
 
 def is_non_finite(array: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 
 from opdiff.core.semantics import Function
 from opdiff.judge import rounding
+from opdiff.judge.choices import Choices
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate
 from opdiff.judge.operators import Rule
@@ -41,8 +42,11 @@ def step(context: Propagation, operation: Operation, rule: Rule, inputs: Estimat
     return _jumped(context, operation, noisy, results, uses)
 
 
-def ranked(context: Propagation, operation: Operation, inputs: Estimates, uses: Uses) -> Estimates:
-    return _jumped(context, operation, inputs, rank(operation, _at_a_jump(context, inputs[0])), uses)
+def ranked(context: Propagation, operation: Operation, inputs: Estimates, uses: Uses) -> dict[int, Choices]:
+    results = rank(operation, _at_a_jump(context, inputs[0]))
+    bounded = {slot: each[0] for slot, each in results.items() if each[0].noisy}
+    _jumped(context, operation, inputs, bounded, uses)
+    return results
 
 
 def _at_a_jump(context: Propagation, estimate: Estimate) -> Estimate:

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 
+from opdiff.core.expectation import Expectation
 from opdiff.core.tensors import Array, DType, is_inexact
 
 
@@ -50,6 +51,19 @@ def budgets_used(expected: Array, actual: Array, allowed: Array | None) -> Array
         if is_inexact(expected.dtype):
             excused |= _overflows_alike(expected, actual, allowed)
         return np.where(excused, 0.0, np.where(np.isnan(used), np.inf, used))
+
+
+def least_used(expectation: Expectation, actual: Array) -> Array:
+    """`budgets_used`, of whichever right answer suits each element best."""
+    used = budgets_used(expectation.value, actual, expectation.allowed)
+    for each in expectation.alternatives:
+        used = np.asarray(np.minimum(used, budgets_used(each.value, actual, each.allowed)))
+    return used
+
+
+def open_elements(expectation: Expectation) -> Array:
+    """Those that have more than one right value."""
+    return np.asarray(np.any([gap(expectation.value, each.value) > 0 for each in expectation.answers], 0))
 
 
 def _overflows_alike(expected: Array, actual: Array, allowed: Array) -> Array:

@@ -1,6 +1,7 @@
 """A tensor's right value, with what is known of where a correct implementation may put it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -58,6 +59,27 @@ class Estimate:
             return high if number else low
         return np.where(noise(self.value.shape, self.seed, number) > 0, high, low)
 
+    def mapped(
+        self, change: Callable[[Array], Array], errors: Callable[[Array], Array] | None = None
+    ) -> "Estimate":
+        """With a change to all its values, and the same one to their errors unless those have their own."""
+        errors = errors or change
+        return replace(
+            self,
+            value=change(self.value),
+            radius=None if self.radius is None else errors(self.radius),
+            samples=None if self.samples is None else [change(each) for each in self.samples],
+            amplitude=None if self.amplitude is None else errors(self.amplitude),
+            ends=None if self.ends is None else (change(self.ends[0]), change(self.ends[1])),
+        )
+
+    def filled(self, mask: Array, exact: Array | float) -> "Estimate":
+        """With these values, and no error, where the mask is set."""
+        if not mask.any():
+            return self
+        filler = np.asarray(exact).astype(self.value.dtype)
+        return self.mapped(lambda each: np.where(mask, filler, each), lambda each: np.where(mask, 0, each))
+
 
 def widen(value: Array) -> Array:
     return value.astype(measuring_dtype(value.dtype), copy=False)
@@ -102,9 +124,11 @@ def jitter(value: Array, amplitude: Any, seed: int, number: int) -> Array:
 def _float_edges(value: Array, radius: Array) -> tuple[Array, ...]:
     wide = widen(value)
     # A step of under half an ulp would round away.
-    step = np.where(
-        radius > 0, np.maximum(radius, 1.01 * arithmetic_of(value.dtype).unit * magnitude(value)), 0
-    )
+    arithmetic = arithmetic_of(value.dtype)
+    least = 1.01 * arithmetic.unit * magnitude(value)
+    if arithmetic.narrow:
+        least = np.maximum(least, arithmetic.smallest)
+    step = np.where(radius > 0, np.maximum(radius, least), 0)
     unknown = np.isinf(step)
     if unknown.any():
         wide = np.where(unknown, 0, wide)

@@ -8,9 +8,10 @@ from opdiff.judge import rounding
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, magnitude
 from opdiff.judge.operators import Rule
-from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, rounds
+from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, is_narrow, rounds
 from opdiff.judge.probing import Estimates, Operation, at_corners, furthest, together
 from opdiff.judge.propagation import (
+    ROUNDING_DEVIATION,
     Propagation,
     Uses,
     ends_of,
@@ -21,6 +22,8 @@ from opdiff.judge.propagation import (
 )
 
 PERIODIC = (Function.SIN, Function.COS, Function.TAN)
+# Some of these have a pole or the end of their domain at 1 or -1, past which an edge shows nothing.
+ENDING_AT_ONE = (Function.INVERSE_TRIGONOMETRIC, Function.LOG1P)
 # These compare, which is arithmetic, so they may flush subnormals.
 SELECTING = (Function.MIN_MAX, Function.RELU, Function.CLIP)
 MERGING = (Function.ADD, Function.SUBTRACT)
@@ -59,7 +62,9 @@ def elementwise(
     carried = noisy_only(inputs)
     if uses.computed and not carried and rounding.counts_exactly(operation):
         return {0: Estimate(operation.outputs[0])}
-    noisy = context.loosened(rule, inputs)
+    # Moving a factor only moves the product as far, and would triple WebNN's 1 ulp: too much for 16 bits.
+    bare = operation.function is Function.MULTIPLY and is_narrow(operation.outputs[0].dtype)
+    noisy = context.flushable(inputs) if bare else context.loosened(rule, inputs)
     groups = at_corners(operation, noisy) if noisy else []
     samples = context.samples(operation, noisy) if uses.mixed and carried else None
     representable = (
@@ -83,9 +88,11 @@ def elementwise(
             _tighten_merge(operation, carried, result)
         if rule.inexact and rounds(value.dtype):
             own = rounding.forward_error(operation, slot, rule, context.arithmetic(value))
-            context.add(result, own, own / DEVIATIONS, uses)
+            context.add(result, own, own * (ROUNDING_DEVIATION / 2 if bare else 1 / DEVIATIONS), uses)
     if operation.function in PERIODIC and 0 in noisy:
         _whole_period(operation, noisy[0], results[0])
+    if operation.function in ENDING_AT_ONE and 0 in carried:
+        _up_to_one(operation, carried[0], results[0])
     context.allow_flushing(results)
     spread_unknown(carried, results)
     return results
@@ -147,6 +154,13 @@ def _tighten_merge(operation: Operation, carried: Estimates, result: Estimate) -
     if len(radii) == 2 and result.radius is not None and operation.function in MERGING:
         sampled = REACH * furthest(result.value, result.samples or ())
         result.radius = np.minimum(result.radius, np.maximum(sampled, np.minimum(*radii)))
+
+
+def _up_to_one(operation: Operation, source: Estimate, result: Estimate) -> None:
+    value = source.value
+    if value.dtype.kind != "c" and (reaches := np.abs(magnitude(value) - 1) <= source.radius).any():
+        (probe,) = operation.probe([{0: np.where(reaches, np.sign(value), value)}])
+        result.radius = larger(result.radius, gap(result.value, probe[0]))
 
 
 def _whole_period(operation: Operation, source: Estimate, result: Estimate) -> None:

@@ -11,7 +11,7 @@ from opdiff.judge.estimate import Estimate, magnitude, noise, widen
 from opdiff.judge.operators import Kind, Rule
 from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, rounds
 from opdiff.judge.probing import Estimates, Operation, furthest
-from opdiff.judge.propagation import Propagation, Uses, noisy_only, with_samples
+from opdiff.judge.propagation import Propagation, Uses, is_unknown, noisy_only, with_samples
 from opdiff.judge.sums import sum_error
 
 
@@ -31,11 +31,17 @@ def mix(context: Propagation, operation: Operation, rule: Rule, inputs: Estimate
     noisy = noisy_only(inputs) if by_formula or not floats else context.loosened(rule, inputs)
     if rule.kind is Kind.FUSED and rule.floor == "rms" and 0 in noisy and not inputs[0].noisy:
         noisy[0] = _drifting(context, noisy[0])
+    if (places := operation.semantics.coordinates) and places.position in noisy:
+        given = inputs[places.position]
+        if not given.noisy or given.representable:
+            exact = rounding.exact_coordinates(operation, context.arithmetic(given.value))
+            noisy[places.position] = noisy[places.position].filled(exact, given.value)
     results = {slot: Estimate(value) for slot, value in operation.outputs.items()}
     if noisy:
         for result in with_samples(results, context.samples(operation, noisy)).values():
             reach = furthest(result.value, result.samples or ())
             result.radius = reach * REACH if result.value.dtype.kind != "O" else _scaled(reach)
+        _spread_unbounded(operation, noisy, results)
     for slot, result in results.items():
         if rule.inexact and rounds(result.value.dtype):
             context.add(result, *_mixing_error(context, operation, slot, rule), uses)
@@ -44,6 +50,19 @@ def mix(context: Propagation, operation: Operation, rule: Rule, inputs: Estimate
     if rule.inexact:
         context.allow_flushing(results)
     return results
+
+
+def _spread_unbounded(operation: Operation, inputs: Estimates, results: Estimates) -> None:
+    """Samples stay finite beside a pole, but what is computed from an element with no bound has none."""
+    marked = {
+        slot: each.filled(np.isinf(each.radius), np.nan).value
+        for slot, each in inputs.items()
+        if each.radius is not None and rounds(each.value.dtype) and is_unknown(each)
+    }
+    for probe in operation.probe([marked], invents_nan=True) if marked else ():
+        for slot, result in results.items():
+            if result.radius is not None and rounds(result.value.dtype):
+                result.radius = np.where(np.isnan(probe[slot]), np.inf, result.radius)
 
 
 def _drifting(context: Propagation, estimate: Estimate) -> Estimate:

@@ -13,6 +13,9 @@ REACH = 2.0
 DEVIATIONS = 5.0
 # A uniform draw from ±1 has this standard deviation.
 UNIFORM_DEVIATION = 3**-0.5
+# WebNN gives float16 1 ulp for exp and sqrt, and 2 for pow and div. It has no bfloat16.
+NARROW_ULPS = 2
+FLOAT16_UNIT = 2**-11
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +56,11 @@ class Arithmetic:
         """The relative change of an operator's inputs that stands for a legal rewriting of it."""
         return self.unit * (2 if self.narrow else 16)
 
-    def relative(self, ulps: float) -> float:
-        """Narrow kernels compute in float32 and round: WebNN gives their exp, pow and sigmoid 1 to 3 ulps."""
-        return 2 * self.unit * (min(ulps, 2) if self.narrow else ulps)
+    def relative(self, ulps: float, half_ulps: float = 0) -> float:
+        """Narrow kernels compute in float32 and round once. `half_ulps` is a function's own for float16."""
+        if half_ulps and self.unit == FLOAT16_UNIT:
+            return 2 * self.unit * half_ulps
+        return 2 * self.unit * (min(ulps, NARROW_ULPS) if self.narrow else ulps)
 
     @property
     def longest_sum(self) -> float:

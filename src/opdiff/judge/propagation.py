@@ -73,6 +73,17 @@ class Propagation:
                 )
         return noisy_only(loosened)
 
+    def flushable(self, inputs: Estimates) -> Estimates:
+        """The inputs that are uncertain once their subnormals may be read as zeros."""
+        return noisy_only(
+            {
+                slot: each
+                if each.ends
+                else self.widened(each, rounding.subnormal_part(each.value, self.arithmetic(each.value)))
+                for slot, each in inputs.items()
+            }
+        )
+
     def samples(self, operation: Operation, inputs: Estimates) -> list[Operands]:
         unknown = any(is_unknown(estimate) for estimate in inputs.values())
         moves = (

@@ -6,15 +6,17 @@ budget stays centred on the float reference, so a wrong scale or zero point move
 
 import math
 from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
 
-from opdiff.core.expectation import Expectation, Expectations
+from opdiff.core.expectation import Answer, Expectation, Expectations
 from opdiff.core.quantization import DYNAMIC, FLOAT16, FloatEquivalent, Levels
 from opdiff.core.tensors import Array, Tensors, is_float
-from opdiff.judge.budget import allowance
+from opdiff.judge.budget import allowance, alternatives, with_unknown_first
+from opdiff.judge.choices import Choices
 from opdiff.judge.compare import BUDGET, RANGE
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, magnitude, noise
@@ -34,6 +36,7 @@ class _Rounding:
     """Adds each tensor's rounding as the walk stores it, and notes what saturated."""
 
     equivalent: FloatEquivalent
+    quantizing: Mapping[str, str]
     activations: bool = True
     weights: bool = True
     clamps: bool = True
@@ -100,7 +103,7 @@ def _step(levels: Levels, value: Array) -> Array:
     return levels.step
 
 
-def _run(rounding: _Rounding, inputs: Tensors) -> dict[str, Estimate]:
+def _run(rounding: _Rounding, inputs: Tensors) -> dict[str, Choices]:
     equivalent = rounding.equivalent
     given = {
         spec.tensor: inputs[spec.name].astype(np.float32)
@@ -108,7 +111,7 @@ def _run(rounding: _Rounding, inputs: Tensors) -> dict[str, Estimate]:
         else inputs[spec.name]
         for spec in equivalent.signature.inputs
     }
-    walk = Walk(equivalent.graph, Propagation(MANY_SAMPLES), rounding)
+    walk = Walk(equivalent.graph, Propagation(MANY_SAMPLES), rounding, quantizing=rounding.quantizing)
     known = ChainMap(given, cast(dict[str, Array], equivalent.weights))  # Only ever read.
     found = walk.run(equivalent.graph.nodes, known, {spec.tensor for spec in equivalent.signature.outputs})
     rounding.notes = {spec.name: walk.notes(spec.tensor) for spec in equivalent.signature.outputs}
@@ -124,14 +127,17 @@ def _stored_inputs(equivalent: FloatEquivalent) -> set[str]:
     }
 
 
-def widened(equivalent: FloatEquivalent, inputs: Tensors, expected: Expectations) -> Expectations:
-    rounding = _Rounding(equivalent)
+def widened(
+    equivalent: FloatEquivalent, inputs: Tensors, expected: Expectations, quantizing: Mapping[str, str]
+) -> Expectations:
+    """`quantizing` is as for `Walk`."""
+    rounding = _Rounding(equivalent, quantizing)
     whole = _run(rounding, inputs)
     # The float equivalent has the weights as they were really rounded, so only the rest is left to chance.
-    rest = _run(_Rounding(equivalent, weights=False), inputs) if rounding.met_weights else whole
+    rest = _run(_Rounding(equivalent, quantizing, weights=False), inputs) if rounding.met_weights else whole
     unclamped, rule = whole, f"{BUDGET} (quantized)"
     if any(rounding.saturated.get(name, 0) > UNCALIBRATED for name in _stored_inputs(equivalent)):
-        unclamped = _run(_Rounding(equivalent, activations=False, weights=False, clamps=False), inputs)
+        unclamped = _run(_Rounding(equivalent, {}, activations=False, weights=False, clamps=False), inputs)
         rule = f"{BUDGET} (quantized, with saturation: the inputs lie outside the calibrated range)"
     elif rounding.saturated:
         rule = f"{BUDGET} (quantized; some values exceed their calibrated range)"
@@ -140,23 +146,31 @@ def widened(equivalent: FloatEquivalent, inputs: Tensors, expected: Expectations
         value = wanted.value
         if (
             name not in whole
-            or whole[name].value.shape != value.shape
+            or whole[name][0].value.shape != value.shape
             or value.dtype.kind == "O"
             or wanted.rule == RANGE
         ):
             continue
-        ideal = whole[name].value.astype(value.dtype)
-        by_chance = _radius(whole[name]) + gap(ideal, unclamped[name].value.astype(value.dtype))
-        radius = np.minimum(by_chance, gap(value, ideal) + _radius(rest[name]))
+        choices = [replace(each, value=each.value.astype(value.dtype)) for each in whole[name]]
+        ideal = choices[0].value
+        by_chance = _radius(with_unknown_first(choices)) + gap(
+            ideal, unclamped[name][0].value.astype(value.dtype)
+        )
+        radius = np.minimum(by_chance, gap(value, ideal) + _radius(with_unknown_first(rest[name])))
         if is_float(value.dtype):
             # Dequantizing rounds as well.
             radius = np.where(radius > 0, radius + magnitude(value) * 2.0**-21, 0)
         if rounding.met_activations and is_float(value.dtype):
             # An integer holds neither an infinity nor a NaN.
             radius = np.where(np.isfinite(value), radius, np.inf)
-        results[name] = (
-            _adding(wanted, radius, rule).noting(*rounding.notes[name]) if radius.any() else wanted
-        )
+        if wanted.any_order:  # The float equivalent has an order of its own.
+            radius = np.broadcast_to(radius.max(wanted.any_order.axis, keepdims=True), radius.shape)
+        others = [
+            Answer(each.value, allowance(_radius(each), each.value)) for each in alternatives(choices, value)
+        ]
+        if radius.any() or others:
+            wider = _adding(wanted, radius, rule).noting(*rounding.notes[name])
+            results[name] = replace(wider, alternatives=(*wider.alternatives, *others))
     return results
 
 
@@ -179,6 +193,8 @@ def _radius(estimate: Estimate) -> Array:
 
 
 def _adding(expectation: Expectation, radius: Array, rule: str) -> Expectation:
-    value = expectation.value
-    total = radius if expectation.allowed is None else radius + expectation.allowed
-    return Expectation(value, allowance(total, value), rule, expectation.notes)
+    first, *others = (
+        Answer(each.value, allowance(radius if each.allowed is None else radius + each.allowed, each.value))
+        for each in expectation.answers
+    )
+    return replace(expectation, allowed=first.allowed, rule=rule, alternatives=tuple(others))

@@ -2,34 +2,40 @@
 
 import numpy as np
 
-from opdiff.core.semantics import Function, Open
+from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array
+from opdiff.judge.any_order import order_like
+from opdiff.judge.choices import MOST_CHOICES, Choices
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, widen
 from opdiff.judge.precision import rounds
-from opdiff.judge.probing import Estimates, Operation, furthest, together
+from opdiff.judge.probing import Operation, furthest, together
 
-# Where more elements than this contend for one place, any index is accepted.
-MOST_CONTENDERS = 64
+# Where rivals for a place lie further from it in the order than this, any index is accepted.
+FURTHEST_RIVAL = 64
 
 
-def rank(operation: Operation, source: Estimate) -> Estimates:
-    outputs, ties = operation.outputs, Open.TIES in operation.semantics.open
-    results = {slot: Estimate(value) for slot, value in outputs.items()}
-    if not source.value.size or not source.value.ndim or not (ties or source.noisy):
+def rank(operation: Operation, source: Estimate) -> dict[int, Choices]:
+    outputs, radius = operation.outputs, source.radius
+    results = {slot: [Estimate(value)] for slot, value in outputs.items()}
+    if not source.value.size or not source.value.ndim or radius is None:
         return results
-    radius = np.zeros(source.value.shape) if source.radius is None else source.radius
+    values, axes = source.value, operation.axes()
     if operation.function is Function.ONE_HOT_MAX:
-        return {0: Estimate(outputs[0], _contested(source.value, radius, operation.axes()))}
+        return {0: [Estimate(outputs[0], _contested(values, radius, axes))]}
     with_values = operation.function is Function.TOP_K
-    if with_values and source.noisy:
-        results[0].radius = furthest(outputs[0], [each[0] for each in operation.probe(together({0: source}))])
+    if with_values:
+        # The reference's order may be its own, and change with the values.
+        probes = (each[0] for each in operation.probe(together({0: source})))
+        ordered = (
+            np.take_along_axis(each, order_like(outputs[0], each, axes[0]), axes[0]) for each in probes
+        )
+        results[0][0].radius = furthest(outputs[0], ordered)
     slot = 1 if with_values else 0
     if slot in outputs and outputs[slot].size:
-        values, axes = source.value, operation.axes()
         if len(axes) > 1:  # The index is into the flattened tensor.
             values, radius, axes = values.ravel(), radius.ravel(), (0,)
-        results[slot] = _indices(outputs[slot], values, radius, axes[0], ties=ties)
+        results[slot] = _indices(outputs[slot], values, radius, axes[0])
     return results
 
 
@@ -41,7 +47,7 @@ def _contested(values: Array, radius: Array, axis: tuple[int, ...]) -> Array:
     return np.asarray(may_win & uncertain, np.float32)
 
 
-def _indices(chosen: Array, values: Array, radius: Array, axis: int, *, ties: bool) -> Estimate:
+def _indices(chosen: Array, values: Array, radius: Array, axis: int) -> Choices:
     shape = list(values.shape)
     shape[axis] = -1
     rows = np.moveaxis(widen(values) if rounds(values.dtype) else values, axis, -1)
@@ -54,26 +60,35 @@ def _indices(chosen: Array, values: Array, radius: Array, axis: int, *, ties: bo
     places = np.take_along_axis(np.argsort(order, axis=-1), picks, -1)
     value, own = np.take_along_axis(rows, picks, -1), np.take_along_axis(radii, picks, -1)
     widest = own + radii.max(-1, keepdims=True)
-    low = high = picks
-    for offset in range(1, min(length, MOST_CONTENDERS + 1)):
+    rivals: list[Array] = []
+    counts, near = np.zeros(picks.shape, np.int64), np.zeros(picks.shape, bool)
+    for offset in range(1, min(length, FURTHEST_RIVAL + 1)):
         near = np.zeros(picks.shape, bool)
         for place in (places - offset, places + offset):
             rival = np.take_along_axis(order, np.clip(place, 0, length - 1), -1)
             distance = gap(value, np.take_along_axis(rows, rival, -1))
             reach = own + np.take_along_axis(radii, rival, -1)
             inside = (place >= 0) & (place < length)
-            contends = inside & (distance <= reach) & ((reach > 0) | ties)
-            low, high = (
-                np.where(contends, np.minimum(low, rival), low),
-                np.where(contends, np.maximum(high, rival), high),
-            )
-            near |= inside & (distance <= widest) & ((widest > 0) | ties)
+            contends = inside & (distance <= reach) & (reach > 0)
+            for count in np.unique(counts[contends]):
+                if count == len(rivals):
+                    rivals.append(picks)
+                rivals[count] = np.where(contends & (counts == count), rival, rivals[count])
+            counts += contends
+            near |= inside & (distance <= widest) & (widest > 0)
         if not near.any():
             break
-    else:
-        if length > MOST_CONTENDERS + 1:
-            low, high = np.where(near, 0, low), np.where(near, length - 1, high)
-    low, high = (
-        np.moveaxis(each, -1, axis).reshape(chosen.shape).astype(chosen.dtype) for each in (low, high)
-    )
-    return Estimate(chosen, furthest(chosen, (low, high)), ends=(low, high))
+
+    def shaped(indices: Array) -> Array:
+        return np.moveaxis(indices, -1, axis).reshape(chosen.shape).astype(chosen.dtype)
+
+    # A place with too many rivals to list gets the span of their indices.
+    endless = near & (length > FURTHEST_RIVAL + 1)
+    crowded = endless | (counts >= MOST_CHOICES)
+    first = Estimate(chosen)
+    if crowded.any():
+        low = np.where(endless, 0, np.where(crowded, np.min([picks, *rivals], 0), picks))
+        high = np.where(endless, length - 1, np.where(crowded, np.max([picks, *rivals], 0), picks))
+        first.ends = shaped(low), shaped(high)
+        first.radius = furthest(chosen, first.ends)
+    return [first, *(Estimate(shaped(each)) for each in rivals[: MOST_CHOICES - 1])]

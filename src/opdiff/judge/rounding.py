@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.core.semantics import Function, Number
 from opdiff.core.tensors import Array
 from opdiff.judge.estimate import magnitude, root_mean_square, widen
-from opdiff.judge.operators import GENERIC, Rule
+from opdiff.judge.operators import GENERIC, RULES, Kind, Rule
 from opdiff.judge.precision import Arithmetic, rounds
 from opdiff.judge.probing import Operation
 from opdiff.judge.sums import ONE_SIGN
@@ -46,7 +46,7 @@ def forward_error(operation: Operation, slot: int, rule: Rule, arithmetic: Arith
     summing = (
         ONE_SIGN * arithmetic.unit * math.sqrt(min(_terms(operation, result, rule), arithmetic.longest_sum))
     )
-    error = size * (parts * arithmetic.relative(rule.ulps) + summing)
+    error = size * (parts * arithmetic.relative(rule.ulps, rule.half_ulps) + summing)
     if rule.floor_ulps:
         share = arithmetic.relative(min(rule.floor_ulps, 1) if arithmetic.narrow else rule.floor_ulps)
         if rule.floor != "rms":
@@ -163,6 +163,34 @@ def are_short(*values: Array) -> bool:
     """Whether they have so few bits that a quotient of two is either on a jump or far from one."""
     scaled = [magnitude(value) * 16 for value in values]
     return all(((each == np.rint(each)) & (each < 2**20)).all() for each in scaled)
+
+
+def exact_coordinates(operation: Operation, arithmetic: Arithmetic) -> Array:
+    """Those with so few bits that scaling them to the first operand's size rounds nothing, in any order."""
+    places = operation.semantics.coordinates
+    assert places
+    value = operation.inputs[places.position]
+    intervals = np.maximum(_given(operation, places.points, 2) - 1, 1)
+    # Interpolating rounds the places between these, and only wide types have a budget for that.
+    if not is_power_of_two(intervals).all() or (
+        arithmetic.narrow and operation.function is Function.INTERPOLATE
+    ):
+        return np.zeros(value.shape, bool)
+    largest = 2 * (magnitude(value) + 1) * max(operation.inputs[0].shape) * intervals.max()
+    steps = widen(value) / (2.0 ** np.ceil(np.log2(largest)) * arithmetic.unit)
+    return np.asarray(np.isfinite(steps) & (steps == np.rint(steps)))
+
+
+def underflowed(operation: Operation, slot: int) -> Array:
+    """The zeros of a result that may stand for a number too small for its type."""
+    zeros, kind = np.asarray(operation.outputs[slot] == 0), RULES[operation.function].kind
+    # A difference is exact down there, and the bound of a longer sum has room for terms that underflow.
+    if kind in (Kind.STEP, Kind.SUM) or operation.function in (Function.ADD, Function.SUBTRACT):
+        return np.zeros(zeros.shape, bool)
+    if kind is Kind.ELEMENTWISE:
+        for position in (0, 1) if operation.function is Function.MULTIPLY else (0,):
+            zeros = zeros & (operation.inputs[position] != 0)
+    return zeros
 
 
 def quantizer_offset(operation: Operation) -> float:

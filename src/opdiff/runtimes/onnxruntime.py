@@ -130,6 +130,13 @@ class OnnxRuntime(PortableRuntime):
     def unoptimized(self, target: Target) -> Target | None:
         return None if "no-opt" in target.options else target.with_option("no-opt")
 
+    def quantizes_activations(self, model: Model, target: Target) -> str:
+        # See session.qdq_matmulnbits_accuracy_level in onnxruntime_session_options_config_keys.h.
+        fusable = "DequantizeLinear" in model.ops and not {"MatMul", "Gemm"}.isdisjoint(model.ops)
+        if model.format != Format.ONNX or "no-opt" in target.options or not fusable:
+            return ""
+        return "ONNX Runtime's optimizer makes them MatMulNBits, by default at accuracy level 4"
+
     def ignored(self, target: Target, facts: Mapping[str, str]) -> Mapping[str, str]:
         """A model that runs partly on the CPU is how providers are used, unless they get none of its work."""
         if "cpu_ops" not in facts:

@@ -11,7 +11,7 @@ from typing import Any
 from opdiff.core.errors import UsageError
 from opdiff.core.graph import Graph
 from opdiff.core.model import Model
-from opdiff.core.model_format import ON_LOADING, Datum, ModelFormat, PackTraits
+from opdiff.core.model_format import ON_LOADING, Datum, ModelFormat, NarrowTensors, PackTraits
 from opdiff.core.quantization import FloatEquivalent
 from opdiff.core.semantics import Function
 from opdiff.core.target import Target
@@ -89,9 +89,10 @@ class Onnx(ModelFormat):
         """Counts kinds of operator."""
         return sum(op.startswith(_QUANTIZING) for op in model.ops)
 
-    def narrow_weights(self, model: Model) -> str | None:
-        weights = onnx_model.parse(model).graph.initializer
-        return "float16" if any(each.data_type == onnx.TensorProto.FLOAT16 for each in weights) else None
+    def narrow_tensors(self, model: Model) -> NarrowTensors | None:
+        from opdiff.formats.onnx.narrow_tensors import narrow_tensors
+
+        return narrow_tensors(model)
 
     def float_equivalent(self, model: Model, entry: str) -> FloatEquivalent:
         from opdiff.formats.onnx.float_equivalent import float_equivalent

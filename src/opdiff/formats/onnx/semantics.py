@@ -1,9 +1,14 @@
-"""What ONNX's operators mean, by domain and name. A `Use`'s version is the opset of that domain."""
+"""What ONNX's operators mean, by domain and name. A `Use`'s version is the opset of that domain.
 
+The quotations are from the operators' schemas. They say nothing of integer overflow, of an integer divided by
+zero, or of NaN in a minimum, a maximum or a ranking, so those are open.
+"""
+
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from opdiff.core.semantics import UNKNOWN, Lookup, Open, Operand, Quantized, Semantics, Window
+from opdiff.core.semantics import UNKNOWN, Coordinates, Lookup, Open, Operand, Quantized, Semantics, Window
 from opdiff.core.semantics import Function as F
 from opdiff.formats.onnx.onnx_model import DEFAULT_DOMAINS
 from opdiff.formats.operator_table import OperatorTable, Row, Use
@@ -33,8 +38,12 @@ def _stashing(function: F) -> Row:
 
 
 def _scatter(use: Use, lookup: Lookup) -> Semantics:
-    reductions = {"add": F.SUM_OF_PRODUCTS, "mul": F.RUNNING_PRODUCT, "max": F.MIN_MAX, "min": F.MIN_MAX}
-    return Semantics(reductions.get(use.get("reduction"), F.MOVE), lookup=lookup)
+    reduction = use.get("reduction")
+    if reduction in ("max", "min"):
+        return Semantics(F.MIN_MAX, Open.NAN, lookup=lookup, smallest=reduction == "min")
+    return Semantics(
+        {"add": F.SUM_OF_PRODUCTS, "mul": F.RUNNING_PRODUCT}.get(reduction, F.MOVE), lookup=lookup
+    )
 
 
 def _gather_nd(use: Use) -> Semantics:
@@ -42,8 +51,21 @@ def _gather_nd(use: Use) -> Semantics:
 
 
 def _clip(use: Use) -> Semantics:
+    # The bounds "default to numeric_limits::lowest() and numeric_limits::max()"; ONNX's reference has none.
     low, high = (use.get("min"), use.get("max")) if use.version < 11 else (Operand(1), Operand(2))
     return Semantics(F.CLIP, Open.NAN | Open.UNBOUNDED_INFINITY, low=low, high=high)
+
+
+def _top_k(use: Use) -> Semantics:
+    # "The element with the lower index will appear first", and with sorted=0 the order is "undefined".
+    conditions = Open.NAN if use.get("sorted", 1) else Open.NAN | Open.ORDER
+    return Semantics(F.TOP_K, conditions, axis=use.get("axis", -1), smallest=not use.get("largest", 1))
+
+
+def _roi_align(use: Use) -> Semantics:
+    # The number of samples jumps with a region's size, which only a power of two scales without rounding.
+    exact = math.frexp(use.get("spatial_scale", 1.0))[0] == 0.5
+    return Semantics(F.INTERPOLATE, coordinates=Coordinates() if exact else None)
 
 
 def _hardmax(use: Use) -> Semantics:
@@ -53,15 +75,18 @@ def _hardmax(use: Use) -> Semantics:
 
 
 def _average_pool(use: Use) -> Semantics:
-    if not (use.get("ceil_mode") and use.get("count_include_pad")):
+    # The text says whether padding counts, but not whether what lies past it does. With SAME, nothing does.
+    if not (use.get("ceil_mode") and use.get("count_include_pad")) or "SAME" in use.get("auto_pad", ""):
         return Semantics(F.AVERAGE_POOL)
     kernel = use.get("kernel_shape", ())
     rank = len(kernel)
-    dilations, pads = use.get("dilations", [1] * rank), use.get("pads", [0] * 2 * rank)
+    pads = use.get("pads", [0] * 2 * rank)
     window = Window(
-        tuple((size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=False)),
+        tuple(kernel),
+        tuple(use.get("dilations", [1] * rank)),
         tuple(use.get("strides", [1] * rank)),
-        tuple(before + after for before, after in zip(pads[:rank], pads[rank:], strict=False)),
+        tuple(pads[:rank]),
+        tuple(pads[rank:]),
     )
     return Semantics(F.AVERAGE_POOL, Open.WINDOW_PAST_PADDING, window=window)
 
@@ -92,15 +117,19 @@ _DEFAULT: dict[str, Row] = {
     "ScatterND": lambda use: _scatter(use, Lookup(coordinates=True)),
     "OneHot": F.ONE_HOT,
     "Dropout": F.DROPOUT,
-    "Max Min ReduceMax ReduceMin GlobalMaxPool": Semantics(F.MIN_MAX, Open.NAN),
+    "Max ReduceMax GlobalMaxPool": Semantics(F.MIN_MAX, Open.NAN),
+    "Min ReduceMin": Semantics(F.MIN_MAX, Open.NAN, smallest=True),
+    # Unlike ReduceMax, it does not say what a maximum starts from.
     "MaxPool": Semantics(F.MIN_MAX, Open.NAN | Open.ONLY_MINUS_INFINITY),
     "MaxRoiPool": F.MIN_MAX,
     "Relu": Semantics(F.RELU, Open.NAN),
     "Clip": _clip,
     """SequenceEmpty SequenceConstruct SequenceInsert SequenceErase SequenceAt SequenceLength SplitToSequence
-    ConcatFromSequence Optional OptionalGetElement OptionalHasElement BitCast BitShift BitwiseAnd BitwiseNot
+    ConcatFromSequence Optional OptionalGetElement OptionalHasElement BitCast BitwiseAnd BitwiseNot
     BitwiseOr BitwiseXor Pack Unpack MatMulInteger ConvInteger RegexFullMatch StringConcat StringNormalizer
     StringSplit""": F.EXACT,
+    # Opset 28 added: past the width, the result is "whatever the sign bit extension alone produces".
+    "BitShift": lambda use: Semantics(F.EXACT, Open.SHIFT_PAST_WIDTH if use.version < 28 else Open.NEVER),
     "If Loop Scan": F.CONTROL_FLOW,
     "Abs": Semantics(F.ABS, Open.OVERFLOW),
     "Neg": Semantics(F.NEGATE, Open.OVERFLOW),
@@ -139,20 +168,25 @@ _DEFAULT: dict[str, Row] = {
     ThresholdedRelu""": F.STEP,
     "Equal": F.EQUAL,
     "Shrink": F.SOFT_THRESHOLD,
+    # From floating to fixed point: "undefined if OOR".
     "Cast CastLike": Semantics(F.CAST, Open.CAST_OUT_OF_RANGE, pinned=(1,)),
     "QuantizeLinear": _QUANTIZE,
     "DequantizeLinear": _DEQUANTIZE,
     "DynamicQuantizeLinear": F.DYNAMIC_QUANTIZE,
     "QLinearConv QLinearMatMul": _REQUANTIZING,
-    "ArgMax ArgMin": lambda use: Semantics(F.ARG_EXTREMUM, Open.NAN, axis=use.get("axis", 0)),
-    "TopK": lambda use: Semantics(F.TOP_K, Open.NAN | Open.TIES, axis=use.get("axis", -1)),
+    # `select_last_index` settles ties.
+    "ArgMax": lambda use: Semantics(F.ARG_EXTREMUM, Open.NAN, axis=use.get("axis", 0)),
+    "ArgMin": lambda use: Semantics(F.ARG_EXTREMUM, Open.NAN, axis=use.get("axis", 0), smallest=True),
+    "TopK": _top_k,
     "Hardmax": _hardmax,
     "ReduceSum": _reduction(F.SUM),
     "MatMul": F.MATMUL,
     "Gemm": lambda use: UNKNOWN if min(use.get("alpha", 1), use.get("beta", 1)) < 0 else Semantics(F.DENSE),
     "Conv ConvTranspose": F.CONVOLUTION,
     "AveragePool": _average_pool,
-    "Sum Mean ReduceMean ReduceL1 CumSum Einsum GlobalAveragePool Col2Im": F.SUM_OF_PRODUCTS,
+    # "Reduction over an empty set of values yields undefined."
+    "ReduceMean": Semantics(F.SUM_OF_PRODUCTS, Open.NO_TERMS),
+    "Sum Mean ReduceL1 CumSum Einsum GlobalAveragePool Col2Im": F.SUM_OF_PRODUCTS,
     "ReduceProd": _reduction(F.PRODUCT),
     "CumProd": F.RUNNING_PRODUCT,
     "ReduceL2 ReduceSumSquare LpPool GlobalLpPool": F.NORM,
@@ -165,6 +199,10 @@ _DEFAULT: dict[str, Row] = {
     "GroupNormalization": _stashing(F.CHANNEL_NORM),
     "InstanceNormalization MeanVarianceNormalization": F.CHANNEL_NORM,
     "BatchNormalization": _batch_normalization,
+    # It "rounds to the nearest even index when the sampling point falls halfway between two indices".
+    "GridSample": lambda use: Semantics(coordinates=Coordinates() if use.get("mode") == "nearest" else None),
+    "RoiAlign": _roi_align,
+    # The text does not say whether a coordinate is divided by the given scale or by the ratio of the sizes.
     "Resize": lambda use: Semantics(
         _resampling(use), Open.SAME_SIZE, scale=Operand(1 if use.version < 11 else 2), pinned=(1, 2, 3)
     ),

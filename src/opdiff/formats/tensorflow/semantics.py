@@ -1,7 +1,11 @@
-"""What TensorFlow's operators mean, under the names that `tf.raw_ops` has for them."""
+"""What TensorFlow's operators mean, under the names that `tf.raw_ops` has for them.
 
+The quotations are from their documentation. It says nothing of integer overflow, of an integer divided by
+zero, of what a pooled maximum starts from, or of NaN outside a reduction, so those are open.
+"""
+
+from opdiff.core.semantics import Coordinates, Lookup, Open, Operand, Semantics
 from opdiff.core.semantics import Function as F
-from opdiff.core.semantics import Lookup, Open, Operand, Semantics
 from opdiff.formats.operator_table import OperatorTable, Row
 
 _DIVIDING = Open.OVERFLOW | Open.DIVISION_BY_ZERO
@@ -28,15 +32,21 @@ _ROWS: dict[str, Row] = {
     "GatherV2": Semantics(F.MOVE, lookup=Lookup(axis=Operand(2))),
     "GatherNd TensorScatterUpdate": Semantics(F.MOVE, lookup=Lookup(coordinates=True)),
     "OneHot": F.ONE_HOT,
-    """Max Min Maximum Minimum MaxPoolWithArgmax SegmentMax SegmentMaxV2 SegmentMin SegmentMinV2
-    UnsortedSegmentMax UnsortedSegmentMin""": Semantics(F.MIN_MAX, Open.NAN),
-    "MaxPool MaxPoolV2 MaxPool3D": Semantics(F.MIN_MAX, Open.NAN | Open.ONLY_MINUS_INFINITY),
-    "TensorScatterMax TensorScatterMin All Any": F.MIN_MAX,
+    # `tf.reduce_max` documents that NaN comes through, and `tf.reduce_min` is "equivalent to np.min".
+    "Max Min All Any": F.MIN_MAX,
+    "Maximum SegmentMax SegmentMaxV2 UnsortedSegmentMax TensorScatterMax": Semantics(F.MIN_MAX, Open.NAN),
+    "Minimum SegmentMin SegmentMinV2 UnsortedSegmentMin TensorScatterMin": Semantics(
+        F.MIN_MAX, Open.NAN, smallest=True
+    ),
+    "MaxPool MaxPoolV2 MaxPool3D MaxPoolWithArgmax": Semantics(
+        F.MIN_MAX, Open.NAN | Open.ONLY_MINUS_INFINITY
+    ),
     "Relu": Semantics(F.RELU, Open.NAN),
     "Relu6": Semantics(F.CLIP, Open.NAN, low=0, high=6),
     "ClipByValue": Semantics(F.CLIP, Open.NAN, low=Operand(1), high=Operand(2)),
     """ConjugateTranspose Bitcast BitwiseAnd BitwiseOr BitwiseXor Invert BroadcastArgs InTopKV2 LowerBound
     UpperBound""": F.EXACT,
+    # Past the width, "the result is implementation defined".
     "LeftShift RightShift": Semantics(F.EXACT, Open.SHIFT_PAST_WIDTH),
     "If StatelessIf Case StatelessCase While StatelessWhile": F.CONTROL_FLOW,
     "Abs": Semantics(F.ABS, Open.OVERFLOW),
@@ -81,6 +91,7 @@ _ROWS: dict[str, Row] = {
     "NotEqual": F.NOT_EQUAL,
     "FloorDiv TruncateDiv": Semantics(F.WHOLE_QUOTIENT, _DIVIDING),
     "Mod FloorMod TruncateMod": Semantics(F.REMAINDER, Open.DIVISION_BY_ZERO),
+    # `tf.cast`: "casting nan and inf values to integral types has undefined behavior". It is C++'s cast.
     "Cast": Semantics(F.CAST, Open.CAST_OUT_OF_RANGE),
     """QuantizeV2 QuantizeAndDequantize QuantizeAndDequantizeV2 QuantizeAndDequantizeV3
     QuantizeAndDequantizeV4""": _between(F.QUANTIZE_TO_RANGE, 1),
@@ -89,8 +100,13 @@ _ROWS: dict[str, Row] = {
         F.FAKE_QUANTIZE, low=use.get("min", -6.0), high=use.get("max", 6.0)
     ),
     "FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel": _between(F.FAKE_QUANTIZE, 1),
-    "ArgMax ArgMin": Semantics(F.ARG_EXTREMUM, Open.NAN, axis=Operand(1)),
-    "TopK TopKV2": Semantics(F.TOP_K, Open.NAN | Open.TIES, axis=-1),
+    # The raw operators leave ties open, but `tf.argmax` and `tf.argmin` promise "the smallest index".
+    "ArgMax": Semantics(F.ARG_EXTREMUM, Open.NAN, axis=Operand(1)),
+    "ArgMin": Semantics(F.ARG_EXTREMUM, Open.NAN, axis=Operand(1), smallest=True),
+    # "If two elements are equal, the lower-index element appears first." Only `sorted` promises an order.
+    "TopK TopKV2": lambda use: Semantics(
+        F.TOP_K, Open.NAN if use.get("sorted", True) else Open.NAN | Open.ORDER, axis=-1
+    ),
     "Sum": Semantics(F.SUM, Open.OVERFLOW, axis=Operand(1)),
     "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3": F.MATMUL,
     """Conv Conv2D Conv3D Conv2DBackpropInput Conv2DBackpropInputV2 Conv3DBackpropInput Conv3DBackpropInputV2
@@ -107,6 +123,7 @@ _ROWS: dict[str, Row] = {
     "LogSoftmax": F.LOG_SOFTMAX,
     "LRN": F.NORMALIZE,
     "ResizeBilinear ResizeBicubic ResizeArea": Semantics(F.INTERPOLATE, pinned=(1,)),
+    "CropAndResize": Semantics(coordinates=Coordinates(points=Operand(3))),
     "Range LinSpace": F.RANGE,
     "RandomUniform StatelessRandomUniform StatelessRandomUniformV2": F.UNIFORM,
     "RandomUniformInt": _between(F.UNIFORM_INTEGER, 1),

@@ -1,4 +1,8 @@
-"""What TFLite's builtin operators mean. A `Use`'s attributes are the builtin options, in snake case."""
+"""What TFLite's builtin operators mean. A `Use`'s attributes are the builtin options, in snake case.
+
+Their descriptions in the `tfl` dialect say nothing of NaN, overflow or division by zero, so those are open.
+Nor do they speak of ties, where the builtins keep the order of the TensorFlow operators that they stand for.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,8 +28,8 @@ _ROWS: dict[str, Row] = {
     "GATHER_ND": Semantics(F.MOVE, lookup=Lookup(coordinates=True)),
     "EMBEDDING_LOOKUP": Semantics(F.MOVE, lookup=Lookup(table=1, indices=0)),
     "ONE_HOT": F.ONE_HOT,
-    """MAXIMUM MINIMUM REDUCE_MAX REDUCE_MIN UNSORTED_SEGMENT_MAX
-    UNSORTED_SEGMENT_MIN""": Semantics(F.MIN_MAX, Open.NAN),
+    "MAXIMUM REDUCE_MAX UNSORTED_SEGMENT_MAX": Semantics(F.MIN_MAX, Open.NAN),
+    "MINIMUM REDUCE_MIN UNSORTED_SEGMENT_MIN": Semantics(F.MIN_MAX, Open.NAN, smallest=True),
     "MAX_POOL_2D": Semantics(F.MIN_MAX, Open.NAN | Open.ONLY_MINUS_INFINITY),
     "REDUCE_ALL REDUCE_ANY": F.MIN_MAX,
     "RELU": Semantics(F.RELU, Open.NAN),
@@ -68,8 +72,9 @@ _ROWS: dict[str, Row] = {
     "QUANTIZE": F.QUANTIZE_TO_RANGE,
     "DEQUANTIZE": F.DEQUANTIZE_FROM_RANGE,
     "FAKE_QUANT": lambda use: Semantics(F.FAKE_QUANTIZE, low=use.get("min"), high=use.get("max")),
-    "ARG_MAX ARG_MIN": Semantics(F.ARG_EXTREMUM, Open.NAN, axis=Operand(1)),
-    "TOPK_V2": Semantics(F.TOP_K, Open.NAN | Open.TIES, axis=-1),
+    "ARG_MAX": Semantics(F.ARG_EXTREMUM, Open.NAN, axis=Operand(1)),
+    "ARG_MIN": Semantics(F.ARG_EXTREMUM, Open.NAN, axis=Operand(1), smallest=True),
+    "TOPK_V2": Semantics(F.TOP_K, Open.NAN, axis=-1),
     "SUM": Semantics(F.SUM, Open.OVERFLOW, axis=Operand(1)),
     "BATCH_MATMUL": F.MATMUL,
     "FULLY_CONNECTED": F.DENSE,
