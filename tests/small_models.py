@@ -17,7 +17,7 @@ def onnx_text(body, inputs, outputs="y", opset=21, **weights):
         f"{names.get(each.dtype.name, each.dtype.name)}{list(each.shape) or ''} {name}"
         for name, each in inputs.items()
     )
-    results = ", ".join(f"float {name}" for name in outputs)
+    results = ", ".join(f"float[] {name}" for name in outputs)
     proto = parser.parse_model(
         f'<ir_version: 10, opset_import: ["": {opset}]> g ({declared}) => ({results}) {{ {body} }}'
     )

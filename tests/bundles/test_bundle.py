@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opdiff.bundles import archive, raw
+from opdiff.bundles import archive, bundle_reader, raw
 from opdiff.core.tensors import as_dtype
 
 SUITES = ["tf/floor_division", "tf/softsign", "tf/counter", "-k", "int32", "-k", "int8", "-k", "counter"]
@@ -58,6 +58,31 @@ def test_a_target_is_not_credited_with_an_option_that_the_model_never_had(cli, b
 def test_a_bundle_of_format_1_still_replays(cli):
     outcome = cli("run", Path(__file__).parents[1] / "samples" / "bundle-1.zip")
     assert [(each["target"], each["verdict"]) for each in outcome.results] == [("onnxruntime", "pass")] * 3
+
+
+OPEN_RESULTS = """
+@opdiff.onnx_suite(grid(kind=["nan", "unsorted"]))
+def open_results(case, kind):
+    if kind == "nan":
+        return case.op.Exp(case.op.Max(case.input("x", values=np.float32([np.nan, 4])), np.float32(3)))
+    x = case.input("x", values=np.float32([5, 1, 9, 7, 0, 8, 2, 6]))
+    return case.op.TopK(x, [4], sorted=0, outputs=2)
+"""
+
+
+def test_only_open_results_need_format_2(cli, write_suite, small, tmp_path):
+    suite, path = write_suite(OPEN_RESULTS), tmp_path / "open.zip"
+    assert cli("export", suite, "-t", "onnxruntime", "-o", path).status == 0
+    assert (manifest_of(small)["format"], manifest_of(path)["format"]) == (1, 2)
+    for bundle in (path, Path(__file__).parents[1] / "samples" / "bundle-2.zip"):
+        assert [each["verdict"] for each in cli("run", bundle).results] == ["pass"] * 2
+        with archive.Archive(bundle) as opened:
+            cases = bundle_reader.read_manifest(opened).cases
+            nan, unsorted = (bundle_reader.program_of(opened, case).calls[0].expectations for case in cases)
+        assert [len(each.alternatives) for each in nan.values()] == [1]
+        assert len({each.any_order for each in unsorted.values()} - {None}) == 1
+    refused = cli("export", suite, "-t", "onnxruntime", "--format", "onnx", "-o", tmp_path / "folders")
+    assert "takes only fixed answers" in refused.out + refused.err
 
 
 def rewritten(source, target, change):

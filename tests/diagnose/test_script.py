@@ -9,10 +9,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from small_models import onnx_text
 
 import opdiff
 from opdiff.core.case import Call, Program
-from opdiff.core.expectation import Expectation
+from opdiff.core.expectation import Answer, AnyOrder, Expectation
 from opdiff.core.model_format import as_written
 from opdiff.core.result import Verdict
 from opdiff.diagnose.reproducer import SCRIPT, run_script, write_files
@@ -286,3 +287,18 @@ def test_a_plug_in_converter_s_lines_join_the_chain_and_without_them_there_is_no
     (tmp_path / SCRIPT).write_text(script_for(written, route))
     done = subprocess.run([sys.executable, tmp_path / SCRIPT], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == ["copied", "copied", "The outputs are right."]
+
+
+@pytest.mark.parametrize(("other", "status"), [(3, None), (4, "REPRODUCED: y: 1 of 4 wrong")])
+def test_the_script_knows_alternatives_and_free_orders(tmp_path, run_here, other, status):
+    inputs = {"x": np.float32([1, 7, 9, 8])}
+    model = onnx_text(
+        "y = Max(x, three) v, i = TopK(x, k)", inputs, "yv", three=np.float32(3), k=np.int64([3])
+    )
+    expected = {
+        "y": Expectation(np.float32([np.nan, 7, 9, 8]), alternatives=(Answer(np.float32([other, 7, 9, 8])),)),
+        "v": Expectation(np.float32([8, 9, 7]), any_order=AnyOrder(0, "v")),
+    }
+    write_files(Program(model, (Call(inputs),)), model, expected, tmp_path, parse_target("onnxruntime"))
+    outcome = run_here()
+    assert outcome is None if status is None else outcome.startswith(status)

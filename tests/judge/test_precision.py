@@ -87,7 +87,6 @@ def test_a_documented_default_gets_its_budget_and_a_note_where_it_applies(cli, t
     proto = onnx_model.parse(
         onnx_text("d = DequantizeLinear<axis=1>(w, s) y = MatMul(x, d)", inputs, **weights)
     )
-    proto.graph.output[0].type.tensor_type.ClearField("shape")
     onnx.save(proto, tmp_path / "model.onnx")
     outcome = cli("check", tmp_path / "model.onnx", "-t", "onnxruntime,onnxruntime:no-opt")
     found = {
