@@ -76,9 +76,9 @@ def test_only_open_results_need_format_2(cli, write_suite, small, tmp_path):
     assert (manifest_of(small)["format"], manifest_of(path)["format"]) == (1, 2)
     for bundle in (path, Path(__file__).parents[1] / "samples" / "bundle-2.zip"):
         assert [each["verdict"] for each in cli("run", bundle).results] == ["pass"] * 2
-        with archive.Archive(bundle) as opened:
-            cases = bundle_reader.read_manifest(opened).cases
-            nan, unsorted = (bundle_reader.program_of(opened, case).calls[0].expectations for case in cases)
+        opened = archive.opened(bundle)
+        cases = bundle_reader.read_manifest(opened).cases
+        nan, unsorted = (bundle_reader.program_of(opened, case).calls[0].expectations for case in cases)
         assert [len(each.alternatives) for each in nan.values()] == [1]
         assert len({each.any_order for each in unsorted.values()} - {None}) == 1
     refused = cli("export", suite, "-t", "onnxruntime", "--format", "onnx", "-o", tmp_path / "folders")

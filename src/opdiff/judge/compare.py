@@ -77,7 +77,8 @@ def fits(expectation: Expectation, actual: Array) -> bool:
     """Whether a tensor of the right shape and type is within the expectation."""
     if expectation.value.tobytes() == actual.tobytes():
         return True
-    return bool(budgets_used(expectation.value, actual, expectation.allowed).max(initial=0) <= 1)
+    (arranged,) = lined_up({"": expectation}, {"": actual}).values()
+    return bool(least_used(expectation, arranged).max(initial=0) <= 1)
 
 
 def if_identical(right: Sequence[Tensors], actual: Sequence[Tensors]) -> list[Expectations] | None:
