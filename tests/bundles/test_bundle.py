@@ -117,7 +117,7 @@ def with_cases(change):
     ("change", "said"),
     [
         (flip_an_input, "input0.bin fails its SHA-256 hash"),
-        (with_manifest(format=2, cases="anything"), "format 2, and needs a newer opdiff"),
+        (with_manifest(format=3, cases="anything"), "format 3, and needs a newer opdiff"),
         (with_manifest(cases=[{}]), "damaged manifest.json"),
         (lambda files: files.update({"../outside": b""}), "a path that leaves it"),
         (lambda files: files.update({"C:\\outside": b""}), "a path that leaves it"),

@@ -1,5 +1,7 @@
 """Operators that move, cast or transform single elements, through which bounds go as intervals."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from opdiff.core.semantics import Function
@@ -27,6 +29,8 @@ ENDING_AT_ONE = (Function.INVERSE_TRIGONOMETRIC, Function.LOG1P)
 # These compare, which is arithmetic, so they may flush subnormals.
 SELECTING = (Function.MIN_MAX, Function.RELU, Function.CLIP)
 MERGING = (Function.ADD, Function.SUBTRACT)
+# WebNN's 1 ulp, and the reference's own rounding.
+NARROW_PRODUCT_ULPS = 1.5
 
 
 def move(context: Propagation, operation: Operation, inputs: Estimates, uses: Uses) -> Estimates:
@@ -62,8 +66,9 @@ def elementwise(
     carried = noisy_only(inputs)
     if uses.computed and not carried and rounding.counts_exactly(operation):
         return {0: Estimate(operation.outputs[0])}
-    # Moving a factor only moves the product as far, and would triple WebNN's 1 ulp: too much for 16 bits.
+    # Moving a factor only moves the product as far. On top of its own error, 16 bits cannot spare that.
     bare = operation.function is Function.MULTIPLY and is_narrow(operation.outputs[0].dtype)
+    rule = replace(rule, ulps=NARROW_PRODUCT_ULPS) if bare else rule
     noisy = context.flushable(inputs) if bare else context.loosened(rule, inputs)
     groups = at_corners(operation, noisy) if noisy else []
     samples = context.samples(operation, noisy) if uses.mixed and carried else None
@@ -88,7 +93,9 @@ def elementwise(
             _tighten_merge(operation, carried, result)
         if rule.inexact and rounds(value.dtype):
             own = rounding.forward_error(operation, slot, rule, context.arithmetic(value))
-            context.add(result, own, own * (ROUNDING_DEVIATION / 2 if bare else 1 / DEVIATIONS), uses)
+            context.add(
+                result, own, own * (ROUNDING_DEVIATION / (2 * rule.ulps) if bare else 1 / DEVIATIONS), uses
+            )
     if operation.function in PERIODIC and 0 in noisy:
         _whole_period(operation, noisy[0], results[0])
     if operation.function in ENDING_AT_ONE and 0 in carried:
@@ -168,9 +175,16 @@ def _whole_period(operation: Operation, source: Estimate, result: Estimate) -> N
     if source.radius is None or result.radius is None or result.value.dtype.kind == "c":
         return
     if operation.function is Function.TAN:
-        result.radius = np.where(
-            source.radius * np.maximum(magnitude(result.value), 1) > 0.7, np.inf, result.radius
+        centre = source.value.astype(np.float64)
+        # The edges are rounded, outwards or inwards.
+        ends = (
+            *(each.astype(np.float64) for each in source.edges()),
+            centre - source.radius,
+            centre + source.radius,
         )
+        branches = np.array([np.floor(each / np.pi + 0.5) for each in ends])
+        spans = (branches != branches[0]).any(0) & np.isfinite(centre)
+        result.radius = np.where(spans, np.inf, result.radius)
     elif source.radius.max(initial=0) > 2**-10:
         curved = np.minimum(result.radius + np.square(source.radius) / 2, 2)
         result.radius = np.where(source.radius > 1, 2, np.maximum(curved, result.radius))
