@@ -1,7 +1,13 @@
 """Faults that the outputs of a deep or half-precision model would hide."""
 
+import importlib
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
+
+import opdiff
 
 WIDTH = 32
 X = np.random.default_rng(0).normal(size=(4, WIDTH))
@@ -77,3 +83,19 @@ def test_a_target_is_not_wrong_for_being_more_accurate_than_the_reference(saved,
         text.replace("y = ", "s = ").replace(" }", " y = Add(s, s) }"), "twice.onnx", axes=np.int64([0])
     )
     assert check(model, "--against", wrong)["verdict"] == "mismatch"
+
+
+@pytest.fixture
+def networks(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module("judge_networks")
+
+
+@pytest.mark.parametrize("family", ["residual", "lstm"])
+def test_a_rewritten_copy_whose_names_mislead_is_judged_by_its_values(networks, family):
+    part = networks.Part((getattr(networks, family),), (0,))
+    chosen = [each for each in networks.networks(part) if "float16, rewritten" in each.name][:2]
+    for pair, verdict in zip(chosen, ("pass", "mismatch"), strict=True):
+        model, against = (onnx.load_from_string(each.read()) for each in (pair.model, pair.against))
+        (result,) = opdiff.check(model, against=against, inputs=pair.inputs, targets="onnxruntime")
+        assert (result.verdict, len(result.culprits)) == (verdict, verdict == "mismatch"), result.culprits

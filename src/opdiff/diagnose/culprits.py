@@ -125,7 +125,9 @@ class Diagnosis:
             if found.faults and not asked:
                 continue
             try:
-                probe = self._probe(model, against, call, target)
+                probe = self._probe(
+                    model, against, call, target, against is not None and not is_fault(result)
+                )
             except Failure as failure:
                 found.notes.append(f"the operators could not be run one at a time: {failure.message}")
                 return
@@ -145,7 +147,9 @@ class Diagnosis:
             ):
                 yield Fault(probe, (part,), outcome)
 
-    def _probe(self, model: Model, against: Model | None, call: Call, target: Target) -> Probe:
+    def _probe(
+        self, model: Model, against: Model | None, call: Call, target: Target, either_rounding: bool
+    ) -> Probe:
         reference = (
             reference_beside(self._executor, self._trial, target)
             if model is self._trial.program.model
@@ -161,7 +165,9 @@ class Diagnosis:
                 path,
             )
             self._traces[key] = self._executor.call(trace_call, *arguments, reference, stage=Stage.REFERENCE)
-        return Probe(self._executor, self._trial.info, *self._traces[key], target, self._most_runs)
+        return Probe(
+            self._executor, self._trial.info, *self._traces[key], target, self._most_runs, either_rounding
+        )
 
     def _file(self, model: Model) -> Model:
         if model not in self._files:

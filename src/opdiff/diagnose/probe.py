@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opdiff.core.case import CaseInfo, Program
+from opdiff.core.expectation import Expectation
 from opdiff.core.result import Difference, Result, Stage, Verdict
 from opdiff.core.target import Target
+from opdiff.core.tensors import is_inexact
 from opdiff.diagnose.trace import Part, Trace, cut
 from opdiff.engine import registry
-from opdiff.engine.evaluation import evaluate, failed
+from opdiff.engine.evaluation import Evaluation, evaluate, failed
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
-from opdiff.engine.trial import prepare
+from opdiff.engine.trial import Trial, expected_for, prepare
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +51,39 @@ def as_part(info: CaseInfo) -> CaseInfo:
     return replace(info, has_answers=False)
 
 
+def _with_either_rounding(executor: Executor, evaluation: Evaluation) -> Evaluation:
+    """A graph that spells an operator out rounds more often, or cancels, and is still that operator."""
+    trial = evaluation.trial
+    running = trial.start_for(evaluation.target)
+    if running == trial.program.model or not isinstance(evaluation.outcome, Run):
+        return evaluation
+    alone = Trial(trial.info, Program(running, trial.program.calls), trial.outputs)
+    own = expected_for(executor, alone, evaluation.target, applied=evaluation.outcome.applied)
+
+    def wider(first: Expectation, second: Expectation) -> Expectation:
+        if second.allowed is None or not is_inexact(first.value.dtype):
+            return first
+        allowed = second.allowed if first.allowed is None else np.maximum(first.allowed, second.allowed)
+        return replace(first, allowed=allowed, rule=second.rule if first.allowed is None else first.rule)
+
+    pairs = zip(evaluation.expected, own, strict=True)
+    return replace(evaluation, expected=[{name: wider(a[name], b[name]) for name in a} for a, b in pairs])
+
+
 def try_program(
-    executor: Executor, info: CaseInfo, program: Program, target: Target, apart: Sequence[Sequence[str]] = ()
+    executor: Executor,
+    info: CaseInfo,
+    program: Program,
+    target: Target,
+    apart: Sequence[Sequence[str]] = (),
+    *,
+    either_rounding: bool = False,
 ) -> list[Outcome]:
     """The outcome of the whole, and then, if it ran, of each list of outputs in `apart`."""
     try:
         evaluation = evaluate(executor, prepare(executor, as_part(info), program), target)
+        if either_rounding and evaluation.result().verdict is Verdict.MISMATCH:
+            evaluation = _with_either_rounding(executor, evaluation)
     except Failure as failure:
         return [_outcome(failed(info, target, failure))]
     if not apart or not isinstance(run := evaluation.outcome, Run):
@@ -76,7 +105,10 @@ def try_program(
 
 
 class Probe:
-    """`runs_left` counts down the models that it may still run."""
+    """`runs_left` counts down the models that it may still run.
+
+    `either_rounding` allows the second graph its own rounding, for when that has not hurt the outputs.
+    """
 
     def __init__(
         self,
@@ -86,6 +118,7 @@ class Probe:
         parts: Sequence[Part],
         target: Target,
         runs: int,
+        either_rounding: bool,
     ) -> None:
         self.executor = executor
         self.info = as_part(info)
@@ -93,6 +126,7 @@ class Probe:
         self.parts = parts
         self.target = registry.after_conversion(target, (trace.against or trace.model).format)
         self.runs_left = runs
+        self._either_rounding = either_rounding
         self._seen: dict[frozenset[Part], Outcome] = {}
 
     def program(self, group: Sequence[Part]) -> Program:
@@ -137,4 +171,6 @@ class Probe:
         present = {spec.name for spec in program.model.signature().outputs}
         names = [[self.trace.shared[name] for name in part.writes] for part in group] if apart else []
         lists = [[name for name in each if name in present] for each in names]
-        return try_program(self.executor, self.info, program, self.target, lists)
+        return try_program(
+            self.executor, self.info, program, self.target, lists, either_rounding=self._either_rounding
+        )

@@ -144,7 +144,6 @@ def _shared(
     """Each of the model's tensors has one counterpart at most: one of its name, or else the last."""
     chosen: dict[str, tuple[str, bool]] = {}
     for match in matches(graph, values, running, inputs, lossy=False):
-        announce(Stage.REFERENCE, "the reference")
         if not match.guess or chosen.get(match.counterpart, ("", True))[1]:
             chosen[match.counterpart] = match.tensor, match.guess
     shared = edge_of(graph, running, "inputs") | {tensor: name for name, (tensor, _) in chosen.items()}
