@@ -99,3 +99,15 @@ def test_a_rewritten_copy_whose_names_mislead_is_judged_by_its_values(networks, 
         model, against = (onnx.load_from_string(each.read()) for each in (pair.model, pair.against))
         (result,) = opdiff.check(model, against=against, inputs=pair.inputs, targets="onnxruntime")
         assert (result.verdict, len(result.culprits)) == (verdict, verdict == "mismatch"), result.culprits
+
+
+@pytest.mark.parametrize(("gain", "culprits"), [(1.0, []), (0.97, [["b2"]])])
+def test_a_float16_copy_is_held_against_the_float32_model_layer_by_layer(residual, check, gain, culprits):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    path = residual("float32", gain)
+    copy = path.with_name("copy.onnx")
+    onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), copy)
+    result = check(residual("float32"), "--against", copy)
+    assert [culprit["nodes"] for culprit in result["culprits"]] == culprits
+    assert (result["verdict"], len(result["layers"])) == ("mismatch" if culprits else "pass", 48)

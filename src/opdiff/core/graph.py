@@ -96,6 +96,8 @@ class Graph(ABC):
     signature: Signature
     nodes: Sequence[Node]
     constants: Tensors
+    # Whether it has `cast_edges`, so that its tensors can be compared with floats of another width.
+    casts_edges = False
 
     @abstractmethod
     def evaluate(self, node: Node, inputs: Slots) -> Slots:
@@ -135,6 +137,10 @@ class Graph(ABC):
     def stood_in(self, node: Node) -> Collection[str]:
         """The operators of this node that another runtime has run so far, since the reference cannot."""
         return ()
+
+    def cast_edges(self, part: Model, dtypes: Mapping[str, DType]) -> Model:
+        """An extracted part that takes and gives the tensors of these names in other float types."""
+        raise NotImplementedError
 
     def quantization(self, name: str) -> Quantization | None:
         """How a tensor's integers stand for real numbers, in formats whose tensors say so."""

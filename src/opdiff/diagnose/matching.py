@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from opdiff.core.graph import Graph, Node
@@ -13,6 +14,7 @@ from opdiff.core.semantics import Function
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
 from opdiff.engine.worker import announce
+from opdiff.judge.estimate import magnitude
 from opdiff.judge.precision import arithmetic_of, is_narrow
 
 # Relative errors below which two tensors are taken for one: after rounding, and after quantization.
@@ -75,7 +77,7 @@ def matches(
     They meet at equal values, else at equal names, else at similar values, else at the same operator on the
     same inputs. If the second is `lossy`, such as a quantized copy, it is never equal and names are no guide.
     """
-    finder = _Finder(reference, values, lossy, same_format=reference.format == other.format)
+    finder = _Finder(reference, values, lossy, other)
     if not lossy:
         # A first run, which no guess can lead astray, finds what is certain.
         finder.learn([(each.tensor, each.counterpart) for each in _walk(finder, other, inputs, finder.equal)])
@@ -106,8 +108,10 @@ def _walk(finder: "_Finder", other: Graph, inputs: Tensors, find: _Find) -> Iter
 class _Finder:
     """Its ways to find a counterpart take the tensors that the node reads, or None if it is constant."""
 
-    def __init__(self, reference: Graph, values: TensorStore, lossy: bool, *, same_format: bool) -> None:
-        self._same_format = same_format
+    def __init__(self, reference: Graph, values: TensorStore, lossy: bool, other: Graph) -> None:
+        self._same_format = reference.format == other.format
+        self._casts = other.casts_edges
+        self._largest: dict[str, float] = {}
         self.reference = reference
         self.values = values
         self._lossy = lossy
@@ -161,7 +165,15 @@ class _Finder:
 
     def _can_stand_for(self, name: str, value: Array) -> bool:
         quantized = is_float(value.dtype) and self.reference.quantization(name) is not None
-        return self._lossy or quantized or self.values.form(name)[0] == value.dtype
+        dtype = self.values.form(name)[0]
+        if self._lossy or quantized or dtype == value.dtype:
+            return True
+        if not (self._casts and is_float(dtype) and is_float(value.dtype)):
+            return False
+        # A narrowed copy holds something else in place of what it cannot hold, such as a mask's lowest float.
+        if name not in self._largest:
+            self._largest[name] = float(magnitude(self.values[name]).max(initial=0))
+        return self._largest[name] <= float(ml_dtypes.finfo(value.dtype).max)
 
     def _is_close(self, expected: Array, value: Array) -> bool:
         if not is_float(value.dtype):

@@ -18,7 +18,7 @@ from opdiff.core.result import Stage, Verdict
 from opdiff.core.semantics import Function, Quantized
 from opdiff.core.target import Target
 from opdiff.core.tensor_store import TensorStore
-from opdiff.core.tensors import Array, Tensors
+from opdiff.core.tensors import Array, DType, Tensors, is_float
 from opdiff.diagnose.matching import edge_of, matches, stored_inputs
 from opdiff.engine import steps
 from opdiff.engine.failure import Failure, raised
@@ -53,7 +53,8 @@ class Part:
 class Trace:
     """The target runs `against` if there is one. `shared` gives the model's name for each tensor of that.
 
-    `fixed` are the model's tensors that depend on no input's values, which a runtime would fold.
+    `fixed` are the model's tensors that depend on no input's values, which a runtime would fold. `recast`
+    gives the type of each tensor that `against` holds in another width.
     `stood_in` are those that another runtime computed for the reference.
     """
 
@@ -64,6 +65,7 @@ class Trace:
     shared: Mapping[str, str]
     fixed: frozenset[str]
     outputs: frozenset[str]
+    recast: Mapping[str, DType]
     stood_in: frozenset[str]
 
 
@@ -121,8 +123,8 @@ def trace_call(
         graph = graph_of(model, call.entry)
         values = record_values(graph, stored_inputs(graph, call.inputs), path, reference)
         running = graph_of(against, call.entry) if against else graph
-        shared, guesses = (
-            _shared(graph, values, running, call.inputs) if against else ({n: n for n in values}, set())
+        shared, guesses, recast = (
+            _shared(graph, values, running, call.inputs) if against else ({n: n for n in values}, set(), {})
         )
     except Failure:
         raise
@@ -132,7 +134,7 @@ def trace_call(
     stood_in = frozenset(
         name for node in graph.nodes if graph.stood_in(node) for name in node.outputs if name
     )
-    trace = Trace(model, against, call.entry, values, shared, fixed_tensors(graph), outputs, stood_in)
+    trace = Trace(model, against, call.entry, values, shared, fixed_tensors(graph), outputs, recast, stood_in)
     cutter = Cutter(trace)
     parts = [cutter.part(node, guesses) for node in running.nodes if shared.keys() & node.outputs]
     return trace, parts
@@ -140,14 +142,18 @@ def trace_call(
 
 def _shared(
     graph: Graph, values: TensorStore, running: Graph, inputs: Tensors
-) -> tuple[dict[str, str], set[str]]:
+) -> tuple[dict[str, str], set[str], dict[str, DType]]:
     """Each of the model's tensors has one counterpart at most: one of its name, or else the last."""
     chosen: dict[str, tuple[str, bool]] = {}
+    recast = {}
     for match in matches(graph, values, running, inputs, lossy=False):
+        own, other = values.form(match.counterpart)[0], match.value.dtype
+        if running.casts_edges and own != other and is_float(own) and is_float(other):
+            recast[match.tensor] = other
         if not match.guess or chosen.get(match.counterpart, ("", True))[1]:
             chosen[match.counterpart] = match.tensor, match.guess
     shared = edge_of(graph, running, "inputs") | {tensor: name for name, (tensor, _) in chosen.items()}
-    return shared, {tensor for tensor, guess in chosen.values() if guess}
+    return shared, {tensor for tensor, guess in chosen.values() if guess}, recast
 
 
 def fixed_tensors(graph: Graph) -> frozenset[str]:
@@ -204,7 +210,9 @@ class Cutter:
             size,
             guess=any(name in guesses for name in writes),
             quantized=node.semantics.function in QUANTIZING or Quantized.RESULTS in node.semantics.quantized,
-            narrow=any(is_narrow(values.form(shared[name])[0]) for name in writes),
+            narrow=any(
+                is_narrow(self._trace.recast.get(name, values.form(shared[name])[0])) for name in writes
+            ),
         )
 
     def cut(self, positions: Collection[int], outputs: Sequence[str]) -> Program:
@@ -250,7 +258,11 @@ class Cutter:
         for name in read:
             self._running.read_as(name, self._graph, shared[name])
         frozen = [name for name in read if shared[name] in self._trace.fixed]
-        part = self._running.extract(nodes, values, outputs, frozen=frozen, dynamic=dynamic)
+        recast = {name: dtype for name, dtype in self._trace.recast.items() if name in values}
+        held = {**values, **{name: values[name].astype(dtype) for name, dtype in recast.items()}}
+        part = self._running.extract(nodes, held, outputs, frozen=frozen, dynamic=dynamic)
+        if recast:
+            part = self._running.cast_edges(part, {name: values[name].dtype for name in recast})
 
         def renamed(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
             return tuple(replace(spec, name=shared[spec.name]) for spec in specs)

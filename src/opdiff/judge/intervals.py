@@ -10,7 +10,7 @@ from opdiff.judge import rounding
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, magnitude
 from opdiff.judge.operators import Rule
-from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, is_narrow, rounds
+from opdiff.judge.precision import DEVIATIONS, arithmetic_of, is_narrow, rounds
 from opdiff.judge.probing import Estimates, Operation, at_corners, furthest, together
 from opdiff.judge.propagation import (
     ROUNDING_DEVIATION,
@@ -90,7 +90,7 @@ def elementwise(
             result.amplitude = result.radius * context.backward_scatter(value)
         if samples:
             result.samples = [each[slot] for each in samples]
-            _tighten_merge(operation, carried, result)
+            _tighten_merge(context, operation, carried, result)
         if rule.inexact and rounds(value.dtype):
             own = rounding.forward_error(operation, slot, rule, context.arithmetic(value))
             context.add(
@@ -155,11 +155,11 @@ def _size(estimates: Estimates) -> int:
     return sum(each.value.size for each in estimates.values())
 
 
-def _tighten_merge(operation: Operation, carried: Estimates, result: Estimate) -> None:
+def _tighten_merge(context: Propagation, operation: Operation, carried: Estimates, result: Estimate) -> None:
     """Intervals would pile up along a residual stream, so where two branches meet the samples set a limit."""
     radii = [each.radius for each in carried.values() if each.samples is not None and each.radius is not None]
     if len(radii) == 2 and result.radius is not None and operation.function in MERGING:
-        sampled = REACH * furthest(result.value, result.samples or ())
+        sampled = context.reach(result)
         result.radius = np.minimum(result.radius, np.maximum(sampled, np.minimum(*radii)))
 
 

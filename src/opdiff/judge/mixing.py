@@ -39,8 +39,10 @@ def mix(context: Propagation, operation: Operation, rule: Rule, inputs: Estimate
     results = {slot: Estimate(value) for slot, value in operation.outputs.items()}
     if noisy:
         for result in with_samples(results, context.samples(operation, noisy)).values():
-            reach = furthest(result.value, result.samples or ())
-            result.radius = reach * REACH if result.value.dtype.kind != "O" else _scaled(reach)
+            opaque = result.value.dtype.kind == "O"
+            result.radius = (
+                _scaled(furthest(result.value, result.samples or ())) if opaque else context.reach(result)
+            )
         _spread_unbounded(operation, noisy, results)
     for slot, result in results.items():
         if rule.inexact and rounds(result.value.dtype):

@@ -7,8 +7,10 @@ import ml_dtypes
 
 from opdiff.core.tensors import DType, is_inexact
 
-# The budget after an operator that mixes elements is this many times the furthest sample's distance.
+# The budget after an operator that mixes elements is at most so many times the furthest sample's distance.
 REACH = 2.0
+# And at least so many, since a jump that only one sample took is no normal error.
+LEAST_REACH = 1.25
 # An operator's own bound is taken as this many standard deviations of its real error.
 DEVIATIONS = 5.0
 # A uniform draw from ±1 has this standard deviation.
@@ -23,11 +25,15 @@ class Sampling:
     """Samples carry `gain` times the real noise.
 
     A normal error exceeds T times the furthest of n samples of itself with a probability of about
-    (n - 1)!! * (0.8 / T)^n. With T = REACH * gain, that is under 1e-8 for both settings below.
+    (n - 1)!! * (0.8 / T)^n. With T = REACH * gain, that is about 1e-8 or less for both settings below.
+    Over their root mean square it follows Student's t with n degrees of freedom, and `quantile` is the size
+    that it exceeds with a probability of 1e-8. That bound uses every sample, and is a quarter to a third
+    lower.
     """
 
     count: int
     gain: float
+    quantile: float
 
     def amplitude(self, deviation: float) -> float:
         """The half-width of the uniform noise that stands for an error with this standard deviation."""
@@ -35,8 +41,8 @@ class Sampling:
 
 
 # float32 can afford a wide margin. Narrow and quantized types cannot, so they take more samples.
-FEW_SAMPLES = Sampling(8, 10.5)
-MANY_SAMPLES = Sampling(24, 2.5)
+FEW_SAMPLES = Sampling(8, 10.5, 24.0)
+MANY_SAMPLES = Sampling(24, 2.5, 8.6)
 
 
 @dataclass(frozen=True, slots=True)

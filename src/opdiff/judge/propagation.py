@@ -8,10 +8,11 @@ import numpy as np
 
 from opdiff.core.tensors import Array, DType
 from opdiff.judge import rounding
+from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, jitter
 from opdiff.judge.operators import Rule
-from opdiff.judge.precision import Arithmetic, Sampling, arithmetic_of, rounds
-from opdiff.judge.probing import Estimates, Operands, Operation
+from opdiff.judge.precision import LEAST_REACH, REACH, Arithmetic, Sampling, arithmetic_of, rounds
+from opdiff.judge.probing import Estimates, Operands, Operation, furthest
 
 # The standard deviation, in units, of the difference between two roundings of one number.
 ROUNDING_DEVIATION = 0.6
@@ -91,6 +92,17 @@ class Propagation:
             for number in range(self.sampling.count)
         )
         return operation.probe(moves, invents_nan=unknown)
+
+    def reach(self, result: Estimate) -> Array:
+        """The bound on a tensor's error that its samples give; see `Sampling`."""
+        value, samples = result.value, result.samples or ()
+        largest = furthest(value, samples)
+        if not rounds(value.dtype):
+            return np.asarray(REACH * largest)
+        # As shares of the largest, whose squares cannot overflow or vanish.
+        squares = sum(np.square(gap(value, each) / largest) for each in samples)
+        times = np.sqrt(squares / len(samples)) * (self.sampling.quantile / self.sampling.gain)
+        return np.asarray(largest * np.fmin(np.maximum(times, LEAST_REACH), REACH))
 
     def allow_flushing(self, results: Estimates) -> None:
         for result in results.values():

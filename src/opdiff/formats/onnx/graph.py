@@ -3,7 +3,7 @@
 import graphlib
 import math
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from opdiff.core.graph import SMALL, Constants, Graph, Node, needed_for, read_fr
 from opdiff.core.model import Model
 from opdiff.core.semantics import Function
 from opdiff.core.tensor_store import TensorStore
-from opdiff.core.tensors import Array, Tensors, as_array
+from opdiff.core.tensors import Array, DType, Tensors, as_array
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import onnx_model
 from opdiff.formats.onnx.functions import captured, inline, opsets_of
@@ -32,6 +32,8 @@ FREE_INITIALIZERS_IR_VERSION = 4
 
 class OnnxGraph(Graph):
     """Without `fallback`, every node runs on onnx.reference, and a function's call stays one node."""
+
+    casts_edges = True
 
     def __init__(self, model: Model, *, fallback: bool = True) -> None:
         self.format = Format.ONNX
@@ -116,6 +118,9 @@ class OnnxGraph(Graph):
         )
         self._sequences.update(name for name, result in results.items() if isinstance(result, list))
         return [from_native(results[name]) if name else None for name in node.outputs]
+
+    def cast_edges(self, part: Model, dtypes: Mapping[str, DType]) -> Model:
+        return onnx_model.with_casts(part, dtypes)
 
     def extract(
         self,

@@ -1,13 +1,13 @@
 """ONNX models."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from opdiff.core.errors import UsageError
 from opdiff.core.model import MAIN, Model, Shape, Signature, TensorSpec
-from opdiff.core.tensors import dtype_name
+from opdiff.core.tensors import DType, dtype_name
 from opdiff.formats.common import external_file, read_model_file, telling_ops
 from opdiff.formats.names import Format
 from opdiff.frameworks import lazy
@@ -52,6 +52,28 @@ def keep_interface(proto: Any, signature: Signature) -> None:
         del values[:]
         for spec in specs:
             values.add().ParseFromString(by_name[spec.tensor])
+
+
+def with_casts(model: Model, dtypes: Mapping[str, DType]) -> Model:
+    """The model with other types for the inputs and outputs of these names."""
+    proto, names = parse(model), {}
+    for values, is_input in ((proto.graph.input, True), (proto.graph.output, False)):
+        for value in (each for each in values if each.name in dtypes):
+            inner, own = value.name, value.type.tensor_type.elem_type
+            other = onnx.helper.np_dtype_to_tensor_dtype(dtypes[inner])
+            value.name, value.type.tensor_type.elem_type = f"{inner} as {dtypes[inner]}", other
+            names[value.name] = inner
+            if is_input:
+                proto.graph.node.insert(0, onnx.helper.make_node("Cast", [value.name], [inner], to=own))
+            else:
+                proto.graph.node.append(onnx.helper.make_node("Cast", [inner], [value.name], to=other))
+    cast = from_proto(proto)
+    own = cast.signature()
+    inputs, outputs = (
+        tuple(replace(spec, name=names.get(spec.name, spec.name)) for spec in side)
+        for side in (own.inputs, own.outputs)
+    )
+    return replace(cast, signatures=(replace(own, inputs=inputs, outputs=outputs),))
 
 
 def with_same_stamps(model: Model) -> Model:
