@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import opdiff
 
@@ -103,11 +104,16 @@ def test_a_rewritten_copy_whose_names_mislead_is_judged_by_its_values(networks, 
 
 @pytest.mark.parametrize(("gain", "culprits"), [(1.0, []), (0.97, [["b2"]])])
 def test_a_float16_copy_is_held_against_the_float32_model_layer_by_layer(residual, check, gain, culprits):
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-
     path = residual("float32", gain)
     copy = path.with_name("copy.onnx")
     onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), copy)
     result = check(residual("float32"), "--against", copy)
     assert [culprit["nodes"] for culprit in result["culprits"]] == culprits
     assert (result["verdict"], len(result["layers"])) == ("mismatch" if culprits else "pass", 48)
+
+
+def test_a_weight_that_the_converter_keeps_from_vanishing_is_no_fault(saved, check, tmp_path):
+    np.save(tmp_path / "x.npy", np.float32([9, 9]))
+    model = saved("g (float[2] x) => (float[2] y) { y = Mul(x, w) }", w=np.float32([1e-9, 0.3]))
+    onnx.save(convert_float_to_float16(onnx.load(model), keep_io_types=True), tmp_path / "copy.onnx")
+    assert check(model, "--against", tmp_path / "copy.onnx")["verdict"] == "pass"

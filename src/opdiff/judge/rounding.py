@@ -29,7 +29,11 @@ _BASIC: dict[Function, Callable[..., Any]] = {
 
 def backward_error(value: Array, arithmetic: Arithmetic) -> Array:
     size = magnitude(value)
-    return np.asarray(np.where(size < arithmetic.smallest_normal, size, size * arithmetic.backward))
+    error = np.asarray(size * arithmetic.backward)
+    if (tiny := (size < arithmetic.smallest_normal) & (size > 0)).any():
+        # It may be flushed. Converters to float16 also raise what would vanish to 1e-7, which is two steps.
+        return np.where(tiny, np.maximum(size, 2 * arithmetic.smallest), error)
+    return error
 
 
 def subnormal_part(value: Array, arithmetic: Arithmetic) -> Array:

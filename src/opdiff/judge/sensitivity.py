@@ -39,5 +39,7 @@ def _finite_elements(expectation: Expectation) -> tuple[Array, float]:
 
 
 def percent(share: float) -> str:
+    if share >= 1:
+        return "100 % or more"
     digits = np.format_float_positional(share * 100, precision=2, fractional=False, trim="-")
     return f"{digits} %"
