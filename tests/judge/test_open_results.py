@@ -155,6 +155,7 @@ def test_tensorflow_and_tflite(lite):
     in_tensorflow(lambda x: tf.minimum(x, 3), [nan, 1], lite=lite).check([[nan, 1], [3, 1]], [[-1e6, 1]])
     in_tensorflow(lambda x: tf.math.top_k(x, 2)[1], [9, 1, 9], lite=lite).check([[0, 2]], [[2, 0]])
     in_tensorflow(lambda x: tf.argmin(x, 1), ROWS, lite=lite).check([[1, 0], [0, 0]], [[2, 0]])
+    in_tensorflow(lambda x: tf.nn.relu(x + 1), [nan, 1], lite=lite).check([[nan, 2], [0, 2]], [[5, 2]])
     largest = in_tensorflow(lambda x: tf.reduce_max(x, 1), ROWS, lite=lite)
     assert [largest.verdict(got) for got in ([nan, 6], [3, 6])] == ["pass", "pass" if lite else "mismatch"]
 

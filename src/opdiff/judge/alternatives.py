@@ -99,6 +99,15 @@ def around_infinity(operation: Operation, result: Estimate) -> Choices:
     return [result.filled(mask, np.copysign(end, wide)) for end in (np.inf, largest)]
 
 
+def around_activation(operation: Operation, result: Estimate) -> Choices:
+    """The bounds of a fused activation, where the reference let NaN through it."""
+    semantics = operation.semantics
+    if Open.NAN_IN_ACTIVATION not in semantics.open or not is_float(result.value.dtype):
+        return []
+    bounds = (operation.parameter(each) for each in (semantics.low, semantics.high))
+    return [result.filled(np.isnan(result.value), bound) for bound in bounds if bound is not None]
+
+
 def other_reading(operation: Operation, source: Estimate, result: Estimate) -> Estimate | None:
     """The result under the other reading of a text that has two. A kernel keeps to one for all elements."""
     conditions = operation.semantics.open

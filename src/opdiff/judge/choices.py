@@ -61,8 +61,8 @@ def _are_few(node: Node, tensors: Mapping[str, Choices]) -> bool:
 def settled(choices: Choices, samples: int) -> Choices:
     """Without repeats or those of another shape, and few enough to carry on."""
     first = choices[0]
-    if len(choices) == 1:
-        return choices
+    if all(each is first for each in choices):
+        return [first]
     alike = [each for each in choices if each.value.shape == first.value.shape]
     if is_sequence(first.value):
         return [replace(first, radius=_covering(first.value, [(each.value, each.radius) for each in alike]))]

@@ -10,7 +10,7 @@ from opdiff.core.graph import Graph, Node
 from opdiff.core.semantics import Function, Open, Quantized
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_sequence
 from opdiff.judge import any_order, random_values
-from opdiff.judge.alternatives import Results, around_infinity, around_nan, other_reading
+from opdiff.judge.alternatives import Results, around_activation, around_infinity, around_nan, other_reading
 from opdiff.judge.choices import Choices, settled, ways
 from opdiff.judge.discontinuities import ranked, step
 from opdiff.judge.estimate import Estimate, jitter, magnitude
@@ -163,7 +163,7 @@ class Walk:
             if other := other_reading(operation, inputs[0], results[0]):
                 self.forks += [] if node in self.forks else [node]
                 choices[0] = [other if node in self._reading.forks else results[0]]
-            choices[0] += around_infinity(operation, results[0])
+            choices[0] += around_infinity(operation, results[0]) + around_activation(operation, results[0])
         return choices
 
     def _in_order(self, operation: Operation, results: Results) -> Results:

@@ -15,6 +15,7 @@ from opdiff.formats.operator_table import OperatorTable, Row, Use
 _DIVIDING = Open.OVERFLOW | Open.DIVISION_BY_ZERO
 # By `ActivationFunctionType`, where 0 is none.
 _ACTIVATIONS = {1: F.RELU, 2: F.CLIP, 3: F.CLIP, 4: F.TANH, 5: F.STEP}
+_BOUNDS = {1: (0, None), 2: (-1, 1), 3: (0, 6)}
 
 _ROWS: dict[str, Row] = {
     "RESHAPE SQUEEZE EXPAND_DIMS": F.RESHAPE,
@@ -102,8 +103,11 @@ def semantics(
 ) -> Semantics:
     """`inputs` and `outputs` say which of the node's tensors are quantized."""
     found = BUILTINS.semantics(builtin, Use(options))
-    if activation := _ACTIVATIONS.get(options.get("fused_activation_function", 0)):
-        found = replace(found, activation=activation)
+    if (fused := options.get("fused_activation_function", 0)) in _ACTIVATIONS:
+        found = replace(found, activation=_ACTIVATIONS[fused])
+    if fused in _BOUNDS:
+        low, high = _BOUNDS[fused]
+        found = replace(found, open=found.open | Open.NAN_IN_ACTIVATION, low=low, high=high)
     quantized = Quantized.OPERANDS if any(inputs) else Quantized.NO
     if any(outputs):
         # Quantized results saturate.
