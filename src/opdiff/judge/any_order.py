@@ -9,7 +9,7 @@ from opdiff.core.tensors import Array, Tensors, is_inexact
 from opdiff.judge.distance import budgets_used, gap, least_used
 from opdiff.judge.estimate import Estimate, widen
 
-# The first moves every element, and the second moves the rows differently.
+# The first moves every element far. The second reverses the rows, and turns each by its own amount.
 SHUFFLES = 2
 
 
@@ -20,7 +20,8 @@ def shuffled(estimate: Estimate, axis: int, number: int) -> Estimate:
     places = np.indices(estimate.value.shape)[axis]
     # Counting the ones of its number gives the rows turns that repeat along no axis.
     turns = np.array([row.bit_count() for row in range(rows)])
-    return taken(estimate, (turns.reshape(shape) - places if number else places + 1) % length, axis)
+    order = turns.reshape(shape) - 1 - places if number else places + length // 2
+    return taken(estimate, order % length, axis)
 
 
 def turned(estimate: Estimate, axis: int, turn: int) -> Estimate:

@@ -45,8 +45,15 @@ def top_k(
 def top_k_values(
     case: OnnxCase, dtype: str = "float32", values: str = "ordinary", largest: int = 1, shape: Sizes = (3, 17)
 ) -> Any:
-    """Only the values, since the order of ties is open."""
+    """Only the values, so that a wrong order of ties does not hide a wrong value."""
     return case.op.TopK(data(case, shape, dtype, values), [5], largest=largest, outputs=2)[0]
+
+
+@onnx_suite(grid(k=[5, 17], largest=[1, 0]), grid(k=[5], ordered=[0]), ops=["TopK"])
+def top_k_ties(case: OnnxCase, k: int, largest: int = 1, ordered: int = 1) -> Any:
+    """Of equal elements, the one with the lower index comes first."""
+    x = data(case, (3, 17), "float32", "ties")
+    return case.op.TopK(x, [k], largest=largest, sorted=ordered, outputs=2)
 
 
 @onnx_suite(
