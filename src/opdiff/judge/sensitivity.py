@@ -4,7 +4,6 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation
 from opdiff.core.tensors import Array
-from opdiff.judge.distance import gap
 from opdiff.judge.estimate import root_mean_square
 
 # JSON holds no infinity.
@@ -16,13 +15,18 @@ SAMPLE = 65537
 def sensitivity(expectation: Expectation) -> float:
     """The median budget over the output's root mean square, or over 1 for an output of zeros."""
     allowed, size = _finite_elements(expectation)
-    return min(float(np.median(allowed)) / size, BLIND) if allowed.size else 0.0
+    if not allowed.size:
+        return 0.0
+    # Every pass comes here, and `np.median` takes several times as long on a small tensor.
+    ordered = np.sort(allowed)
+    median = float(ordered[(ordered.size - 1) // 2]) / 2 + float(ordered[ordered.size // 2]) / 2
+    return min(median / size, BLIND)
 
 
 def sensitivity_of_large_elements(expectation: Expectation) -> float:
     """With the budget's root mean square. After a softmax or a rectifier, most elements say little."""
     allowed, size = _finite_elements(expectation)
-    return root_mean_square(allowed[np.isfinite(allowed)]) / size
+    return root_mean_square(allowed[np.isfinite(allowed)].astype(np.float64)) / size
 
 
 def _finite_elements(expectation: Expectation) -> tuple[Array, float]:
@@ -33,9 +37,9 @@ def _finite_elements(expectation: Expectation) -> tuple[Array, float]:
     if value.size > SAMPLE:
         places = np.random.default_rng(0).integers(value.size, size=SAMPLE)
         value, allowed = value[places], allowed[places]
-    sizes = gap(value, np.zeros_like(value))
+    sizes = np.abs(value if value.dtype.kind == "c" else value.astype(np.float64))
     finite = np.isfinite(sizes)
-    return allowed[finite].astype(np.float64), root_mean_square(sizes[finite]) or 1.0
+    return allowed[finite], root_mean_square(sizes[finite]) or 1.0
 
 
 def percent(share: float) -> str:
