@@ -93,9 +93,9 @@ def elementwise(
             _tighten_merge(context, operation, carried, result)
         if rule.inexact and rounds(value.dtype):
             own = rounding.forward_error(operation, slot, rule, context.arithmetic(value))
-            context.add(
-                result, own, own * (ROUNDING_DEVIATION / (2 * rule.ulps) if bare else 1 / DEVIATIONS), uses
-            )
+            usual = rounding.usual_error(operation, slot, rule, context.arithmetic(value), own)
+            share = ROUNDING_DEVIATION / (2 * rule.ulps) if bare else 1 / DEVIATIONS
+            context.add(result, own, usual * share, uses)
     if operation.function in PERIODIC and 0 in noisy:
         _whole_period(operation, noisy[0], results[0])
     if operation.function in ENDING_AT_ONE and 0 in carried:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,13 @@ def forward_error(operation: Operation, slot: int, rule: Rule, arithmetic: Arith
             share += summing
         error = error + _floor(operation, rule, size, share, arithmetic)
     return np.asarray(error, size.dtype)
+
+
+def usual_error(operation: Operation, slot: int, rule: Rule, arithmetic: Arithmetic, bound: Array) -> Array:
+    """The error that noise is drawn from. `half_ulps` bound a kernel's worst element, and not all at once."""
+    if not (rule.half_ulps and arithmetic.narrow):
+        return bound
+    return forward_error(operation, slot, replace(rule, half_ulps=0), arithmetic)
 
 
 def generic_error(value: Array, arithmetic: Arithmetic) -> Array:
