@@ -182,14 +182,62 @@ def gru(net: Net) -> Tensor:
     return hidden
 
 
+def conv_next(net: Net) -> Tensor:
+    x = net.input(1, 16, 7, 7)
+    for _ in range(9):
+        rows = net.conv(x, 16, 16, 5, group=16).Reshape([16, 49]).Transpose()
+        rows = net.dense(net.gelu(net.dense(net.layer_norm(rows, 16), 16, 64)), 64, 16)
+        x += (rows * net.draw(16, scale=0.1, mean=0.5)).Transpose().Reshape([1, 16, 7, 7])
+    return x
+
+
+def dense_net(net: Net) -> Tensor:
+    x = net.input(1, 8, 16, 16)
+    for _ in range(3):
+        for width in range(8, 32, 4):
+            x = x.Concat(net.conv(net.batch_norm(x, width).Relu(), width, 4), axis=1)
+        x = net.conv(x, 32, 8, 1).AveragePool(kernel_shape=[2, 2], strides=[2, 2])
+    return net.dense(x.Flatten(), 32, 20)
+
+
+def wave_net(net: Net) -> Tensor:
+    """Causal, dilated and gated convolutions, whose outputs are summed."""
+    x = total = net.input(1, 16, 1, 64)
+    for step in (1, 2, 4, 8) * 3:
+        causal = {"dilations": [1, step], "pads": [1, 2 * step, 1, 0]}
+        gated = net.conv(x, 16, 16, **causal).Tanh() * net.sigmoid(net.conv(x, 16, 16, **causal))
+        x, total = x + net.conv(gated, 16, 16, 1), total + net.conv(gated, 16, 16, 1)
+    return net.conv(total.Relu(), 16, 8, 1)
+
+
+def graph_net(net: Net) -> Tensor:
+    """Each vertex takes the mean and the largest of five neighbours, and is scaled to a length of 4."""
+    x, neighbours = net.input(20, WIDTH), net.rng.integers(20, size=(20, 5))
+    for _ in range(10):
+        near = x.Gather(neighbours)
+        mean = near.ReduceSum([1], keepdims=0) * 0.2 if net.rewritten else near.ReduceMean([1], keepdims=0)
+        x += net.dense(mean.Concat(near.ReduceMax([1], keepdims=0), axis=1), 2 * WIDTH, WIDTH, 0.5).Selu()
+        x = x / x.ReduceL2([1]) * 4.0
+    return x
+
+
+def upsampler(net: Net) -> Tensor:
+    x = net.input(1, 8, 3, 3)
+    for _ in range(3):
+        x = x.ConvTranspose(net.draw(8, 8, 4, 4, scale=0.2), strides=[2, 2], pads=[1] * 4)
+        for _ in range(4):
+            x += net.batch_norm(net.conv(x, 8, 8), 8).PRelu(net.draw(8, 1, 1, scale=0.05, mean=0.2)) * 0.25
+    return net.conv(x, 8, 12).DepthToSpace(blocksize=2).Tanh()
+
+
 @dataclass(frozen=True)
 class Part:
     families: tuple[Callable[[Net], Tensor], ...]
     seeds: tuple[int, ...]
 
 
-TUNING = Part((encoder, residual, lstm), (0,))
-HELD_OUT = Part((decoder, mobile, u_net, mixer, gru), (101, 102))
+TUNING = Part((encoder, residual, lstm, decoder, mobile, u_net, mixer, gru), (102,))
+HELD_OUT = Part((conv_next, dense_net, wave_net, graph_net, upsampler), (201, 202))
 
 
 def build(
