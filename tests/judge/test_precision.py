@@ -93,3 +93,18 @@ def test_a_documented_default_gets_its_budget_and_a_note_where_it_applies(cli, t
         each["target"]: (each["verdict"], "MatMulNBits" in str(each["notes"])) for each in outcome.results
     }
     assert found == {"onnxruntime": ("pass", True), "onnxruntime:no-opt": ("pass", False)}
+
+
+@pytest.mark.parametrize(("level", "verdict"), [(0, "mismatch"), (4, "pass")])
+def test_an_accuracy_level_lets_a_product_round_its_input(level, verdict):
+    rng = np.random.default_rng(0)
+    inputs = {"x": rng.uniform(-1, 1, (2, 64)).astype(f32)}
+    weights = {"w": rng.integers(0, 256, (16, 2, 16), np.uint8), "s": np.full(32, 0.1, f32)}
+    body = (
+        f"y = com.microsoft.MatMulNBits<K=64, N=16, bits=4, block_size=32, accuracy_level={level}>(x, w, s)"
+    )
+    proto = onnx_model.parse(onnx_text(body, inputs, **weights))
+    proto.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    model = onnx_model.from_proto(proto)
+    found, rounded = Judged(model, inputs), Judged(model, {"x": np.rint(inputs["x"] * 127) / 127})
+    assert (found.verdict(rounded.right["y"]), found.verdict(found.right["y"] * 1.2)) == (verdict, "mismatch")

@@ -97,6 +97,15 @@ def _batch_normalization(use: Use) -> Semantics:
     return Semantics(F.BATCH_NORM_TRAINING if training else F.BATCH_NORM)
 
 
+def _mat_mul_n_bits(use: Use) -> Semantics:
+    # `accuracy_level` is "the minimum accuracy level of input A": 2 is float16, 3 bfloat16 and 4 int8.
+    level = use.get("accuracy_level", 0)
+    return Semantics(
+        working_type={2: "float16", 3: "bfloat16"}.get(level),
+        quantized=Quantized.OPERANDS | Quantized.ON_ARRIVAL if level == 4 else Quantized.NO,
+    )
+
+
 def _resampling(use: Use) -> F:
     return F.MOVE if use.get("mode", "nearest") == "nearest" else F.INTERPOLATE
 
@@ -222,6 +231,7 @@ _MICROSOFT: dict[str, Row] = {
     "Pad Trilu Unique": F.MOVE,
     "GatherND": _gather_nd,
     "BiasAdd": F.AFFINE,
+    "MatMulNBits": _mat_mul_n_bits,
     "Gelu FastGelu QuickGelu": F.SELF_GATED,
     "QuantizeLinear": _QUANTIZE,
     "DequantizeLinear": _DEQUANTIZE,

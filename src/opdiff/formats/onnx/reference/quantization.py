@@ -162,9 +162,8 @@ def mat_mul_n_bits(
 ) -> Array:
     op.refuse("weight_prepacked")
     bits, rows, block = op.get("bits", 4), op["N"], op["block_size"]
-    # These levels let a runtime round `a` in a way of its own, which no budget allows for.
-    if groups is not None or 8 % bits or op.get("accuracy_level", 0) > (1 if a.itemsize > 2 else 3):
-        raise Unsupported("no kernel for this g_idx, width or accuracy_level")
+    if groups is not None or 8 % bits:
+        raise Unsupported("no kernel for this g_idx or width")
     steps = widened(scales).reshape(rows, -1, 1)
     weights = _unpacked(b, rows, bits).reshape(rows, -1, block).astype(steps.dtype)
     if zero_points is None:
