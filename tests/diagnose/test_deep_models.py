@@ -117,3 +117,14 @@ def test_a_weight_that_the_converter_keeps_from_vanishing_is_no_fault(saved, che
     model = saved("g (float[2] x) => (float[2] y) { y = Mul(x, w) }", w=np.float32([1e-9, 0.3]))
     onnx.save(convert_float_to_float16(onnx.load(model), keep_io_types=True), tmp_path / "copy.onnx")
     assert check(model, "--against", tmp_path / "copy.onnx")["verdict"] == "pass"
+
+
+def test_a_renamed_layer_that_is_just_wrong_is_not_cleared_by_its_reader(saved, check, tmp_path):
+    rng = np.random.default_rng(1)
+    weights = {"g": np.ones(WIDTH, np.float16), "w": rng.normal(0, 0.2, (WIDTH, WIDTH)).astype(np.float16)}
+    text = """g (float16[4, 32] x) => (float16[4, 32] y) {{
+        {0} = LayerNormalization<epsilon = {1}>(x, g) y = MatMul({0}, w) }}"""
+    model = saved(text.format("n", 1e-5), "right.onnx", **weights)
+    faulty = saved(text.format("renamed", 0.016), "faulty.onnx", **weights)
+    np.save(tmp_path / "x.npy", X.astype(np.float16))
+    assert [each["nodes"] for each in check(model, "--against", faulty)["culprits"]] == [["n"]]

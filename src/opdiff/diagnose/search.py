@@ -1,5 +1,6 @@
 """Finding the parts of a model that are wrong alone, and the smallest groups that are wrong together."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -12,6 +13,8 @@ T = TypeVar("T")
 
 PACK_PARTS = 96
 PACK_BYTES = 16 << 20
+# In budgets. Sampling an operator's error through the next one widens its bound by a few times.
+JUST_WRONG = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +72,7 @@ def _namesakes(probe: Probe, outcomes: dict[Part, Outcome]) -> Iterator[tuple[li
     for part in wrong:
         for reader in (each for each in probe.parts if each.reads.intersection(part.writes)):
             if (
-                part.guess
+                _may_be_another_tensor(part, outcomes[part])
                 or not reader.names
                 or outcomes.get(reader, outcomes[part]).verdict is not Verdict.PASS
             ):
@@ -79,6 +82,15 @@ def _namesakes(probe: Probe, outcomes: dict[Part, Outcome]) -> Iterator[tuple[li
         group = [part for part in probe.parts if part in members]
         if (outcome := probe.together(group)).verdict is Verdict.PASS:
             yield group, outcome
+
+
+def _may_be_another_tensor(part: Part, outcome: Outcome) -> bool:
+    """Whether a reader that is right alone can clear it, as a softmax does a shift of its scores.
+
+    One operator that is only just wrong would be cleared by nothing but the wider budget of the two.
+    """
+    one_for_one = len(part.nodes) == len(part.names) == 1
+    return part.guess and not (one_for_one and (outcome.budget_used or math.inf) < JUST_WRONG)
 
 
 def _fuse(probe: Probe, group: Sequence[Part]) -> None:
