@@ -59,6 +59,19 @@ class Quantization:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Unrolled:
+    """The nodes that a conditional or a loop runs. They read its inputs and write its outputs.
+
+    Other values of the `conditions` would make it run others. `carried` go from one step to the next.
+    """
+
+    nodes: Sequence[Node]
+    constants: Tensors
+    conditions: Sequence[str]
+    carried: Collection[str]
+
+
 class Constants(Mapping[str, Array]):
     """Decodes a constant when it is asked for."""
 
@@ -133,6 +146,10 @@ class Graph(ABC):
         `frozen`. Every other tensor that they read from outside becomes an input, typed after its entry in
         `values`. With `dynamic`, dynamic dimensions stay so.
         """
+
+    def unrolled(self, node: Node, inputs: Slots) -> Unrolled | None:
+        """What a conditional or a loop runs on these inputs, if known. `evaluate` takes those nodes too."""
+        return None
 
     def stood_in(self, node: Node) -> Collection[str]:
         """The operators of this node that another runtime has run so far, since the reference cannot."""

@@ -17,7 +17,7 @@ class Function(Enum):
 
     # Nothing is known of it. It gets the generic rule, and the result says so.
     UNKNOWN = auto()
-    # Branches and loops, which get the generic rule too.
+    # Branches and loops, which get the generic rule too, unless the graph can unroll them.
     CONTROL_FLOW = auto()
 
     # These move or select elements.

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opdiff.core.graph import Graph, Node, Slots
+from opdiff.core.graph import Graph, Node, Slots, Unrolled
 from opdiff.core.semantics import Axes, Function, Number, Semantics, resolve
 from opdiff.core.tensors import Array, as_sequence, is_sequence
 from opdiff.judge.distance import gap
@@ -29,6 +29,13 @@ class CannotEvaluate(Exception):
 def evaluate(graph: Graph, node: Node, inputs: Operands) -> Operands:
     try:
         return _present(graph.evaluate(node, _slots(node, inputs)))
+    except Exception as error:  # Each framework has its own exceptions, and no common base.
+        raise CannotEvaluate(f"{node}: {error}") from error
+
+
+def unrolled(graph: Graph, node: Node, inputs: Operands) -> Unrolled | None:
+    try:
+        return graph.unrolled(node, _slots(node, inputs))
     except Exception as error:  # Each framework has its own exceptions, and no common base.
         raise CannotEvaluate(f"{node}: {error}") from error
 

@@ -1,8 +1,10 @@
 """Carrying values and their errors through a graph, node by node."""
 
 import logging
+import typing
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -18,12 +20,14 @@ from opdiff.judge.intervals import cast, elementwise, move
 from opdiff.judge.mixing import mix
 from opdiff.judge.operators import GENERIC, Kind, Rule, rule_for
 from opdiff.judge.precision import arithmetic_of, is_narrow, rounds
-from opdiff.judge.probing import CannotEvaluate, Estimates, Operation, evaluate
+from opdiff.judge.probing import CannotEvaluate, Estimates, Operation, evaluate, unrolled
 from opdiff.judge.propagation import Propagation, Uses
 from opdiff.judge.rounding import underflowed
 from opdiff.judge.unspecified import undefined_elements
 
 _log = logging.getLogger(__name__)
+
+_Plan: typing.TypeAlias = list[tuple[Node, Rule, Uses]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,29 +82,71 @@ class Walk:
         self, nodes: Sequence[Node], given: Mapping[str, Array], wanted: Collection[str]
     ) -> dict[str, Choices]:
         """Tensors that are neither given nor computed are the graph's constants."""
-        planned = _plan(nodes, wanted, self._graph.constants)
+        with np.errstate(all="ignore"):
+            constants = self._graph.constants
+            planned = _plan(nodes, wanted, constants, Uses())
+            found = self._follow(planned, _joined(given, constants), {}, wanted)
+            return {name: [self._propagation.stored(each) for each in found[name]] for name in wanted}
+
+    def _follow(
+        self,
+        planned: _Plan,
+        exact: Tensors,
+        live: dict[str, Choices],
+        wanted: Collection[str],
+        carried: Collection[str] = (),
+    ) -> dict[str, Choices]:
+        """The nodes read from `live`, or else from `exact`."""
         last_reader = {name: node for node, _, _ in planned for name in node.inputs}
-        live: dict[str, Choices] = {}
 
         def read(name: str) -> Choices:
             if name not in live:
-                value = given[name] if name in given else self._graph.constants[name]
-                live[name] = [self._keep(name, Estimate(value))]
+                live[name] = [self._keep(name, Estimate(exact[name]))]
             return live[name]
 
-        with np.errstate(all="ignore"):
-            for node, rule, uses in planned:
-                inputs = {slot: read(name) for slot, name in enumerate(node.inputs) if name}
+        for node, rule, uses in planned:
+            inputs = {slot: read(name) for slot, name in enumerate(node.inputs) if name}
+            needed = [name for name in node.outputs if name and (name in last_reader or name in wanted)]
+            if (inside := self._inside(node, inputs, needed, uses)) is not None:
+                live |= inside
+            else:
                 _hand_on(self._generic, node, str(node) if rule is GENERIC else None)
                 _hand_on(self._remarks, node, self._quantizing.get(node.outputs[0]))
                 for slot, results in self._each_way(node, rule, inputs, uses).items():
-                    name = node.outputs[slot]
-                    if name in last_reader or name in wanted:
-                        live[name] = [self._keep(name, each) for each in results]
-                for name in node.inputs:
-                    if last_reader[name] is node and name not in wanted:
-                        live.pop(name, None)
-            return {name: [self._propagation.stored(each) for each in read(name)] for name in wanted}
+                    if (name := node.outputs[slot]) in needed:
+                        kept = map(self._by_samples, results) if name in carried else results
+                        live[name] = [self._keep(name, each) for each in kept]
+            for name in node.inputs:
+                if last_reader[name] is node and name not in wanted:
+                    live.pop(name, None)
+        return {name: read(name) for name in wanted}
+
+    def _inside(
+        self, node: Node, inputs: Mapping[int, Choices], needed: Sequence[str], uses: Uses
+    ) -> dict[str, Choices] | None:
+        """A conditional's or a loop's outputs by its own nodes, unless rounding may change which ones run."""
+        if node.semantics.function is not Function.CONTROL_FLOW:
+            return None
+        body = unrolled(self._graph, node, {slot: each[0].value for slot, each in inputs.items()})
+        if body is None:
+            return None
+        wanted, constants = [*needed, *body.conditions], _joined(body.constants, self._graph.constants)
+        planned = _plan(body.nodes, wanted, constants, replace(uses, mixed=uses.mixed or bool(body.carried)))
+        outer = {node.inputs[slot]: each for slot, each in inputs.items()}
+        found = self._follow(planned, body.constants, outer, wanted, body.carried)
+        if any(len(found[name]) > 1 or found[name][0].noisy for name in body.conditions):
+            return None
+        return {name: found[name] for name in needed}
+
+    def _by_samples(self, estimate: Estimate) -> Estimate:
+        """Intervals grow with each step of a recurrence, also of one that converges. Samples do not."""
+        radius = estimate.radius
+        if radius is None or estimate.samples is None or estimate.ends or not rounds(estimate.value.dtype):
+            return estimate
+        reach = self._propagation.reach(estimate)
+        return replace(
+            estimate, radius=np.where(np.isfinite(radius) & (reach > 0), np.fmin(radius, reach), radius)
+        )
 
     def _keep(self, name: str, estimate: Estimate) -> Estimate:
         radius = estimate.radius
@@ -184,6 +230,10 @@ class Walk:
         }
 
 
+def _joined(inner: Tensors, outer: Tensors) -> Tensors:
+    return ChainMap(*(typing.cast(dict[str, Array], each) for each in (inner, outer)))  # Only ever read.
+
+
 def _hand_on(marks: dict[str, frozenset[str]], node: Node, own: str | None) -> None:
     """Marks the node's results with what marks its inputs, and with its own mark."""
     if found := frozenset([own] if own else []).union(*(marks.get(name, ()) for name in node.inputs)):
@@ -259,15 +309,11 @@ def _allowing(estimate: Estimate, error: Array) -> Estimate:
     return widened
 
 
-def _plan(
-    nodes: Sequence[Node], wanted: Collection[str], constants: Tensors
-) -> list[tuple[Node, Rule, Uses]]:
-    """The nodes that the wanted tensors need, each with what becomes of its outputs."""
+def _plan(nodes: Sequence[Node], wanted: Collection[str], constants: Tensors, later: Uses) -> _Plan:
+    """The nodes that the wanted tensors need, each with what becomes of its outputs. `later` is theirs."""
     needed = set(wanted)
     producers = {name: node for node in nodes for name in node.outputs if name}
-    mixed: set[str] = set()
-    stepped: set[str] = set()
-    computed: set[str] = set()
+    mixed, stepped, computed = (set(wanted if reaches else ()) for reaches in astuple(later))
     planned = []
     for node in reversed(nodes):
         if needed.isdisjoint(node.outputs):

@@ -4,6 +4,7 @@ import graphlib
 import math
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from opdiff.core.graph import SMALL, Constants, Graph, Node, needed_for, read_from_outside
+from opdiff.core.graph import SMALL, Constants, Graph, Node, Slots, Unrolled, needed_for, read_from_outside
 from opdiff.core.model import Model
 from opdiff.core.semantics import Function
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, DType, Tensors, as_array
 from opdiff.formats.names import Format
-from opdiff.formats.onnx import onnx_model
+from opdiff.formats.onnx import onnx_model, unrolling
 from opdiff.formats.onnx.functions import captured, inline, opsets_of
 from opdiff.formats.onnx.kernels import Context, Kernel
 from opdiff.formats.onnx.semantics import Vocabulary
@@ -46,23 +47,8 @@ class OnnxGraph(Graph):
         self._sequences = {spec.tensor for spec in self.signature.inputs if spec.kind == "sequence"}
         graph = self._model.graph
         stored.update({each.values.name: each for each in graph.sparse_initializer})
-        self._protos: dict[Node, onnx.NodeProto] = {}
-        names: set[str] = set()
-        vocabulary = Vocabulary(self._model)
-        for proto in graph.node:
-            if proto.op_type == "Constant" and not proto.domain and len(proto.attribute) == 1:
-                stored[proto.output[0]] = proto.attribute[0]
-                continue
-            name = (
-                proto.name if proto.name and proto.name not in names else next(filter(None, proto.output), "")
-            )
-            names.add(name)
-            inputs = (*proto.input, *captured(proto))
-            attributes = _attributes(proto)
-            semantics = vocabulary.semantics(proto, attributes)
-            self._protos[Node(name, proto.op_type, inputs, tuple(proto.output), attributes, semantics)] = (
-                proto
-            )
+        self._protos = _nodes_of(self._model, stored)
+        self._unrolled: dict[tuple[Node, int], Unrolled] = {}
         for spec in self.signature.inputs:
             stored.pop(spec.tensor, None)
         self.constants = Constants(stored, _decode)
@@ -104,18 +90,38 @@ class OnnxGraph(Graph):
     def opset(self) -> int:
         return next((each.version for each in self._model.opset_import if each.domain in ("", "ai.onnx")), 1)
 
+    def unrolled(self, node: Node, inputs: Slots) -> Unrolled | None:
+        if not self._context.fallback:
+            return None
+        taken = unrolling.course(self._protos[node], self._natives(node, inputs), self._context)
+        if taken is not None and (node, taken) not in self._unrolled:
+            written = unrolling.written_out(self._protos[node], taken, self.opset)
+            part = self._model_of([])
+            part.graph.node.extend(written.nodes)
+            part.functions.extend(self._model.functions)
+            inline(part)
+            stored: dict[str, Any] = {}
+            protos = _nodes_of(part, stored)
+            context = replace(self._context, opsets={**self._context.opsets, **opsets_of(part)})
+            self._protos.update(protos)
+            self._kernels.update({each: Kernel(proto, context) for each, proto in protos.items()})
+            self._unrolled[node, taken] = Unrolled(
+                list(protos), Constants(stored, _decode), written.conditions, frozenset(written.carried)
+            )
+        return None if taken is None else self._unrolled[node, taken]
+
+    def _natives(self, node: Node, inputs: Slots) -> list[Any]:
+        return [
+            to_native(value, name in self._sequences) for name, value in zip(node.inputs, inputs, strict=True)
+        ]
+
     def stood_in(self, node: Node) -> Collection[str]:
         return self._kernels[node].stood_in() if node in self._kernels else ()
 
     def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
         if node not in self._kernels:
             self._kernels[node] = Kernel(self._protos[node], self._context)
-        results = self._kernels[node].run(
-            [
-                to_native(value, name in self._sequences)
-                for name, value in zip(node.inputs, inputs, strict=True)
-            ]
-        )
+        results = self._kernels[node].run(self._natives(node, inputs))
         self._sequences.update(name for name, result in results.items() if isinstance(result, list))
         return [from_native(results[name]) if name else None for name in node.outputs]
 
@@ -201,6 +207,24 @@ def functions(model: Model) -> frozenset[Function]:
     return frozenset(
         vocabulary.semantics(node, _attributes(node)).function for node in onnx_model.all_nodes(proto)
     )
+
+
+def _nodes_of(model: onnx.ModelProto, stored: dict[str, Any]) -> dict[Node, onnx.NodeProto]:
+    """Those that only hold a constant go into `stored` instead."""
+    protos = {}
+    names: set[str] = set()
+    vocabulary = Vocabulary(model)
+    for proto in model.graph.node:
+        if proto.op_type == "Constant" and not proto.domain and len(proto.attribute) == 1:
+            stored[proto.output[0]] = proto.attribute[0]
+            continue
+        name = proto.name if proto.name and proto.name not in names else next(filter(None, proto.output), "")
+        names.add(name)
+        inputs = (*proto.input, *captured(proto))
+        attributes = _attributes(proto)
+        semantics = vocabulary.semantics(proto, attributes)
+        protos[Node(name, proto.op_type, inputs, tuple(proto.output), attributes, semantics)] = proto
+    return protos
 
 
 def _attributes(proto: onnx.NodeProto) -> dict[str, Any]:
