@@ -163,3 +163,7 @@ def test_tensorflow_and_tflite(lite):
 def test_tensorflow_s_unsorted_results():
     found = in_tensorflow(lambda x: tf.math.top_k(x * 1.1, 3, sorted=False)[0], [5, 1, 9, 7])
     found.check([*itertools.permutations([5.5, 9.9, 7.7])], [[5.5, 9.9, 7.8], [9.9, 9.9, 7.7]])
+
+
+def test_nan_through_a_hard_sigmoid_is_as_open_as_through_its_definition():
+    judged("y = HardSigmoid(x)", [0, np.nan]).check([[0.5, np.nan], [0.5, 0], [0.5, 1]], [[0.5, 0.5]])

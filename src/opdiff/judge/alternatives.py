@@ -100,7 +100,7 @@ def around_infinity(operation: Operation, result: Estimate) -> Choices:
 
 
 def around_activation(operation: Operation, result: Estimate) -> Choices:
-    """The bounds of a fused activation, where the reference let NaN through it."""
+    """The bounds of an activation, where the reference let NaN through it."""
     semantics = operation.semantics
     if Open.NAN_IN_ACTIVATION not in semantics.open or not is_float(result.value.dtype):
         return []

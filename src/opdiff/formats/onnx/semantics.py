@@ -166,7 +166,10 @@ _DEFAULT: dict[str, Row] = {
     "Asin Acos Asinh Acosh Atanh": F.INVERSE_TRIGONOMETRIC,
     "Erf": F.ERF,
     "Sigmoid": F.SIGMOID,
-    "HardSigmoid": lambda use: Semantics(F.HARD_SIGMOID, scale=use.get("alpha", 0.2)),
+    # It is "max(0, min(1, alpha * x + beta))", so NaN is as open as in those.
+    "HardSigmoid": lambda use: Semantics(
+        F.HARD_SIGMOID, Open.NAN_IN_ACTIVATION, low=0, high=1, scale=use.get("alpha", 0.2)
+    ),
     # ONNX leaves open whether 1/6 here, and alpha/size in LRN, are rounded to float32 for float64 too.
     "HardSwish": Semantics(F.HARD_SWISH, working_type="float32"),
     "LRN": Semantics(F.NORMALIZE, working_type="float32"),
