@@ -167,3 +167,10 @@ def test_tensorflow_s_unsorted_results():
 
 def test_nan_through_a_hard_sigmoid_is_as_open_as_through_its_definition():
     judged("y = HardSigmoid(x)", [0, np.nan]).check([[0.5, np.nan], [0.5, 0], [0.5, 1]], [[0.5, 0.5]])
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_a_pool_may_give_the_index_of_any_element_that_contends_and_no_other(dilation):
+    x = np.repeat(np.float32([[[2, -5, 2.000002, 2.000001]]]), dilation, 2)[..., : 3 * dilation + 1]
+    found = judged(f"t = Tanh(x) v, y = MaxPool<kernel_shape = [4], dilations = [{dilation}]>(t)", x)
+    found.check([0, 2 * dilation, 3 * dilation], [dilation])

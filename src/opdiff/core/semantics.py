@@ -27,7 +27,7 @@ class Function(Enum):
     SHAPE = auto()  # reads only the shape of its operands
     ONE_HOT = auto()  # (indices, depth)
     DROPOUT = auto()  # (x, ratio, whether it is training); without the last it copies
-    MIN_MAX = auto()  # the smallest or largest of operands, of axes, of windows or of segments
+    MIN_MAX = auto()  # the smallest or largest of operands, of axes, of segments or of a `window`
     RELU = auto()
     CLIP = auto()  # `low`, `high`
     # Mixes elements in any way that rounds nothing: bits, text, integer products, containers.

@@ -11,7 +11,7 @@ from opdiff.judge.operators import Rule
 from opdiff.judge.precision import rounds
 from opdiff.judge.probing import Estimates, Operands, Operation, at_corners, furthest
 from opdiff.judge.propagation import Propagation, Uses, ends_of, noisy_only, spread_unknown, with_samples
-from opdiff.judge.ranks import rank
+from opdiff.judge.ranks import in_windows, rank
 
 
 def step(context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
@@ -47,6 +47,14 @@ def ranked(context: Propagation, operation: Operation, inputs: Estimates, uses: 
     bounded = {slot: each[0] for slot, each in results.items() if each[0].noisy}
     _jumped(context, operation, inputs, bounded, uses)
     return results
+
+
+def pooled_indices(context: Propagation, operation: Operation, source: Estimate) -> dict[int, Choices]:
+    """The second output of a pooled maximum, if it has one."""
+    if operation.function is not Function.MIN_MAX or 1 not in operation.outputs:
+        return {}
+    choices = in_windows(operation, _at_a_jump(context, source))
+    return {1: choices} if choices else {}
 
 
 def _at_a_jump(context: Propagation, estimate: Estimate) -> Estimate:

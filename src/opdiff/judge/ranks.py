@@ -1,11 +1,13 @@
-"""Which indices argmax and top-k may give: those of every element that the budget lets take the place."""
+"""Which indices argmax, top-k and pooling may give: those of every element that may take the place."""
+
+import math
 
 import numpy as np
 
 from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array
 from opdiff.judge.any_order import order_like
-from opdiff.judge.choices import MOST_CHOICES, Choices
+from opdiff.judge.choices import MOST_CHOICES, MOST_WAYS, Choices
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, widen
 from opdiff.judge.precision import rounds
@@ -37,6 +39,24 @@ def rank(operation: Operation, source: Estimate) -> dict[int, Choices]:
             values, radius, axes = values.ravel(), radius.ravel(), (0,)
         results[slot] = _indices(outputs[slot], values, radius, axes[0])
     return results
+
+
+def in_windows(operation: Operation, source: Estimate) -> Choices | None:
+    """A pooled maximum's indices, as one element of each window in turn rises and the others fall."""
+    window = operation.semantics.window
+    if window is None or math.prod(window.sizes) > MOST_WAYS:
+        return None
+    rank = len(window.sizes)
+    places = np.indices(source.value.shape[-rank:])
+    turns = np.ravel_multi_index(
+        tuple(each // step for each, step in zip(places, window.dilations, strict=True)),
+        window.sizes,
+        mode="wrap",
+    )
+    edges = source.edges()
+    moves = ({0: np.where(turns == turn, edges[1], edges[0])} for turn in range(math.prod(window.sizes)))
+    probes = operation.probe(moves) if source.noisy else []
+    return [Estimate(each[1]) for each in (operation.outputs, *probes)]
 
 
 def _contested(values: Array, radius: Array, axis: tuple[int, ...]) -> Array:

@@ -14,7 +14,7 @@ from opdiff.core.tensors import Array, Tensors, as_dtype, is_sequence
 from opdiff.judge import any_order, random_values
 from opdiff.judge.alternatives import Results, around_activation, around_infinity, around_nan, other_reading
 from opdiff.judge.choices import Choices, settled, ways
-from opdiff.judge.discontinuities import ranked, step
+from opdiff.judge.discontinuities import pooled_indices, ranked, step
 from opdiff.judge.estimate import Estimate, jitter, magnitude
 from opdiff.judge.intervals import cast, elementwise, move
 from opdiff.judge.mixing import mix
@@ -205,6 +205,8 @@ class Walk:
             if rule.inexact and (extra := _beyond_floats(operation, slot, uses)) is not None:
                 results[slot] = _allowing(result, extra)
         choices = {slot: [result] for slot, result in results.items()}
+        if node.semantics.window:
+            choices |= pooled_indices(context, operation, inputs[0])
         if node.semantics.open and 0 in results:
             if other := other_reading(operation, inputs[0], results[0]):
                 self.forks += [] if node in self.forks else [node]

@@ -74,21 +74,29 @@ def _hardmax(use: Use) -> Semantics:
     return Semantics(F.ONE_HOT_MAX, Open.NAN, axis=axis)
 
 
-def _average_pool(use: Use) -> Semantics:
-    # The text says whether padding counts, but not whether what lies past it does. With SAME, nothing does.
-    if not (use.get("ceil_mode") and use.get("count_include_pad")) or "SAME" in use.get("auto_pad", ""):
-        return Semantics(F.AVERAGE_POOL)
+def _window(use: Use) -> Window:
     kernel = use.get("kernel_shape", ())
     rank = len(kernel)
     pads = use.get("pads", [0] * 2 * rank)
-    window = Window(
+    return Window(
         tuple(kernel),
         tuple(use.get("dilations", [1] * rank)),
         tuple(use.get("strides", [1] * rank)),
         tuple(pads[:rank]),
         tuple(pads[rank:]),
     )
-    return Semantics(F.AVERAGE_POOL, Open.WINDOW_PAST_PADDING, window=window)
+
+
+def _average_pool(use: Use) -> Semantics:
+    # The text says whether padding counts, but not whether what lies past it does. With SAME, nothing does.
+    if not (use.get("ceil_mode") and use.get("count_include_pad")) or "SAME" in use.get("auto_pad", ""):
+        return Semantics(F.AVERAGE_POOL)
+    return Semantics(F.AVERAGE_POOL, Open.WINDOW_PAST_PADDING, window=_window(use))
+
+
+def _max_pool(use: Use) -> Semantics:
+    # Unlike ReduceMax, it does not say what a maximum starts from.
+    return Semantics(F.MIN_MAX, Open.NAN | Open.ONLY_MINUS_INFINITY, window=_window(use))
 
 
 def _batch_normalization(use: Use) -> Semantics:
@@ -128,8 +136,7 @@ _DEFAULT: dict[str, Row] = {
     "Dropout": F.DROPOUT,
     "Max ReduceMax GlobalMaxPool": Semantics(F.MIN_MAX, Open.NAN),
     "Min ReduceMin": Semantics(F.MIN_MAX, Open.NAN, smallest=True),
-    # Unlike ReduceMax, it does not say what a maximum starts from.
-    "MaxPool": Semantics(F.MIN_MAX, Open.NAN | Open.ONLY_MINUS_INFINITY),
+    "MaxPool": _max_pool,
     "MaxRoiPool": F.MIN_MAX,
     "Relu": Semantics(F.RELU, Open.NAN),
     "Clip": _clip,
