@@ -160,3 +160,8 @@ def test_converted_onnx_models(function, fault, verdict):
     # On the reference, since ONNX Runtime's 8-bit kernels saturate on some processors.
     (got,) = open_graph(against).run({"x": ROWS}).values()
     assert budget(model, against, ROWS)(got).verdict == verdict
+
+
+def test_a_scatter_that_forgets_a_zero_point_of_one_step_is_seen(cli):
+    (result,) = cli("run", "--case", "tf/scatter[op=ScatterNd,places=rows]", "-t", "litert:int8").results
+    assert result["verdict"] == "mismatch", "the pinned LiteRT fills with the integer 0"

@@ -27,6 +27,8 @@ ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
 RECURRENT = ("LSTM", "RNN", "SVDF")
 # A fixed-point kernel rounds twice, in the multiplier and in the shift, so it may be a whole step off.
 KERNEL_STEPS = 1.0
+# These only add up stored integers, so with one scale for all they round nothing.
+UNSCALED = ("SCATTER_ND",)
 # These round more often, or interpolate in a table, whose error is a share of the range and not of a step.
 INT8_STEPS = {"HARD_SWISH": 2.0, "LOG_SOFTMAX": 2.0, "RSQRT": 2.0, "DIV": 2.0}
 INT16_STEPS = {
@@ -188,7 +190,7 @@ class _Rewriting:
             np.array_equal(each.step, levels.step) and np.array_equal(each.low, levels.low)
             for each in sources
         )
-        if same and RULES[BUILTINS.semantics(op, Use()).function].kind is Kind.MOVE:
+        if same and (op in UNSCALED or RULES[BUILTINS.semantics(op, Use()).function].kind is Kind.MOVE):
             return 0
         table = INT16_STEPS if self.graph.tensors[index].type == schema.TensorType.INT16 else INT8_STEPS
         return table.get(op, KERNEL_STEPS)
