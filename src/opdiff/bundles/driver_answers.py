@@ -10,14 +10,14 @@ from opdiff.bundles.export import Item, cannot_hold
 from opdiff.bundles.fixed_answers import with_budgets
 from opdiff.core.case import Call
 from opdiff.core.expectation import Tolerance
-from opdiff.core.model import Model
+from opdiff.core.model import Model, Steps
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_dtype
 from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.formats.tflite.usage import Quantization, Usage
+from opdiff.formats.tflite.usage import Usage
 from opdiff.judge.compare import judge
 from opdiff.judge.tolerance import allowed_by, fixed
 from opdiff.suites.values import Uniform, generator
@@ -32,7 +32,7 @@ _KERNELS = (Target("litert", {"no-delegate": ""}), _REFERENCE, Target("litert"))
 _HEADROOM = 16
 
 
-def dequantized_outputs(model: Model) -> dict[str, Quantization]:
+def dequantized_outputs(model: Model) -> dict[str, Steps]:
     """The outputs that the driver turns into floats before it compares: every quantized one but uint8."""
     signature = model.signature()
     quantized = Usage(model).quantized_interface(signature)
@@ -87,7 +87,7 @@ def _dequantized(model: Model, answers: Answers) -> Answers:
     if odd := {how.dtype for how in quantized.values()} - {"int8", "int16"}:
         raise cannot_hold(f"LiteRT's driver cannot compare a quantized {min(odd)} output")
 
-    def real(value: Array, how: Quantization) -> Array:
+    def real(value: Array, how: Steps) -> Array:
         return np.asarray((value.astype(np.float64) - how.zero_point) * how.scale, np.float32)
 
     return [{**each, **{name: real(each[name], how) for name, how in quantized.items()}} for each in answers]

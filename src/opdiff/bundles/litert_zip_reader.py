@@ -17,12 +17,12 @@ from opdiff.compat.litert.options import QUANTIZED_STEPS, tolerance_of_label
 from opdiff.core.case import Call, Case, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import DriverTolerance
-from opdiff.core.model import Model, TensorSpec
+from opdiff.core.model import Model, Steps, TensorSpec
 from opdiff.core.tensors import Array, Tensors
 from opdiff.engine.expect import with_rounding
 from opdiff.formats.names import Format
 from opdiff.formats.tflite import tflite_model
-from opdiff.formats.tflite.usage import Quantization, Usage
+from opdiff.formats.tflite.usage import Usage
 from opdiff.judge.tolerance import fixed
 
 _RULE = "the driver's thresholds"
@@ -97,7 +97,7 @@ def _calls(
         yield replace(call, expectations=expected)
 
 
-def _quantized(real: Array, how: Quantization) -> Array:
+def _quantized(real: Array, how: Steps) -> Array:
     limits = np.iinfo(how.dtype)
     return np.asarray(np.clip(np.rint(real / how.scale) + how.zero_point, limits.min, limits.max), how.dtype)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.core.edges import inward
 from opdiff.core.model import Model, Signature
 from opdiff.core.semantics import UNKNOWN, Semantics
 from opdiff.core.tensors import Array, DType, Tensors
@@ -174,7 +175,7 @@ class Graph(ABC):
 
         An output that the caller replaces there is what later nodes read.
         """
-        live = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}
+        live = {spec.tensor: inward(spec, inputs[spec.name]) for spec in self.signature.inputs}
         last_reader = {name: node for node in self.nodes for name in node.inputs}
         for node in self.nodes:
             values = {

@@ -14,10 +14,29 @@ Shape: TypeAlias = tuple[int | str | None, ...] | None
 
 
 @dataclass(frozen=True)
+class Steps:
+    """Integers of this type stand for `scale * (stored - zero_point)`."""
+
+    dtype: str
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Outer:
+    """The original's type of an input or output that a converted file holds in another, scaled or cast."""
+
+    dtype: str
+    scale: float | None = None
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
 class TensorSpec:
     """An input or output. `name` survives every conversion; `tensor` is its name in this model's graph.
 
     `other_order` is a transposition that an output may or may not need, since its converter does not say.
+    With `outer`, calls give and get that type, and `core/edges.py` converts between the two.
     """
 
     name: str
@@ -26,6 +45,7 @@ class TensorSpec:
     tensor: str
     kind: Literal["tensor", "sequence", "optional"] = "tensor"
     other_order: tuple[int, ...] = ()
+    outer: Outer | None = None
 
     @property
     def is_static(self) -> bool:

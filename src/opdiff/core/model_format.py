@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from opdiff.core import entry_points
 from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.graph import Graph
-from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.model import Model, Signature, Steps, TensorSpec
 from opdiff.core.plugins import Tool
 from opdiff.core.quantization import FloatEquivalent
 from opdiff.core.semantics import Function
@@ -75,6 +75,8 @@ class ModelFormat(Tool):
     suite_decorator: ClassVar[str] = ""
     # Whether a case may take seconds to build and is never packed.
     slow_cases: ClassVar[bool] = False
+    # Whether its runtimes take and give floats for quantized inputs and outputs, where a spec asks for that.
+    scales_edges: ClassVar[bool] = False
 
     # Reading and writing.
 
@@ -142,6 +144,10 @@ class ModelFormat(Tool):
     def is_quantized(self, model: Model) -> bool:
         """Whether it stores weights or activations in fewer bits than it computes with in float."""
         return bool(self.quantized_operators(model, model.signature().name))
+
+    def edge_steps(self, model: Model, entry: str) -> Mapping[str, Steps]:
+        """By `TensorSpec.tensor`, the inputs and outputs that are quantized, and inputs that are at once."""
+        return {}
 
     def narrow_tensors(self, model: Model) -> NarrowTensors | None:
         """Where 16-bit floats enter the model, if it reads weights of such a type."""

@@ -18,6 +18,7 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_dtype, is_inexact, is_integer
 from opdiff.diagnose import dimensions, models
 from opdiff.diagnose.inputs import Range, generate
+from opdiff.diagnose.pairing import aligned
 from opdiff.diagnose.trace import graph_of
 from opdiff.engine import side_effects, steps
 from opdiff.engine.worker import announce
@@ -103,13 +104,13 @@ def _chosen(model: Model, request: Request, effects: Mapping[str, str]) -> tuple
 def _paired(converted: Model, model: Model, signatures: tuple[Signature, ...]) -> Model:
     """The converted model with a counterpart for each of these entry points, and no other."""
     effects, wanted = side_effects.side_effects(converted), replace(model, signatures=signatures)
-    against = models.aligned(converted, wanted)
+    against = aligned(converted, wanted)
     present = {each.name for each in against.signatures}
     if missing := [repr(each.symbol or each.name) for each in signatures if each.name not in present]:
         raise UsageError(f"--against has no entry point {', '.join(missing)}; --entry checks just one")
     if called := side_effects.side_effects(against) if effects else {}:
         raise UsageError(f"--against: {side_effects.refusal(called, min(called))}")
-    return models.aligned(side_effects.without(converted, effects), wanted) if effects else against
+    return aligned(side_effects.without(converted, effects), wanted) if effects else against
 
 
 def _sets(

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opdiff.core import edges
 from opdiff.core.case import Call, Program
 from opdiff.core.errors import Unsupported
 from opdiff.core.graph import Evaluate, Graph, Node, read_from_outside
@@ -258,14 +259,20 @@ class Cutter:
         for name in read:
             self._running.read_as(name, self._graph, shared[name])
         frozen = [name for name in read if shared[name] in self._trace.fixed]
-        recast = {name: dtype for name, dtype in self._trace.recast.items() if name in values}
+        whole = self._running.signature
+        outer = {spec.tensor: spec for spec in (*whole.inputs, *whole.outputs) if spec.outer}
+        recast = {n: dtype for n, dtype in self._trace.recast.items() if n in values and n not in outer}
         held = {**values, **{name: values[name].astype(dtype) for name, dtype in recast.items()}}
+        held |= {name: edges.inward(spec, values[name]) for name, spec in outer.items() if name in values}
         part = self._running.extract(nodes, held, outputs, frozen=frozen, dynamic=dynamic)
         if recast:
             part = self._running.cast_edges(part, {name: values[name].dtype for name in recast})
 
         def renamed(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
-            return tuple(replace(spec, name=shared[spec.name]) for spec in specs)
+            return tuple(
+                replace(spec, name=shared[spec.name], outer=outer.get(spec.name, spec).outer)
+                for spec in specs
+            )
 
         own = part.signature()
         return replace(

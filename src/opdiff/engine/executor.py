@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from opdiff.core import edges
 from opdiff.core.case import Call, Source
 from opdiff.core.model import Model
 from opdiff.core.plugins import IN_PACK
@@ -165,7 +166,9 @@ class Executor:
         for piece in self.pieces(model, target):
             entries = {signature.name for signature in piece.signatures}
             own = {
-                at: Call(call.inputs, call.entry) for at, call in enumerate(calls) if call.entry in entries
+                at: Call(edges.fed(piece.signature(call.entry), call.inputs), call.entry)
+                for at, call in enumerate(calls)
+                if call.entry in entries
             }
             if not own:
                 continue
@@ -179,7 +182,8 @@ class Executor:
                 self.route(piece, target).converters,
             )
             answers, described = self.call(steps.execute, *arguments, stage=Stage.RUN)
-            outputs.update(zip(own, answers, strict=True))
+            for (at, call), answer in zip(own.items(), answers, strict=True):
+                outputs[at] = edges.returned(piece.signature(call.entry), answer)
             applied.update(zip((each.name for each in converted.signatures), described, strict=True))
             loaded.append(converted)
         return Run(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from opdiff.core import edges
 from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations, Tolerance
@@ -205,7 +206,7 @@ def _expected(
                 expect.for_converted, program.model, converted, calls, narrow, quantizes, stage=Stage.BUDGET
             )
             for at, each in zip(own, widened, strict=True):
-                budgets[at] = each
+                budgets[at] = edges.with_rounding(converted.signature(program.calls[at].entry), each)
     return [
         budget if override is None else override for override, budget in zip(overrides, budgets, strict=True)
     ]

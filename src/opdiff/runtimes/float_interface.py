@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdiff.core.model import Model, Signature
+from opdiff.core.model import Model, Signature, Steps
 from opdiff.core.plugins import Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
 from opdiff.formats.names import Format
-from opdiff.formats.tflite.usage import Quantization, Usage
+from opdiff.formats.tflite.usage import Usage
 
 _READ = """
     from ai_edge_litert.interpreter import Interpreter
@@ -90,7 +90,7 @@ def around(lines: list[str], model: Model, target: Target) -> list[str]:
     return [f"quantized = {scales!r}", _QUANTIZE, *lines, _DEQUANTIZE] if scales else lines
 
 
-def _quantize(array: Array, how: Quantization) -> Array:
+def _quantize(array: Array, how: Steps) -> Array:
     limits = np.iinfo(how.dtype)
     steps = array.astype(float) / how.scale
     # LiteRT's QUANTIZE rounds halves away from zero.

@@ -10,7 +10,7 @@ from typing import Any
 
 from opdiff.core.errors import UsageError
 from opdiff.core.graph import Graph
-from opdiff.core.model import Model
+from opdiff.core.model import Model, Steps
 from opdiff.core.model_format import ON_LOADING, Datum, ModelFormat, NarrowTensors, PackTraits
 from opdiff.core.quantization import FloatEquivalent
 from opdiff.core.semantics import Function
@@ -88,6 +88,11 @@ class Onnx(ModelFormat):
     def quantized_operators(self, model: Model, entry: str) -> int:
         """Counts kinds of operator."""
         return sum(op.startswith(_QUANTIZING) for op in model.ops)
+
+    def edge_steps(self, model: Model, entry: str) -> Mapping[str, Steps]:
+        from opdiff.formats.onnx.edge_steps import edge_steps
+
+        return edge_steps(model)
 
     def narrow_tensors(self, model: Model) -> NarrowTensors | None:
         from opdiff.formats.onnx.narrow_tensors import narrow_tensors

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from opdiff.core.errors import Unsupported
 from opdiff.core.graph import Graph
-from opdiff.core.model import Model, Signature
+from opdiff.core.model import Model, Signature, Steps
 from opdiff.core.model_format import Datum, ModelFormat, open_graph
 from opdiff.core.quantization import FloatEquivalent
 from opdiff.core.semantics import Function, Quantized
 from opdiff.core.target import Target
 from opdiff.formats.tflite import side_effects, stored_data, tflite_model
 from opdiff.formats.tflite.semantics import BUILTINS
+from opdiff.formats.tflite.usage import Usage
 
 
 class TFLite(ModelFormat):
@@ -23,6 +24,7 @@ class TFLite(ModelFormat):
     reads = "a .tflite file"
     reference = Target("litert", {"reference": ""})
     cross_checks = (reference, Target("litert", {"no-delegate": ""}))
+    scales_edges = True
 
     def recognizes(self, path: Path) -> bool:
         return path.suffix.lower() in (".tflite", ".lite")
@@ -68,6 +70,9 @@ class TFLite(ModelFormat):
         return any(
             node.op == "DEQUANTIZE" or Quantized.OPERANDS in node.semantics.quantized for node in graph.nodes
         )
+
+    def edge_steps(self, model: Model, entry: str) -> Mapping[str, Steps]:
+        return Usage(model).edge_steps(model.signature(entry))
 
     def as_stored(self, model: Model) -> Model:
         return tflite_model.as_stored(model)

@@ -5,22 +5,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from opdiff.core.model import Model, Signature
+from opdiff.core.model import Model, Signature, Steps
 from opdiff.formats.tflite import tflite_model
 from opdiff.formats.tflite.tflite_model import schema
 
 CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
 
 
-@dataclass(frozen=True)
-class Quantization:
-    dtype: str
-    scale: float
-    zero_point: int
-
-
 # A tensor's dtype and quantization.
-_Kind: TypeAlias = tuple[str, Quantization | None]
+_Kind: TypeAlias = tuple[str, Steps | None]
 
 
 @dataclass(frozen=True)
@@ -54,12 +47,21 @@ class Usage:
             self._indices[subgraph] = {name: index for index, name in enumerate(names)}
         return self._indices[subgraph]
 
-    def quantized_interface(self, signature: Signature) -> dict[str, Quantization]:
+    def quantized_interface(self, signature: Signature) -> dict[str, Steps]:
         """The inputs and outputs that are quantized, by `TensorSpec.tensor`."""
         subgraph = self.subgraph(signature)
         kinds, indices = self._kinds_in(subgraph), self.tensor_indices(subgraph)
         names = (spec.tensor for spec in (*signature.inputs, *signature.outputs) if spec.tensor in indices)
         return {name: how for name in names if (how := kinds[indices[name]][1])}
+
+    def edge_steps(self, signature: Signature) -> dict[str, Steps]:
+        """`quantized_interface`, and the float inputs that an operator quantizes first of all."""
+        subgraph = self.subgraph(signature)
+        kinds, indices = self._kinds_in(subgraph), self.tensor_indices(subgraph)
+        inputs = {indices[spec.tensor]: spec.tensor for spec in signature.inputs}
+        first = (op for op in self._read(subgraph) if op.name == "QUANTIZE" and op.inputs[0] in inputs)
+        at_once = {inputs[op.inputs[0]]: how for op in first if (how := kinds[op.outputs[0]][1])}
+        return at_once | self.quantized_interface(signature)
 
     def reaching(self, signature: Signature) -> list[Operator]:
         """The operators of the entry point's own subgraph that reach its outputs or write state."""
@@ -138,7 +140,7 @@ def _kind(tensor: Any) -> _Kind:
     parameters = tensor.Quantization() if "int" in dtype else None
     if parameters is not None and parameters.DetailsType() > schema.QuantizationDetails.CustomQuantization:
         # The scales are a tensor of their own. Only weights have such, and theirs are not asked for.
-        return dtype, Quantization(dtype, math.nan, 0)
+        return dtype, Steps(dtype, math.nan, 0)
     if parameters is None or not parameters.ScaleLength() or not (scale := parameters.Scale(0)):
         return dtype, None
-    return dtype, Quantization(dtype, scale, parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0)
+    return dtype, Steps(dtype, scale, parameters.ZeroPoint(0) if parameters.ZeroPointLength() else 0)

@@ -1,0 +1,94 @@
+"""Pairs a converted file's entry points, inputs and outputs with those of its original."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from opdiff.core.errors import UsageError
+from opdiff.core.model import Model, Outer, Signature, Steps, TensorSpec
+from opdiff.core.model_format import model_format
+from opdiff.core.tensors import as_dtype, is_float, is_integer
+from opdiff.formats.tensor_files import describe
+
+
+def aligned(against: Model, model: Model) -> Model:
+    """The converted model under the names of the model's entry points, inputs and outputs."""
+    own = {signature.name: signature for signature in against.signatures}
+    pairs = [(each, own[each.name]) for each in model.signatures if each.name in own]
+    pairs = pairs or [(model.signature(), against.signature())]
+    return replace(against, signatures=tuple(_as(wanted, found, against) for wanted, found in pairs))
+
+
+def _as(wanted: Signature, found: Signature, against: Model) -> Signature:
+    own = model_format(against.format)
+    steps = own.edge_steps(against, found.name)
+
+    def side(theirs: Sequence[TensorSpec], ours: Sequence[TensorSpec], role: str) -> tuple[TensorSpec, ...]:
+        partners = _partners(theirs, ours, role)
+        return tuple(
+            _named(spec, partners[spec], steps.get(spec.tensor), own.scales_edges)
+            for spec in theirs
+            if spec in partners
+        )
+
+    inputs = side(found.inputs, wanted.inputs, "input")
+    return Signature(wanted.name, inputs, side(found.outputs, wanted.outputs, "output"), found.symbol)
+
+
+def _partners(
+    found: Sequence[TensorSpec], wanted: Sequence[TensorSpec], role: str
+) -> dict[TensorSpec, TensorSpec]:
+    """By name, less what converters add to it; the rest by shape, or else by position."""
+
+    def plain(name: str) -> str:
+        return name.removeprefix("serving_default_").removesuffix(":0").casefold()
+
+    partners: dict[TensorSpec, TensorSpec] = {}
+    for key in (lambda spec: spec.name, lambda spec: plain(spec.name), _form, lambda spec: ""):
+        for spec in (each for each in found if each not in partners):
+            free = [each for each in wanted if key(each) == key(spec) and each not in partners.values()]
+            if free:
+                partners[spec] = free[0]
+    # A converter may drop an input that is not used, and may add outputs.
+    needed = found if role == "input" else wanted
+    misfit = role == "input" and any(not _can_feed(wanted, found) for found, wanted in partners.items())
+    if len(partners) < len(needed) or misfit:
+        raise UsageError(
+            f"--against has the {role}s {describe(found)}, but the model's are {describe(wanted)}"
+        )
+    return partners
+
+
+def _form(spec: TensorSpec) -> object:
+    return spec.shape and tuple(size if isinstance(size, int) else None for size in spec.shape[1:])
+
+
+def _is_recast(found: TensorSpec, wanted: TensorSpec) -> bool:
+    """Whether it is a change of type that converters make on purpose."""
+    theirs, ours = as_dtype(found.dtype), as_dtype(wanted.dtype)
+    if theirs == ours or found.kind != "tensor":
+        return False
+    if is_float(ours):
+        return is_float(theirs) or (is_integer(theirs) and theirs.itemsize <= 2)
+    return {found.dtype, wanted.dtype} == {"int32", "int64"}
+
+
+def _can_feed(wanted: TensorSpec, found: TensorSpec) -> bool:
+    if found.dtype != wanted.dtype and not _is_recast(found, wanted):
+        return False
+    if found.shape is None or wanted.shape is None:
+        return True
+    return len(found.shape) == len(wanted.shape) and all(
+        a == b or not isinstance(a, int) or not isinstance(b, int)
+        for a, b in zip(found.shape, wanted.shape, strict=True)
+    )
+
+
+def _named(found: TensorSpec, wanted: TensorSpec, steps: Steps | None, runtime_scales: bool) -> TensorSpec:
+    found = replace(found, name=wanted.name)
+    if not _is_recast(found, wanted):
+        return found
+    if steps is None or steps.dtype != found.dtype or not is_float(as_dtype(wanted.dtype)):
+        return replace(found, outer=Outer(wanted.dtype))
+    if runtime_scales:
+        return replace(found, dtype=wanted.dtype)
+    return replace(found, outer=Outer(wanted.dtype, steps.scale, steps.zero_point))
