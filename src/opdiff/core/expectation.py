@@ -48,6 +48,7 @@ class Expectation:
     `allowed` has the shape of `value`; None asks for equality, and infinity accepts anything.
     `rule` names where it came from, and `notes` say which fallbacks were taken, both for the result.
     An element is right too if it is within the budget of one of the `alternatives`. A sequence has none.
+    A `lower_bound` of the budget can only pass an answer: one beyond it may still be right.
     """
 
     value: Array
@@ -56,6 +57,7 @@ class Expectation:
     notes: tuple[str, ...] = ()
     alternatives: tuple[Answer, ...] = ()
     any_order: AnyOrder | None = None
+    lower_bound: bool = False
 
     @property
     def answers(self) -> tuple[Answer, ...]:

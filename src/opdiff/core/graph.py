@@ -2,8 +2,10 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,16 @@ import numpy as np
 from opdiff.core.edges import inward
 from opdiff.core.model import Model, Signature
 from opdiff.core.semantics import UNKNOWN, Semantics
+from opdiff.core.tails import tails
 from opdiff.core.tensors import Array, DType, Tensors
 
 # Smaller constants, such as shapes and axes, are read so often that they are worth keeping.
 SMALL = 1024
+# A run's work is the bytes that its nodes read and write, and this for each node, which takes as long.
+WORK_OF_A_NODE = 32 << 10
+# From this much work on, a budget takes long enough to notice, some tenths of a second.
+COSTLY = 16 << 20
+REMEMBERED_RUNS = 4
 
 _log = logging.getLogger(__name__)
 
@@ -71,6 +79,15 @@ class Unrolled:
     constants: Tensors
     conditions: Sequence[str]
     carried: Collection[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """`kept` are the tensors that the graph's tails read, if the run was costly."""
+
+    inputs: Tensors
+    outputs: Tensors
+    kept: Tensors | None
 
 
 class Constants(Mapping[str, Array]):
@@ -192,16 +209,48 @@ class Graph(ABC):
                 if last_reader.get(name, node) is node:
                     live.pop(name, None)
 
+    @cached_property
+    def tails(self) -> list[list[Node]]:
+        return list(tails(self.nodes, (spec.tensor for spec in self.signature.outputs)))
+
     def run(self, inputs: Tensors) -> dict[str, Array]:
-        """The outputs by name."""
-        wanted = {spec.tensor for spec in self.signature.outputs}
-        found = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}
+        """The outputs by name, which must not be changed: a costly run is made once for all who ask."""
+        return dict(self._run(inputs).outputs)
+
+    def before_tails(self, inputs: Tensors) -> Tensors | None:
+        """The computed tensors that the tails read. None unless the graph is costly to run."""
+        return self._run(inputs).kept if self.tails else None
+
+    @cached_property
+    def _runs(self) -> deque[_Run]:
+        return deque(maxlen=REMEMBERED_RUNS)
+
+    def _run(self, inputs: Tensors) -> _Run:
+        inputs = {spec.name: inputs[spec.name] for spec in self.signature.inputs}
+        for known in self._runs:
+            if all(_same_bits(value, known.inputs[name]) for name, value in inputs.items()):
+                return known
+        read = {name for tail in self.tails for name in read_from_outside(tail)}
+        wanted = read | {spec.tensor for spec in self.signature.outputs}
+        found, work = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}, 0
         for node, values in self.walk(inputs):
             found.update({name: values[name] for name in node.outputs if name in wanted})
-        return {
+            work += WORK_OF_A_NODE + sum(each.nbytes for each in values.values())
+        outputs = {
             spec.name: found[spec.tensor] if spec.tensor in found else self.constants[spec.tensor]
             for spec in self.signature.outputs
         }
+        if work < COSTLY:
+            return _Run(inputs, outputs, None)
+        self._runs.append(_Run(inputs, outputs, {name: found[name] for name in read & found.keys()}))
+        return self._runs[-1]
+
+
+def _same_bits(first: Array, second: Array) -> bool:
+    if (first.dtype, first.shape) != (second.dtype, second.shape) or first.dtype.kind == "O":
+        return False
+    one, other = (np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in (first, second))
+    return np.array_equal(one, other)
 
 
 def each_sample(

@@ -4,6 +4,7 @@ The parent process imports a format's module to read its attributes and to call 
 `from_object`, so the module imports its framework inside methods. All other methods run in workers.
 """
 
+import functools
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -202,10 +203,19 @@ def reference_of(name: str) -> Target:
 
 
 def open_graph(model: Model, entry: str | None = None) -> Graph:
-    """Raises Unsupported if the model's operators cannot be run one at a time."""
+    """Raises Unsupported if the model's operators cannot be run one at a time. A file's graph is shared."""
     if model.stateful:
         raise Unsupported("the model keeps state between calls")
-    return model_format(model.format).graph(model, entry)
+    if not isinstance(model.content, Path):
+        return model_format(model.format).graph(model, entry)
+    status, signature = model.content.stat(), model.signature(entry)
+    alone = Model(model.format, model.content, (signature,), model.ops)
+    return _graph_in_file(alone, status.st_mtime_ns, status.st_size)
+
+
+@functools.lru_cache(maxsize=2)
+def _graph_in_file(model: Model, *version: int) -> Graph:
+    return model_format(model.format).graph(model, model.signature().name)
 
 
 def functions_of(model: Model) -> frozenset[Function]:

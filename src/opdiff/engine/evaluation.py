@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from opdiff.core.case import CaseInfo
@@ -10,7 +11,7 @@ from opdiff.core.model import Model
 from opdiff.core.result import Judgement, Result, Stage, Verdict
 from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.core.tensors import Tensors
-from opdiff.engine import registry, stand_in
+from opdiff.engine import expect, registry, stand_in
 from opdiff.engine.applied import without_effect
 from opdiff.engine.closer import without_the_references_error
 from opdiff.engine.executor import Executor, Run
@@ -18,6 +19,9 @@ from opdiff.engine.failure import Failure
 from opdiff.engine.open_layout import judge_in_either_layout
 from opdiff.engine.trial import Trial, expected_for
 from opdiff.judge.compare import BUDGET, UNSPECIFIED, if_identical
+
+# In lower bounds. Each longer tail widens the bound a few times, so past this none is likely to reach.
+FAR = 100
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,16 @@ class Evaluation:
     expected: Sequence[Expectations] = ()
     undecided: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def unsettled(self) -> bool:
+        """Whether the answer is beyond a lower bound of its budget, and so may be right or wrong."""
+        return _has_lower_bound(self.expected) and self._whole.verdict is Verdict.MISMATCH
+
+    @cached_property
+    def _whole(self) -> Judgement:
+        assert isinstance(self.outcome, Run)
+        return self._compared(self.outcome, None)
+
     def result(self, outputs: Collection[str] | None = None) -> Result:
         """For all the outputs, or just for these."""
         if isinstance(self.outcome, Run):
@@ -46,7 +60,7 @@ class Evaluation:
         return result
 
     def _judgement(self, run: Run, outputs: Collection[str] | None) -> Judgement:
-        whole = self._compared(run, outputs)
+        whole = self._whole if outputs is None else self._compared(run, outputs)
         doubts = [why for name, why in self.undecided.items() if outputs is None or name in outputs]
         if not doubts:
             return whole
@@ -68,6 +82,10 @@ class Evaluation:
         return judge_in_either_layout(calls, expected, actual, run.loaded)
 
 
+def _has_lower_bound(expected: Sequence[Expectations]) -> bool:
+    return any(each.lower_bound for outputs in expected for each in outputs.values())
+
+
 def _unless_identical(expected: Expectations, actual: Tensors) -> Expectations:
     """An output that repeats its stored answer is judged alike whether or not another needed a budget."""
     kept = dict(expected)
@@ -85,8 +103,12 @@ def evaluate(
     *,
     ran: Run | Failure | None = None,
     inspect: Callable[[Model], None] | None = None,
+    settle: bool = True,
 ) -> Evaluation:
-    """Never raises Failure. `ran` is what came of running the trial, if a pack or a device has done that."""
+    """Never raises Failure. `ran` is what came of running the trial, if a pack or a device has done that.
+
+    Without `settle`, a costly model's whole budget is not worked out, and the answer may stay `unsettled`.
+    """
     if isinstance(ran, Failure):
         return Evaluation(trial, target, ran)
     own = registry.for_case(target, trial.info)
@@ -95,11 +117,34 @@ def evaluate(
         for model in run.loaded:
             if inspect:
                 executor.call(inspect, model)
-        expected = expected_for(executor, trial, own, run.loaded, run.outputs, run.applied)
+        cheap = _by_lower_bounds(executor, Evaluation(trial, target, run), own, run)
+        expected = cheap.expected
+        if _has_lower_bound(expected):
+            if not (settle and cheap.unsettled):
+                return cheap
+            expected = expected_for(executor, trial, own, run.loaded, run.outputs, run.applied)
         expected = without_the_references_error(executor, trial, expected, run.outputs)
     except Failure as failure:
         return Evaluation(trial, target, replace(failure))
     return Evaluation(trial, target, run, expected, stand_in.undecided(executor, trial, own, run, expected))
+
+
+def _by_lower_bounds(executor: Executor, evaluation: Evaluation, target: Target, run: Run) -> Evaluation:
+    """With the first that holds the answer, or else the last one tried. A cheap model gets its budget."""
+    trial = evaluation.trial
+
+    def with_tail(tail: int | None) -> Evaluation:
+        expected = expected_for(executor, trial, target, run.loaded, run.outputs, run.applied, tail)
+        return replace(evaluation, expected=expected)
+
+    # Witnesses of a stand-in are judged by the same budget.
+    found = with_tail(None if trial.stand_in else 0)
+    if found.unsettled:
+        entries = {call.entry for call in trial.program.calls}
+        for tail in range(1, executor.call(expect.count_tails, trial.program.model, entries)):
+            if found.unsettled and (found.result().budget_used or 0) < FAR:
+                found = with_tail(tail)
+    return found
 
 
 def _judged(
@@ -128,13 +173,19 @@ def _judged(
         judgement.verdict,
         Stage.COMPARE,
         message=judgement.message,
-        rule=judgement.rule,
+        rule=_of_last_operators(judgement.rule) if _has_lower_bound(expected) else judgement.rule,
         budget_used=judgement.budget_used,
         sensitivity=judgement.sensitivity,
         difference=judgement.difference,
         ran=run.facts,
         notes=tuple(notes),
     )
+
+
+def _of_last_operators(rule: str) -> str:
+    if not rule.startswith(BUDGET):
+        return rule
+    return f"{rule[:-1]}, last operators)" if rule.endswith(")") else f"{rule} (last operators)"
 
 
 def result_of(info: CaseInfo, target: Target, verdict: Verdict, stage: Stage, **fields: Any) -> Result:

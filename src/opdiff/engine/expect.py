@@ -2,7 +2,7 @@
 
 import logging
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -30,13 +30,15 @@ def expectations(
     precision: str | None,
     run: Run,
     quantizes: str = "",
+    tail: int | None = None,
 ) -> list[Expectations]:
     """`outputs` are the right values, and `run` answers calls on a fresh session of the reference.
 
-    `quantizes` is what `Runtime.quantizes_activations` gave for the model.
+    `quantizes` is what `Runtime.quantizes_activations` gave for the model. A costly call gets just the lower
+    bound from the graph's `tail` of that number.
     """
     try:
-        return _by_operator(model, calls, outputs, precision, quantizes)
+        return _by_operator(model, calls, outputs, precision, quantizes, tail)
     except (Unsupported, ModuleNotFoundError, budget.CannotEvaluate) as error:
         _log.debug("no budget operator by operator", exc_info=True)
         reason = _reason(error)
@@ -58,15 +60,25 @@ def _noting(expected: Sequence[Expectations], *notes: str) -> list[Expectations]
 
 
 def _by_operator(
-    model: Model, calls: Sequence[Call], outputs: Sequence[Tensors], precision: str | None, quantizes: str
+    model: Model,
+    calls: Sequence[Call],
+    outputs: Sequence[Tensors],
+    precision: str | None,
+    quantizes: str,
+    tail: int | None,
 ) -> list[Expectations]:
     graphs = {entry: open_graph(model, entry) for entry in {call.entry for call in calls}}
-    return [
-        budget.for_graph(
-            graphs[call.entry], call.inputs, values, precision, _quantizing(graphs[call.entry], quantizes)
-        )
-        for call, values in zip(calls, outputs, strict=True)
-    ]
+    expected = []
+    for call, values in zip(calls, outputs, strict=True):
+        graph = graphs[call.entry]
+        last = None if tail is None else budget.tail_of(graph, call.inputs, tail, call.traced)
+        quantizing = _quantizing(graph, quantizes)
+        expected.append(budget.for_graph(graph, call.inputs, values, precision, quantizing, last))
+    return expected
+
+
+def count_tails(model: Model, entries: Collection[str]) -> int:
+    return max(len(open_graph(model, entry).tails) for entry in entries)
 
 
 def _quantizing(graph: Graph, reason: str) -> dict[str, str]:

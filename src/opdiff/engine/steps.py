@@ -190,13 +190,14 @@ def budget(
     precision: str | None,
     reference: Target | None,
     quantizes: str,
+    tail: int | None,
 ) -> list[Expectations]:
     def run(moved: Sequence[Call]) -> list[Tensors]:
         if reference is None:
             raise Unsupported("the reference is not installed")
         return run_here(model, reference, moved)
 
-    return expect.expectations(model, calls, outputs, precision, run, quantizes)
+    return expect.expectations(model, calls, outputs, precision, run, quantizes, tail)
 
 
 def run_script(source: Source, case_id: str, target: Target) -> None:

@@ -39,7 +39,7 @@ class Trial:
     notes: tuple[str, ...] = ()
     stand_in: Mapping[str, str] = field(default_factory=dict)
     wide_runs: dict[int, WideRun | None] = field(default_factory=dict)  # by call
-    budgets: dict[tuple[str | None, str], list[Expectations]] = field(default_factory=dict)
+    budgets: dict[tuple[str | None, str, int | None], list[Expectations]] = field(default_factory=dict)
 
     def calibration(self) -> Sequence[Tensors]:
         """The samples given, or else the calls' inputs and draws that span each input's range."""
@@ -140,14 +140,16 @@ def _stored(trial: Trial, call: Call, applied: Applied | None) -> Expectations |
     return stored
 
 
-def _budgets(executor: Executor, trial: Trial, precision: str | None, quantizes: str) -> list[Expectations]:
-    if (precision, quantizes) not in trial.budgets:
+def _budgets(
+    executor: Executor, trial: Trial, precision: str | None, quantizes: str, tail: int | None
+) -> list[Expectations]:
+    if (precision, quantizes, tail) not in trial.budgets:
         model = trial.program.model
         arguments = (model, trial.program.calls, trial.outputs, precision, reference_for(executor, model))
-        trial.budgets[precision, quantizes] = executor.call(
-            steps.budget, *arguments, quantizes, stage=Stage.BUDGET
+        trial.budgets[precision, quantizes, tail] = executor.call(
+            steps.budget, *arguments, quantizes, tail, stage=Stage.BUDGET
         )
-    return trial.budgets[precision, quantizes]
+    return trial.budgets[precision, quantizes, tail]
 
 
 def expected_for(
@@ -157,13 +159,14 @@ def expected_for(
     loaded: Sequence[Model] = (),
     actual: Sequence[Tensors] = (),
     applied: Mapping[str, Applied] | None = None,
+    tail: int | None = None,
 ) -> list[Expectations]:
     """What each call must return on the target. `loaded` are the converted models, whose scales count.
 
     Without `applied`, as before any run, the precision is the one that the target asks for. No budget is
-    built if the `actual` outputs repeat stored answers bit for bit.
+    built if the `actual` outputs repeat stored answers bit for bit. `tail` is as for `expectations`.
     """
-    expected = _expected(executor, trial, target, loaded, actual, applied or {})
+    expected = _expected(executor, trial, target, loaded, actual, applied or {}, tail)
     return [with_nan_declared(each) for each in expected] if trial.info.all_nan else expected
 
 
@@ -174,6 +177,7 @@ def _expected(
     loaded: Sequence[Model],
     actual: Sequence[Tensors],
     applied: Mapping[str, Applied],
+    tail: int | None,
 ) -> list[Expectations]:
     program = trial.program
     overrides = [
@@ -193,7 +197,7 @@ def _expected(
         ran_in = applied[call.entry].precisions if call.entry in applied else {}
         budgets.append(
             {
-                name: _budgets(executor, trial, ran_in.get(name, asked), quantizes)[at][name]
+                name: _budgets(executor, trial, ran_in.get(name, asked), quantizes, tail)[at][name]
                 for name in outputs
             }
         )

@@ -16,17 +16,42 @@ from opdiff.judge.compare import BUDGET, RANGE, UNSPECIFIED
 from opdiff.judge.distance import gap, measuring_dtype
 from opdiff.judge.estimate import Estimate, magnitude
 from opdiff.judge.fallback import by_precision
+from opdiff.judge.operators import RULES, Kind
 from opdiff.judge.precision import FEW_SAMPLES, MANY_SAMPLES, Sampling, arithmetic_of, is_narrow, rounds
 from opdiff.judge.probing import CannotEvaluate
 from opdiff.judge.propagation import Propagation
 from opdiff.judge.walk import Reading, Walk
 
-__all__ = ["CannotEvaluate", "for_graph"]
+__all__ = ["CannotEvaluate", "Tail", "for_graph", "tail_of"]
 
 # Stored values with fewer decimals than the first are meant as exact, and with more than the second are.
 FEWEST_DECIMALS, MOST_DECIMALS = 4, 8
 # Each combination of readings costs a walk. Of more nodes than this, those of one kind read alike.
 MOST_FORKS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Tail:
+    """A graph's last nodes, with the reference's values of the computed tensors that they read."""
+
+    nodes: Sequence[Node]
+    inputs: Tensors
+
+
+def tail_of(graph: Graph, inputs: Tensors, level: int, traced: Tensors | None = None) -> Tail | None:
+    """The shortest at level 0. None if the whole budget costs little more, or holds what no tail can."""
+    if level >= len(graph.tails):
+        return None
+    if any(RULES[node.semantics.function].kind is Kind.RANDOM for node in graph.nodes):
+        return None
+    try:
+        known = graph.before_tails(inputs) if traced is None else traced
+    except Exception as error:  # Each framework has its own exceptions, and no common base.
+        raise CannotEvaluate(str(error)) from error
+    if known is None:
+        return None
+    nodes = graph.tails[level]
+    return Tail(nodes, {name: known[name] for name in read_from_outside(nodes) if name in known})
 
 
 def for_graph(
@@ -35,14 +60,15 @@ def for_graph(
     outputs: Tensors,
     precision: str | None = None,
     quantizing: Mapping[str, str] | None = None,
+    tail: Tail | None = None,
 ) -> Expectations:
     """Around `outputs`, for the inputs of the graph's entry point. Both go by name.
 
-    `quantizing` is as for `Walk`.
+    `quantizing` is as for `Walk`. With a `tail`, all that comes before it counts as exact.
     """
     tensors = {spec.name: spec.tensor for spec in graph.signature.outputs if spec.name in outputs}
     given = {spec.tensor: inputs[spec.name] for spec in graph.signature.inputs if spec.name in inputs}
-    walks = _Walks(graph, given, precision, quantizing or {})
+    walks = _Walks(graph, given, precision, quantizing or {}, tail)
     groups: dict[Sampling, dict[str, str]] = {}
     for name, tensor in tensors.items():
         groups.setdefault(walks.sampling(tensor, outputs[name]), {})[name] = tensor
@@ -56,7 +82,8 @@ def for_graph(
         note = f"budget: from the precision alone, since {reason}"
         return by_precision(outputs[name], precision).noting(note)
 
-    return {name: found.get(name) or by_type(name) for name in outputs}
+    expected = {name: found.get(name) or by_type(name) for name in outputs}
+    return {name: replace(each, lower_bound=True) for name, each in expected.items()} if tail else expected
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +92,7 @@ class _Walks:
     given: Tensors
     precision: str | None
     quantizing: Mapping[str, str]
+    tail: Tail | None
 
     def sampling(self, tensor: str, value: Array) -> Sampling:
         """By what this output is computed from, whatever else the model holds."""
@@ -81,11 +109,13 @@ class _Walks:
         self, outputs: Tensors, tensors: Mapping[str, str], sampling: Sampling
     ) -> dict[str, Expectation]:
         """For the outputs in `tensors` that the reference gives in the same form."""
+        nodes = self.tail.nodes if self.tail else self.graph.nodes
+        given = {**self.given, **self.tail.inputs} if self.tail else self.given
 
         def run(reading: Reading) -> tuple[Walk, dict[str, Choices]]:
             propagation = Propagation(sampling, _narrowed(self.precision))
             walk = Walk(self.graph, propagation, reading=reading, quantizing=self.quantizing)
-            results = walk.run(self.graph.nodes, self.given, dict.fromkeys(tensors.values()))
+            results = walk.run(nodes, given, dict.fromkeys(tensors.values()))
             return walk, {name: list(results[tensor]) for name, tensor in tensors.items()}
 
         walk, found = run(Reading())

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from opdiff.core.graph import needed_for
 from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.model_format import open_graph
 from opdiff.core.plugins import STAND_IN, Lines, Option, Runtime, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
@@ -41,7 +42,7 @@ class _Session(Session):
     def __init__(self, model: Model, fallback: bool) -> None:
         from opdiff.formats.onnx.graph import OnnxGraph
 
-        self._graph = OnnxGraph(model, fallback=fallback)
+        self._graph = open_graph(model) if fallback else OnnxGraph(model, fallback=False)
 
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         return self._graph.run(inputs)
