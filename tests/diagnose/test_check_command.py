@@ -44,7 +44,8 @@ def test_an_old_model_with_external_data_says_what_was_done_to_it(cli, onnx_from
         ("a.onnx", 30, "cut short"),
         ("a.tflite", None, "not a TFLite model"),
         ("a.keras", None, "not a Keras file"),
-        ("a.h5", None, "no kind of model that opdiff reads"),
+        ("a.h5", None, "not a Keras file"),
+        ("a.bin", None, "no kind of model that opdiff reads"),
     ],
 )
 def test_a_bad_model_file(cli, saved, tmp_path, name, keep, problem):

@@ -11,11 +11,10 @@ from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.tensors import as_dtype
 from opdiff.engine.executor import Executor
 from opdiff.engine.settings import Settings
-from opdiff.formats import nesting
+from opdiff.formats import bits, nesting
 from opdiff.formats.onnx import onnx_model, onnx_opsets
 from opdiff.formats.tensorflow import saved_model
 from opdiff.formats.tflite import tflite_model
-from opdiff.runtimes import bits
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
 

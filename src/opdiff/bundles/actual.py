@@ -19,7 +19,7 @@ from opdiff.engine.failure import Failure
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 from opdiff.engine.trial import prepare
-from opdiff.runtimes import bits
+from opdiff.formats import bits
 
 
 def judge_outputs(cases: Sequence[CaseRef], folder: Path, settings: Settings) -> Iterator[Result]:

@@ -24,8 +24,8 @@ from opdiff.core.result import Result, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, dtype_name
 from opdiff.engine.executor import Executor
+from opdiff.formats import bits
 from opdiff.formats.names import Format
-from opdiff.runtimes import bits
 
 _IREE_TYPES = {"bool": "i1", "bfloat16": "bf16", "complex64": "cf64", "complex128": "cf128"}
 

@@ -72,7 +72,7 @@ def _decibels(text: str) -> float:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="an .onnx, .tflite or .keras file, or a SavedModel"
+        "model", type=Path, metavar="MODEL", help="an .onnx, .tflite, .keras or .h5 file, or a SavedModel"
     )
     add = parser.add_argument_group("inputs").add_argument
     for flag, summary in {

@@ -98,7 +98,7 @@ def _targets(args: argparse.Namespace, asked: str | None) -> list[Target]:
         return list({portable_spelling(each): each for each in target_text.parse_targets(asked)}.values())
     model_format, default = _FIXED[args.format]
     first, *others = target_text.parse_targets(asked or default)
-    if others or tuple(registry.runtime(first).formats) != (model_format,):
+    if others or {*registry.runtime(first).formats} - {Format.ORT} != {model_format}:
         raise UsageError(
             f"--format {args.format} takes one target that loads only {model_format}, such as {default}"
         )

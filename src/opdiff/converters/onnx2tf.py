@@ -116,7 +116,7 @@ class Onnx2Tf(Converter):
 
 
 def _old_enough(model: Model) -> tuple[bytes, list[str]]:
-    proto, notes = onnx_model.parse(model), []
+    proto, notes = onnx_model.in_one_message(model, "a TensorFlow graph"), []
     if (onnx_model.opset_of(proto) or 0) > NEWEST_OPSET:
         # Failing that, onnx2tf may still manage without running the model.
         with suppress(Unsupported):

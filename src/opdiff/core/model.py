@@ -37,6 +37,7 @@ class TensorSpec:
 
     `other_order` is a transposition that an output may or may not need, since its converter does not say.
     With `outer`, calls give and get that type, and `core/edges.py` converts between the two.
+    An output that is a list of maps is held as a matrix, with a column for each of its `keys`.
     """
 
     name: str
@@ -46,6 +47,7 @@ class TensorSpec:
     kind: Literal["tensor", "sequence", "optional"] = "tensor"
     other_order: tuple[int, ...] = ()
     outer: Outer | None = None
+    keys: tuple[int | str, ...] = ()
 
     @property
     def is_static(self) -> bool:

@@ -130,7 +130,8 @@ def plan_check(request: Request, targets: Sequence[Target], settings: Settings, 
         raise UsageError("; ".join(left_out))
     if request.reproducer:
         require_folder(request.reproducer)
-    pairs = [(own, reference), *((each, reference_of(each)) for each in (own, start))]
+    defaults = ((each, model_format(each).reference) for each in (own, start))
+    pairs = [(own, reference), *((each, default) for each, default in defaults if default)]
     routes = (registry.route(*pair) for pair in (*pairs, *((start, target) for target in kept)))
     return CheckPlan(own, kept, [route for route in routes if route], left_out)
 

@@ -84,7 +84,7 @@ def _can_feed(wanted: TensorSpec, found: TensorSpec) -> bool:
 
 
 def _named(found: TensorSpec, wanted: TensorSpec, steps: Steps | None, runtime_scales: bool) -> TensorSpec:
-    found = replace(found, name=wanted.name)
+    found = replace(found, name=wanted.name, keys=found.keys and (wanted.keys or found.keys))
     if not _is_recast(found, wanted):
         return found
     if steps is None or steps.dtype != found.dtype or not is_float(as_dtype(wanted.dtype)):

@@ -260,7 +260,7 @@ class Cutter:
             self._running.read_as(name, self._graph, shared[name])
         frozen = [name for name in read if shared[name] in self._trace.fixed]
         whole = self._running.signature
-        outer = {spec.tensor: spec for spec in (*whole.inputs, *whole.outputs) if spec.outer}
+        outer = {spec.tensor: spec for spec in (*whole.inputs, *whole.outputs) if spec.outer or spec.keys}
         recast = {n: dtype for n, dtype in self._trace.recast.items() if n in values and n not in outer}
         held = {**values, **{name: values[name].astype(dtype) for name, dtype in recast.items()}}
         held |= {name: edges.inward(spec, values[name]) for name, spec in outer.items() if name in values}
@@ -270,8 +270,9 @@ class Cutter:
 
         def renamed(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
             return tuple(
-                replace(spec, name=shared[spec.name], outer=outer.get(spec.name, spec).outer)
+                replace(spec, name=shared[spec.name], outer=edge.outer, keys=edge.keys)
                 for spec in specs
+                for edge in [outer.get(spec.name, spec)]
             )
 
         own = part.signature()

@@ -86,6 +86,13 @@ class _CrossCheck:
             side = self.ask(f"the converted model on {reader}", converted, reader)
             if side is not _Side.SILENT:
                 return side is not _Side.REFERENCE
+        if converted in self.trial.program.against and not self.trial.info.made_for:
+            # Nothing else reads this file, but the target may be right on the model that it came from.
+            original = self.trial.program.model
+            has_route = peers.installed([self.target], original)
+            return any(
+                self.ask(f"the original on {each}", original, each) is _Side.REFERENCE for each in has_route
+            )
         on_the_way = converted not in (*self.run.loaded, *self.trial.program.against)
         return on_the_way and any(
             self._is_wrong_anew(each, converted, worst) for each in peers.installed(others, converted)

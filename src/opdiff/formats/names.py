@@ -7,6 +7,8 @@ class Format(StrEnum):
     GRAPHDEF = "graphdef"  # a TensorFlow graph without variables
     SAVED_MODEL = "savedmodel"  # a folder, or the bytes of a zip of one
     ONNX = "onnx"
+    ORT = "ort"  # ONNX Runtime's own
+    OPENVINO_IR = "openvino-ir"  # an .xml file with its .bin, or the bytes of a zip of both
     TFLITE = "tflite"
     STABLEHLO = "stablehlo"
     TORCH_MLIR = "torch-mlir"

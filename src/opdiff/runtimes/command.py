@@ -20,7 +20,7 @@ from opdiff.core.plugins import COMMAND, Lines, Option, Runtime, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, DType, Tensors, as_array, as_dtype
 from opdiff.formats.names import Format
-from opdiff.formats.onnx import onnx_model
+from opdiff.formats.onnx import external_data, onnx_model
 from opdiff.formats.tensorflow import saved_model
 from opdiff.runtimes import float_interface, iree, litert, onnxruntime
 from opdiff.runtimes.float_interface import FloatInterface, with_integer_specs
@@ -151,9 +151,10 @@ def _copied(model: Model, stem: Path) -> Path:
     if model.format == Format.SAVED_MODEL:
         with saved_model.folder(model) as folder:
             return Path(shutil.copytree(folder, stem, copy_function=shutil.copyfile))
-    may_have_external_data = model.format == Format.ONNX and isinstance(model.content, Path)
     path = stem.with_suffix(model.suffix)
-    path.write_bytes(onnx_model.parse(model).SerializeToString() if may_have_external_data else model.read())
+    if model.format == Format.ONNX and isinstance(model.content, Path):
+        return external_data.save(onnx_model.outline(model), path)
+    path.write_bytes(model.read())
     return path
 
 

@@ -11,9 +11,9 @@ from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors
+from opdiff.formats import bits
 from opdiff.formats.names import Format
 from opdiff.frameworks import lazy, threads
-from opdiff.runtimes import bits
 from opdiff.runtimes.native_errors import plainly
 from opdiff.runtimes.portable import PortableRuntime
 

@@ -16,7 +16,7 @@ class OnnxReference(Runtime):
     packages = ("onnx",)
     extra = "onnxruntime"
     preload = ("onnx", "onnx.reference.ops")
-    formats = (Format.ONNX,)
+    formats = (Format.ONNX, Format.ORT)
     options = (
         Option("opset", "convert TensorFlow models to this ONNX opset", value="N"),
         Option("fallback", "use opdiff's kernels where it is wrong or slow, and ONNX Runtime for the rest"),

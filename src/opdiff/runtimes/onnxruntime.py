@@ -4,7 +4,7 @@ import ctypes
 import json
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from opdiff.core.errors import Unsupported, UsageError
-from opdiff.core.model import Model, Signature
+from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import PAIRS, PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, as_array, as_sequence, is_nothing
+from opdiff.formats import bits
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import onnx_model, onnx_opsets, script
 from opdiff.frameworks import lazy, threads
-from opdiff.runtimes import bits
 from opdiff.runtimes.native_errors import plainly
 from opdiff.runtimes.portable import PortableRuntime, WithFacts
 
@@ -58,7 +58,7 @@ class OnnxRuntime(PortableRuntime):
     preload = ("onnx", "onnxruntime")
     default_rank = 2
     cost = 0.002
-    formats = (Format.ONNX,)
+    formats = (Format.ONNX, Format.ORT)
     options = (
         Option("no-opt", "turn graph optimization off"),
         OPSET,
@@ -125,6 +125,7 @@ class OnnxRuntime(PortableRuntime):
             """,
             script.feeds(model),
             _call_lines(model.signature()),
+            *(_map_lines(spec) for spec in model.signature().outputs if spec.keys),
         ]
 
     def unoptimized(self, target: Target) -> Target | None:
@@ -133,7 +134,7 @@ class OnnxRuntime(PortableRuntime):
     def quantizes_activations(self, model: Model, target: Target) -> str:
         # See session.qdq_matmulnbits_accuracy_level in onnxruntime_session_options_config_keys.h.
         fusable = "DequantizeLinear" in model.ops and not {"MatMul", "Gemm"}.isdisjoint(model.ops)
-        if model.format != Format.ONNX or "no-opt" in target.options or not fusable:
+        if model.format not in self.formats or "no-opt" in target.options or not fusable:
             return ""
         return "ONNX Runtime's optimizer makes them MatMulNBits, by default at accuracy level 4"
 
@@ -200,7 +201,12 @@ class _Session(Session):
             values = self.session.run_with_ort_values(wanted, {n: _to_value(v) for n, v in feeds.items()})
         else:
             values = self.session.run(wanted, feeds)
-        return {spec.name: _to_array(each) for spec, each in zip(self.signature.outputs, values, strict=True)}
+        return {
+            spec.name: _to_matrix(each, spec.keys)
+            if spec.keys and isinstance(each, list)
+            else _to_array(each)
+            for spec, each in zip(self.signature.outputs, values, strict=True)
+        }
 
     def facts(self, signature: Signature) -> Mapping[str, str]:
         facts = {"provider": self.provider, "optimizer": "all" if self.optimized else "none"}
@@ -242,6 +248,19 @@ def _call_lines(signature: Signature) -> str:
             else:
                 results[name] = value.numpy()
     """
+
+
+def _map_lines(spec: TensorSpec) -> str:
+    return f"""
+        rows = [[row.get(key, np.nan) for key in {spec.keys!r}] for row in results[{spec.name!r}]]
+        results[{spec.name!r}] = np.array(rows, np.float32)
+    """
+
+
+def _to_matrix(maps: Sequence[Mapping[Any, float]], keys: Sequence[int | str]) -> Array:
+    """With NaN for a key that is missing."""
+    rows = [[row.get(key, np.nan) for key in keys] for row in maps]
+    return np.array(rows, np.float32).reshape(len(maps), len(keys))
 
 
 def _level(target: Target) -> str:

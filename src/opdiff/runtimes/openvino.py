@@ -1,43 +1,37 @@
 """OpenVINO, through its own front ends."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from opdiff.core.errors import Unsupported, UsageError, unknown
 from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import PAIRS, PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
-from opdiff.core.tensors import Array, Tensors, as_array
+from opdiff.core.tensors import Tensors
+from opdiff.formats import bits
 from opdiff.formats.names import Format
+from opdiff.formats.openvino import ir_model
+from opdiff.formats.openvino.ir_model import core
+from opdiff.formats.openvino.values import ELEMENT_TYPES, to_array, to_tensor
 from opdiff.formats.tensorflow import saved_model
-from opdiff.frameworks import lazy, threads
-from opdiff.runtimes import bits, float_interface
+from opdiff.frameworks import threads
+from opdiff.runtimes import float_interface
 from opdiff.runtimes.float_interface import FloatInterface
 from opdiff.runtimes.native_errors import plainly
 from opdiff.runtimes.openvino_precision import FLOATS, Precisions
 from opdiff.runtimes.portable import PortableRuntime
 
-ov = lazy("openvino")
-
-DTYPES = {
-    "boolean": "bool",
-    "bf16": "bfloat16",
-    "f8e4m3": "float8_e4m3fn",
-    "f8e5m2": "float8_e5m2",
-    "f8e8m0": "float8_e8m0fnu",
-    "f4e2m1": "float4_e2m1fn",
-    **{f"f{width}": f"float{width}" for width in (16, 32, 64)},
-    **{f"i{width}": f"int{width}" for width in (2, 4, 8, 16, 32, 64)},
-    **{f"u{width}": f"uint{width}" for width in (2, 4, 8, 16, 32, 64)},
-}
-ELEMENT_TYPES = {dtype: name for name, dtype in DTYPES.items()}
 HINT = "INFERENCE_PRECISION_HINT"
 # These hand the model, and the properties that they do not know themselves, to real devices.
 VIRTUAL_DEVICES = ("AUTO", "HETERO", "MULTI", "BATCH")
+_PATHS: Mapping[str, Callable[[Model], AbstractContextManager[Path]]] = {
+    Format.SAVED_MODEL: saved_model.folder,
+    Format.OPENVINO_IR: ir_model.file,
+}
 
 
 class OpenVino(PortableRuntime):
@@ -46,7 +40,7 @@ class OpenVino(PortableRuntime):
     preload = ("openvino",)
     default_rank = 4
     cost = 0.05
-    formats = (Format.ONNX, Format.GRAPHDEF, Format.SAVED_MODEL, Format.TFLITE)
+    formats = (Format.ONNX, Format.GRAPHDEF, Format.SAVED_MODEL, Format.TFLITE, Format.OPENVINO_IR)
     packs = True
     options = (
         Option("bf16", "let it compute in bfloat16 (default: float32)"),
@@ -165,19 +159,14 @@ def _parsed(target: Target) -> tuple[str, list[str]]:
 
 
 @cache
-def _core() -> Any:
-    return ov.Core()
-
-
-@cache
 def _require_device(device: str) -> None:
     try:
-        _core().get_property(device, "SUPPORTED_PROPERTIES")
+        core().get_property(device, "SUPPORTED_PROPERTIES")
         if device.startswith(("GPU", "NPU")):
-            _core().get_property(device, "FULL_DEVICE_NAME")
+            core().get_property(device, "FULL_DEVICE_NAME")
     except RuntimeError as error:
         raise UsageError(
-            f"OpenVINO has no device {device}; it has {', '.join(_core().available_devices)}"
+            f"OpenVINO has no device {device}; it has {', '.join(core().available_devices)}"
         ) from error
 
 
@@ -195,7 +184,7 @@ def _wanted(target: Target) -> dict[str, Any]:
 def _config(target: Target, virtual: str, devices: Sequence[str]) -> dict[str, Any]:
     """opdiff's settings where a device has them, and the user's, which some device must have."""
     owners = filter(None, [virtual, *devices])
-    supported = {key for owner in owners for key in _core().get_property(owner, "SUPPORTED_PROPERTIES")}
+    supported = {key for owner in owners for key in core().get_property(owner, "SUPPORTED_PROPERTIES")}
     for key in target.pairs("properties"):
         # A virtual device would drop it without a word.
         if key.upper() not in supported:
@@ -206,7 +195,7 @@ def _config(target: Target, virtual: str, devices: Sequence[str]) -> dict[str, A
 class _Session(Session):
     def __init__(self, model: Model, target: Target) -> None:
         self.device, (virtual, devices) = _device(target), _parsed(target)
-        devices = devices or _core().available_devices
+        devices = devices or core().available_devices
         for device in devices:
             _require_device(device)
         config = _config(target, virtual, devices)
@@ -214,22 +203,24 @@ class _Session(Session):
             self.device = f"{virtual}:{','.join(devices)}"
         self.hint = _asked(target)[HINT]
         self.model = model
-        with saved_model.folder(model) if model.format == Format.SAVED_MODEL else model.file() as path:
-            graph = _core().read_model(str(path))
+        with _PATHS.get(model.format, Model.file)(model) as path:
+            graph = core().read_model(str(path))
+            if model.format == Format.OPENVINO_IR:
+                ir_model.name_tensors(graph)
             self.inputs = _ports(model, graph.inputs, model.signature().inputs)
             self.outputs = _ports(model, graph.outputs, model.signature().outputs)
             self.products = {op.friendly_name for op in graph.get_ops() if op.get_type_name() == "MatMul"}
-            self.compiled = _core().compile_model(graph, self.device, config)
+            self.compiled = core().compile_model(graph, self.device, config)
         self.request = self.compiled.create_infer_request()
 
     @plainly()
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         for name, port in self.inputs.items():
-            self.request.set_input_tensor(port, _to_tensor(inputs[name]))
+            self.request.set_input_tensor(port, to_tensor(inputs[name]))
         # The plain `infer` also converts the outputs, which it cannot do for every type.
         self.request.start_async()
         self.request.wait()
-        return {name: _to_array(self.request.get_output_tensor(port)) for name, port in self.outputs.items()}
+        return {name: to_array(self.request.get_output_tensor(port)) for name, port in self.outputs.items()}
 
     def facts(self, signature: Signature) -> Mapping[str, str]:
         # A member of a pack has names of its own for the outputs, but not for their tensors.
@@ -277,28 +268,3 @@ def _ports(model: Model, ports: Sequence[Any], specs: Sequence[TensorSpec]) -> d
         if known := [name for name in names if name in positions]:
             found[spec.name] = positions[known[0]]
     return found
-
-
-def _to_tensor(array: Array) -> Any:
-    if array.dtype.kind == "O":
-        return ov.Tensor(array.astype(bytes))
-    dtype = bits.name_of(array)
-    if not hasattr(ov.Type, ELEMENT_TYPES.get(dtype, dtype)):
-        raise Unsupported(f"OpenVINO has no {dtype}")
-    tensor = ov.Tensor(getattr(ov.Type, ELEMENT_TYPES[dtype]), ov.Shape(list(array.shape)))
-    if array.size:
-        _memory(tensor)[:] = np.frombuffer(bits.to_bytes(array), np.uint8)
-    return tensor
-
-
-def _to_array(tensor: Any) -> Array:
-    name = tensor.element_type.get_type_name()
-    if name == "string":
-        return as_array(tensor.bytes_data).reshape(tuple(tensor.shape))
-    return bits.from_bytes(
-        _memory(tensor).tobytes() if tensor.size else b"", DTYPES[name], tuple(tensor.shape)
-    )
-
-
-def _memory(tensor: Any) -> Any:
-    return tensor.data.reshape(-1).view(np.uint8)

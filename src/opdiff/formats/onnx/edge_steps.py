@@ -11,7 +11,7 @@ from opdiff.formats.onnx import onnx_model
 def edge_steps(model: Model) -> dict[str, Steps]:
     if not {"QuantizeLinear", "DequantizeLinear"}.intersection(model.ops):
         return {}
-    graph, signature = onnx_model.parse(model).graph, model.signature()
+    graph, signature = onnx_model.outline(model).graph, model.signature()
     stored = {each.name: each for each in graph.initializer}
     stored |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
     inputs, outputs = ({spec.tensor: spec for spec in side} for side in (signature.inputs, signature.outputs))

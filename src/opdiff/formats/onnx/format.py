@@ -6,16 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from opdiff.core.errors import UsageError
 from opdiff.core.graph import Graph
 from opdiff.core.model import Model, Steps
-from opdiff.core.model_format import ON_LOADING, Datum, ModelFormat, NarrowTensors, PackTraits
+from opdiff.core.model_format import ON_LOADING, Datum, ModelFormat, NarrowTensors, PackTraits, as_written
 from opdiff.core.quantization import FloatEquivalent
 from opdiff.core.semantics import Function
 from opdiff.core.target import Target
-from opdiff.formats.onnx import onnx_model, packing, stored_data
+from opdiff.formats.onnx import external_data, onnx_model, packing, stored_data
 from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
@@ -28,7 +28,7 @@ _CUSTOM_OPERATOR = re.compile(
 
 
 class Onnx(ModelFormat):
-    packages = ("onnx",)
+    packages: ClassVar[tuple[str, ...]] = ("onnx",)
     extra = "onnxruntime"
     preload = ("onnx",)
     title = "ONNX"
@@ -51,13 +51,14 @@ class Onnx(ModelFormat):
         return onnx_model.from_proto(given)
 
     def self_contained(self, model: Model) -> Model:
-        return replace(model, content=onnx_model.parse(model).SerializeToString())
+        return replace(model, content=onnx_model.in_one_message(model, "a bundle").SerializeToString())
 
     def write(self, model: Model, folder: Path, stem: str) -> Model:
-        proto = onnx_model.parse(model)
+        proto, own = onnx_model.outline(model), model.signature()
         proto.graph.name = "main"
         onnx_model.strip_comments(proto)
-        return super().write(replace(model, content=proto.SerializeToString()), folder, stem)
+        path = external_data.save(proto, folder / f"{stem}{self.suffix}")
+        return as_written(model, path, [spec.tensor for spec in (*own.inputs, *own.outputs)])
 
     def stored_data(self, path: Path) -> Iterator[Datum]:
         return stored_data.stored_data(path)
@@ -66,7 +67,7 @@ class Onnx(ModelFormat):
         # A file's external data is confined to its folder when it is read. Bytes have only the working one.
         if isinstance(model.content, Path) or b"location" not in model.content:
             return {}
-        external = any(onnx_model.external_tensors(onnx_model.parse(model)))
+        external = any(external_data.tensors(onnx_model.outline(model)))
         return {ON_LOADING: "its external data would be read from the working folder"} if external else {}
 
     def custom_operator(self, message: str) -> str | None:
@@ -115,3 +116,34 @@ class Onnx(ModelFormat):
         from opdiff.formats.onnx.builder import OnnxCase
 
         yield OnnxCase(case_id, params["opset"])
+
+
+class Ort(Onnx):
+    """Only ONNX Runtime loads it. Its graph, and so any part of it, is ONNX."""
+
+    packages = ("onnxruntime", "onnx")
+    title = "ORT"
+    suffix = ".ort"
+    reads = "an .ort file"
+    suite_decorator = ""
+
+    def read(self, path: Path, scratch: Path) -> Model:
+        return onnx_model.read_ort(path)
+
+    def from_object(self, given: Any, example: Any, scratch: Path) -> None:
+        return None
+
+    def self_contained(self, model: Model) -> Model:
+        return replace(model, content=model.read())
+
+    def write(self, model: Model, folder: Path, stem: str) -> Model:
+        return ModelFormat.write(self, model, folder, stem)
+
+    def stored_data(self, path: Path) -> Iterator[Datum]:
+        return ModelFormat.stored_data(self, path)
+
+    def side_effects(self, model: Model) -> Mapping[str, str]:
+        return {}
+
+    def pack_traits(self, model: Model) -> None:
+        return None

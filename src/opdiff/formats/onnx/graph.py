@@ -17,9 +17,9 @@ from opdiff.core.graph import SMALL, Constants, Graph, Node, Slots, Unrolled, ne
 from opdiff.core.model import Model
 from opdiff.core.semantics import Function
 from opdiff.core.tensor_store import TensorStore
-from opdiff.core.tensors import Array, DType, Tensors, as_array
+from opdiff.core.tensors import Array, DType, Tensors
 from opdiff.formats.names import Format
-from opdiff.formats.onnx import onnx_model, unrolling
+from opdiff.formats.onnx import external_data, onnx_model, unrolling
 from opdiff.formats.onnx.functions import captured, inline, opsets_of
 from opdiff.formats.onnx.kernels import Context, Kernel
 from opdiff.formats.onnx.semantics import Vocabulary
@@ -39,7 +39,7 @@ class OnnxGraph(Graph):
     def __init__(self, model: Model, *, fallback: bool = True) -> None:
         self.format = Format.ONNX
         self.signature = model.signature()
-        self._model, stored = self._apart(onnx_model.parse(model))
+        self._model, stored = self._apart(onnx_model.outline(model))
         if fallback:
             inline(self._model)
         self._context = Context({"": 1, **opsets_of(self._model)}, list(self._model.functions), fallback)
@@ -57,7 +57,8 @@ class OnnxGraph(Graph):
     def _apart(self, model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Any]]:
         """The model and its initializers. Those of a large one go to disk, to leave memory to the target."""
         initializers = model.graph.initializer
-        if sum(math.prod(each.dims) for each in initializers) <= MOST_HELD_ELEMENTS:
+        held = (each for each in initializers if not external_data.is_external(each))
+        if sum(math.prod(each.dims) for each in held) <= MOST_HELD_ELEMENTS:
             return model, {each.name: each for each in initializers}
         self._folder = tempfile.TemporaryDirectory()
         weights = TensorStore(Path(self._folder.name, "weights"))
@@ -166,6 +167,9 @@ class OnnxGraph(Graph):
         return part
 
     def _describe(self, name: str, values: Tensors, dynamic: bool) -> onnx.ValueInfoProto:
+        if any(spec.keys and spec.tensor == name for spec in self.signature.outputs):
+            declared_maps = {each.name: each.type for each in self._model.graph.output}
+            return onnx.ValueInfoProto(name=name, type=declared_maps[name])
         native = to_native(values.get(name), name in self._sequences)
         if native is None:
             return onnx.ValueInfoProto(name=name, type=self._types.get(name))
@@ -202,7 +206,7 @@ class OnnxGraph(Graph):
 
 
 def functions(model: Model) -> frozenset[Function]:
-    proto = onnx_model.parse(model)
+    proto = onnx_model.outline(model)
     vocabulary = Vocabulary(proto)
     return frozenset(
         vocabulary.semantics(node, _attributes(node)).function for node in onnx_model.all_nodes(proto)
@@ -245,7 +249,7 @@ def _decode(stored: Any) -> Array:
     if callable(stored):
         return np.asarray(stored())
     if isinstance(stored, onnx.TensorProto):
-        return as_array(numpy_helper.to_array(stored))
+        return external_data.array(stored)
     if isinstance(stored, onnx.SparseTensorProto):
         entries, indices = _decode(stored.values), _decode(stored.indices)
         dense = np.zeros(stored.dims, entries.dtype)

@@ -10,7 +10,7 @@ HALF = onnx.TensorProto.FLOAT16
 
 
 def narrow_tensors(model: Model) -> NarrowTensors | None:
-    proto = onnx_model.parse(model)
+    proto = onnx_model.outline(model)
     graph = proto.graph
     read = {name for node in onnx_model.all_nodes(proto) for name in node.input}
     read.update(each.name for each in graph.output)

@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from opdiff.core.errors import UsageError
+from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.model import MAIN, Model, Shape, Signature, TensorSpec
 from opdiff.core.tensors import DType, dtype_name
-from opdiff.formats.common import external_file, read_model_file, telling_ops
+from opdiff.formats.common import read_model_file, telling_ops
 from opdiff.formats.names import Format
+from opdiff.formats.onnx import external_data, ort_file
 from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
@@ -22,11 +23,24 @@ def from_proto(proto: Any) -> Model:
     return _described(proto, proto.SerializeToString(deterministic=True))
 
 
+def outline(model: Model) -> Any:
+    """A ModelProto of the caller's own, whose large external weights `external_data` can read."""
+    proto = onnx.load_from_string(ort_file.as_onnx(model) if model.format == Format.ORT else model.read())
+    if isinstance(model.content, Path):
+        external_data.locate(proto, model.content)
+    return proto
+
+
 def parse(model: Model) -> Any:
     """A ModelProto of the caller's own, with any external data loaded."""
-    if isinstance(model.content, Path):
-        return onnx.load(model.content, format="protobuf")
-    return onnx.load_from_string(model.content)
+    return external_data.loaded(outline(model))
+
+
+def in_one_message(model: Model, taker: str) -> Any:
+    """`parse`, for what must be serialized whole. Raises Unsupported if it cannot be."""
+    if external_data.is_too_large(proto := outline(model)):
+        raise Unsupported(f"{taker} holds no model above 2 GB")
+    return external_data.loaded(proto)
 
 
 def read(path: Path) -> Model:
@@ -40,9 +54,13 @@ def read(path: Path) -> Model:
         raise UsageError(f"{path} is not an ONNX model, or is cut short: it has no graph with outputs")
     if proto.ir_version >= 3 and not proto.opset_import:
         raise UsageError(f"{path} is cut short or damaged: it names no opset")
-    for tensor in external_tensors(proto):
-        _check_external_data(path, tensor)
+    external_data.locate(proto, path)
     return replace(_described(proto, b""), content=path)
+
+
+def read_ort(path: Path) -> Model:
+    proto = outline(Model(Format.ORT, ort_file.checked(path), ()))
+    return replace(_described(proto, b""), format=Format.ORT, content=path)
 
 
 def keep_interface(proto: Any, signature: Signature) -> None:
@@ -78,7 +96,7 @@ def with_casts(model: Model, dtypes: Mapping[str, DType]) -> Model:
 
 def with_same_stamps(model: Model) -> Model:
     """A model that computes nothing, with this one's IR version and opsets."""
-    proto = parse(model)
+    proto = outline(model)
     value = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ())
     graph = onnx.helper.make_graph([], "empty", [value], [value])
     return from_proto(
@@ -120,7 +138,7 @@ def _described(proto: Any, content: bytes) -> Model:
     signature = Signature(
         MAIN,
         tuple(_spec(value) for value in graph.input if value.name not in stored),
-        tuple({value.name: _spec(value) for value in outputs}.values()),
+        tuple({value.name: _output(value, graph) for value in outputs}.values()),
     )
     ops = telling_ops((node.op_type for node in all_nodes(proto)), PLUMBING)
     return Model(Format.ONNX, content, (signature,), ops)
@@ -144,6 +162,21 @@ def _spec(value: Any) -> TensorSpec:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or onnx.TensorProto.FLOAT)
     kind = kinds.get(value.type.WhichOneof("value"), "tensor")
     return TensorSpec(value.name, dtype_name(dtype), shape, value.name, kind)
+
+
+def _output(value: Any, graph: Any) -> TensorSpec:
+    if not value.type.sequence_type.elem_type.HasField("map_type"):
+        return _spec(value)
+    name = value.name
+    for node in (each for each in reversed(graph.node) if name in each.output):
+        if node.op_type == "ZipMap":
+            labels = (label for each in node.attribute for label in (*each.strings, *each.ints))
+            keys = tuple(
+                each.decode(errors="replace") if isinstance(each, bytes) else each for each in labels
+            )
+            return TensorSpec(value.name, "float32", (None, len(keys)), value.name, keys=keys)
+        name = node.input[0] if node.op_type == "Identity" else name
+    return _spec(value)
 
 
 def _dimension(dim: Any) -> int | str | None:
@@ -173,17 +206,3 @@ def strip_comments(proto: Any) -> None:
             each.ClearField("doc_string")
         if each is not proto and getattr(each, "metadata_props", False):
             each.ClearField("metadata_props")
-
-
-def external_tensors(proto: Any) -> Iterator[Any]:
-    for each in messages(proto):
-        if isinstance(each, onnx.TensorProto) and each.data_location == onnx.TensorProto.EXTERNAL:
-            yield each
-
-
-def _check_external_data(path: Path, tensor: Any) -> None:
-    fields = {entry.key: entry.value for entry in tensor.external_data}
-    extent = [fields.get(key) or "0" for key in ("offset", "length")]
-    if not all(map(str.isdecimal, extent)):
-        raise UsageError(f"{path} is damaged: the place of {tensor.name!r} in its external data is no number")
-    external_file(path, fields.get("location", ""), sum(map(int, extent)))

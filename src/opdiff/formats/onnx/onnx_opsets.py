@@ -6,7 +6,7 @@ from typing import Any
 
 from opdiff.core.errors import Unsupported
 from opdiff.core.model import Model
-from opdiff.formats.onnx import onnx_model
+from opdiff.formats.onnx import external_data, onnx_model
 from opdiff.formats.onnx.onnx_model import DEFAULT_DOMAINS
 from opdiff.frameworks import lazy
 
@@ -15,15 +15,15 @@ onnx = lazy("onnx")
 
 def with_ir_version(model: Model, version: int) -> tuple[Model, str]:
     """The model under an older IR version, and a note that says so."""
-    proto = onnx_model.parse(model)
+    proto = onnx_model.outline(model)
     note = f"IR version {proto.ir_version} to {version}"
     proto.ir_version = version
-    return replace(model, content=proto.SerializeToString()), note
+    return replace(model, content=external_data.content(proto)), note
 
 
 def lowered(model: Model, domain: str, version: int) -> tuple[Model, str]:
     """The model under an older opset of one domain, and a note that says so. Raises Unsupported."""
-    proto = onnx_model.parse(model)
+    proto = onnx_model.outline(model)
     domains = DEFAULT_DOMAINS if domain in DEFAULT_DOMAINS else (domain,)
     current = max((entry.version for entry in _imports(proto) if entry.domain in domains), default=version)
     changed = _changed_ops(proto, domains, version, current)
@@ -36,7 +36,7 @@ def lowered(model: Model, domain: str, version: int) -> tuple[Model, str]:
         proto = _converted(proto, version, refusal)
     _stamp(proto, domains, version)
     note = f"opset {current} to {version}" + (" by ONNX's version converter" if changed else "")
-    return replace(model, content=proto.SerializeToString()), note
+    return replace(model, content=external_data.content(proto)), note
 
 
 def raised(proto: Any, version: int) -> Any:

@@ -252,7 +252,7 @@ _MICROSOFT: dict[str, Row] = {
 
 DOMAINS = {
     "": OperatorTable(_DEFAULT),
-    "ai.onnx.ml": OperatorTable({"Binarizer": F.STEP}),
+    "ai.onnx.ml": OperatorTable({"Binarizer": F.STEP, "ZipMap": F.MOVE}),
     "com.microsoft": OperatorTable(_MICROSOFT),
 }
 

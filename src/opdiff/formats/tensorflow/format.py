@@ -85,7 +85,7 @@ class GraphDef(_TensorFlowFormat):
 
 class SavedModel(_TensorFlowFormat):
     suffix = ".zip"
-    reads = "a .keras file, a folder with saved_model.pb"
+    reads = "a .keras or .h5 file, a folder with saved_model.pb"
     is_folder = True
     suite_decorator = "module_suite"
     slow_cases = True
@@ -93,10 +93,10 @@ class SavedModel(_TensorFlowFormat):
     def recognizes(self, path: Path) -> bool:
         if path.is_dir():
             return (path / "saved_model.pb").is_file()
-        return path.name == "saved_model.pb" or path.suffix.lower() == ".keras"
+        return path.name == "saved_model.pb" or path.suffix.lower() in keras_model.SUFFIXES
 
     def read(self, path: Path, scratch: Path) -> Model:
-        if path.suffix.lower() == ".keras" and path.is_file():
+        if path.suffix.lower() in keras_model.SUFFIXES and path.is_file():
             keras_model.export(keras_model.load(path), scratch, str(path))
             return saved_model.read(scratch)
         return saved_model.read(path)

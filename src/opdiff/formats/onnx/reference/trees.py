@@ -109,4 +109,13 @@ def classifier(op: Operation, x: Array) -> tuple[Array, Array] | None:
     return labels[scores.argmax(1)], _TRANSFORMS[name](scores).astype(np.float32)
 
 
-KERNELS = in_domain("ai.onnx.ml", TreeEnsembleRegressor=regressor, TreeEnsembleClassifier=classifier)
+def zip_map(op: Operation, x: Array) -> Array:
+    """The maps stay a matrix, whose columns `TensorSpec.keys` names."""
+    labels = op.get("classlabels_strings") or op["classlabels_int64s"]
+    require(x.shape[-1] == len(labels), "there is not one label for each column")
+    return np.atleast_2d(x)
+
+
+KERNELS = in_domain(
+    "ai.onnx.ml", TreeEnsembleRegressor=regressor, TreeEnsembleClassifier=classifier, ZipMap=zip_map
+)
