@@ -12,7 +12,7 @@ import numpy as np
 
 from opdiff.core.edges import inward
 from opdiff.core.model import Model, Signature
-from opdiff.core.semantics import UNKNOWN, Semantics
+from opdiff.core.semantics import UNKNOWN, Function, Semantics
 from opdiff.core.tails import tails
 from opdiff.core.tensors import Array, DType, Tensors
 
@@ -49,6 +49,7 @@ class Node:
 # A node's inputs or outputs by position, with None for an omitted one.
 Slots = Sequence[Array | None]
 Evaluate = Callable[[Node, Slots], Slots]
+Watch = Callable[[Node, Slots], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,16 @@ class Unrolled:
     constants: Tensors
     conditions: Sequence[str]
     carried: Collection[str]
+
+
+@dataclass(frozen=True, slots=True)
+class LeafRows:
+    """Features that lead to the leaves of a node's trees, and more that lie exactly on their thresholds."""
+
+    inside: Array
+    on_thresholds: Array
+    leaves: int
+    reached: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +180,14 @@ class Graph(ABC):
         """What a conditional or a loop runs on these inputs, if known. `evaluate` takes those nodes too."""
         return None
 
+    def categories(self, node: Node) -> Array | None:
+        """The values of its first operand that it has an entry for, if it looks them up."""
+        return None
+
+    def leaf_rows(self, node: Node, features: int) -> LeafRows | None:
+        """For a node of `Function.TREES`."""
+        return None
+
     def stood_in(self, node: Node) -> Collection[str]:
         """The operators of this node that another runtime has run so far, since the reference cannot."""
         return ()
@@ -192,11 +211,28 @@ class Graph(ABC):
 
         An output that the caller replaces there is what later nodes read.
         """
-        live = {spec.tensor: inward(spec, inputs[spec.name]) for spec in self.signature.inputs}
-        last_reader = {name: node for node in self.nodes for name in node.inputs}
-        for node in self.nodes:
+        return self.walk_through(self.nodes, self.by_tensor(inputs), evaluate)
+
+    def by_tensor(self, inputs: Tensors) -> dict[str, Array]:
+        return {spec.tensor: inward(spec, inputs[spec.name]) for spec in self.signature.inputs}
+
+    def compute(self, tensors: Collection[str], given: Tensors) -> dict[str, Array]:
+        """Runs just the nodes between the given tensors and these."""
+        found = {name: given[name] for name in tensors if name in given}
+        for _, values in self.walk_through(needed_for(tensors, self.nodes, given), given):
+            found.update({name: values[name] for name in tensors if name in values})
+        return found
+
+    def walk_through(
+        self, nodes: Sequence[Node], given: Tensors, evaluate: Evaluate | None = None
+    ) -> Iterator[tuple[Node, dict[str, Array]]]:
+        """`walk` for some nodes. Tensors that are neither given nor computed are the graph's constants."""
+        live: dict[str, Array] = {}
+        last_reader = {name: node for node in nodes for name in node.inputs}
+        for node in nodes:
             values = {
-                name: live[name] if name in live else self.constants[name] for name in node.inputs if name
+                name: (live if name in live else given if name in given else self.constants)[name]
+                for name in filter(None, node.inputs)
             }
             results = (evaluate or self.evaluate)(node, [values.get(name) for name in node.inputs])
             made = {
@@ -213,9 +249,12 @@ class Graph(ABC):
     def tails(self) -> list[list[Node]]:
         return list(tails(self.nodes, (spec.tensor for spec in self.signature.outputs)))
 
-    def run(self, inputs: Tensors) -> dict[str, Array]:
-        """The outputs by name, which must not be changed: a costly run is made once for all who ask."""
-        return dict(self._run(inputs).outputs)
+    def run(self, inputs: Tensors, watch: Watch | None = None) -> dict[str, Array]:
+        """The outputs by name, which must not be changed: a costly run is made once for all who ask.
+
+        `watch` sees each node before it runs.
+        """
+        return dict(self._run(inputs, watch).outputs)
 
     def before_tails(self, inputs: Tensors) -> Tensors | None:
         """The computed tensors that the tails read. None unless the graph is costly to run."""
@@ -225,7 +264,7 @@ class Graph(ABC):
     def _runs(self) -> deque[_Run]:
         return deque(maxlen=REMEMBERED_RUNS)
 
-    def _run(self, inputs: Tensors) -> _Run:
+    def _run(self, inputs: Tensors, watch: Watch | None = None) -> _Run:
         inputs = {spec.name: inputs[spec.name] for spec in self.signature.inputs}
         for known in self._runs:
             if all(_same_bits(value, known.inputs[name]) for name, value in inputs.items()):
@@ -233,7 +272,13 @@ class Graph(ABC):
         read = {name for tail in self.tails for name in read_from_outside(tail)}
         wanted = read | {spec.tensor for spec in self.signature.outputs}
         found, work = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}, 0
-        for node, values in self.walk(inputs):
+
+        def evaluate(node: Node, operands: Slots) -> Slots:
+            if watch:
+                watch(node, operands)
+            return self.evaluate(node, operands)
+
+        for node, values in self.walk(inputs, evaluate):
             found.update({name: values[name] for name in node.outputs if name in wanted})
             work += WORK_OF_A_NODE + sum(each.nbytes for each in values.values())
         outputs = {
@@ -275,6 +320,15 @@ def needed_for(tensors: Iterable[str], nodes: Sequence[Node], given: Collection[
             kept.append(node)
             wanted.update(name for name in node.inputs if name and name not in given)
     return kept[::-1]
+
+
+def fixed_tensors(graph: Graph) -> frozenset[str]:
+    """Those that are computed, but from no input's values."""
+    variable = {spec.tensor for spec in graph.signature.inputs}
+    for node in graph.nodes:
+        if node.semantics.function is not Function.SHAPE and variable.intersection(node.inputs):
+            variable.update(filter(None, node.outputs))
+    return frozenset(name for node in graph.nodes for name in node.outputs if name not in variable)
 
 
 def read_from_outside(nodes: Sequence[Node]) -> list[str]:

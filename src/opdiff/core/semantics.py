@@ -18,7 +18,7 @@ class Function(Enum):
     # Nothing is known of it. It gets the generic rule, and the result says so.
     UNKNOWN = auto()
     # Branches and loops, which get the generic rule too, unless the graph can unroll them.
-    CONTROL_FLOW = auto()
+    CONTROL_FLOW = auto()  # the first operand of a conditional chooses among its `branches`
 
     # These move or select elements.
     IDENTITY = auto()  # each output is the operand at its position
@@ -32,6 +32,7 @@ class Function(Enum):
     CLIP = auto()  # `low`, `high`
     # Mixes elements in any way that rounds nothing: bits, text, integer products, containers.
     EXACT = auto()
+    CATEGORY = auto()  # looks its elements up among the keys that `Graph.categories` gives
 
     # Elementwise, with NumPy's broadcasting.
     ABS = auto()
@@ -115,6 +116,7 @@ class Function(Enum):
     CHANNEL_NORM = auto()  # with the mean and variance of each channel or group of them
     BATCH_NORM_TRAINING = auto()
     INTERPOLATE = auto()  # resizes by `scale`, other than to the nearest element
+    TREES = auto()  # combines the leaves that each row's features lead to
     RANGE = auto()  # evenly spaced numbers
 
     # Random.
@@ -225,6 +227,9 @@ class Semantics:
     window: Window | None = None
     lookup: Lookup | None = None
     coordinates: Coordinates | None = None
+    # Its `indices` say how much of each sequence counts.
+    lengths: Lookup | None = None
+    branches: int = 0
     # Whether a function that picks by size picks the smallest.
     smallest: bool = False
     # The positions of float operands that are settings, such as a region or a type, and so have no error.

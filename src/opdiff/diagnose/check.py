@@ -12,12 +12,12 @@ from opdiff.core.case import Call, CaseInfo
 from opdiff.core.errors import UsageError
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format, reference_of
-from opdiff.core.result import Result, Stage, Verdict
+from opdiff.core.result import Difference, Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose import coarse, models, quantization
 from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault, with_findings
 from opdiff.diagnose.reproducer import require_folder, with_reproducers
-from opdiff.diagnose.request import Request, build
+from opdiff.diagnose.request import Caveats, Request, build
 from opdiff.diagnose.trace import computing_nodes
 from opdiff.engine import registry, target_text
 from opdiff.engine.evaluation import Evaluation, evaluate, failed
@@ -151,9 +151,9 @@ def run_check(
     # Neither a user's model nor any part of it goes into the cache.
     settings = replace(settings, jobs=1, cache=False)
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, Executor(settings) as executor:
-        info = CaseInfo(name, SUITE, ())
+        info, caveats = CaseInfo(name, SUITE, ()), Caveats()
         try:
-            program, doubt = executor.call(
+            program, caveats = executor.call(
                 build, request, settings.reference, Path(scratch), stage=Stage.BUILD
             )
             info = replace(
@@ -167,10 +167,12 @@ def run_check(
             if operator := model_format(plan.format).custom_operator(failure.message):
                 problem = f"{name} uses the custom operator {operator}, which the reference cannot run"
                 raise UsageError(f"{problem}; give its outputs with --inputs and --expected") from None
+            if caveats.advice and failure.verdict is Verdict.INVALID:
+                failure.message += f"; {caveats.advice}"
             yield from (failed(info, target, failure) for target in plan.targets)
             return
         checker = _Checker(
-            executor, request, trial, doubt, Diagnosis(executor, trial, Path(scratch), MOST_RUNS)
+            executor, request, trial, caveats, Diagnosis(executor, trial, Path(scratch), MOST_RUNS)
         )
         for target in plan.targets:
             executor.sandbox.replace_if_grown()
@@ -182,7 +184,7 @@ class _Checker:
     executor: Executor
     request: Request
     trial: Trial
-    doubt: str
+    caveats: Caveats
     diagnosis: Diagnosis
 
     def result(self, target: Target) -> Result:
@@ -193,13 +195,13 @@ class _Checker:
         except Failure as failure:
             result = replace(result, notes=(*result.notes, f"diagnosis stopped: {failure.message}"))
         result = self._gated(result)
-        if self.doubt and result.verdict is Verdict.PASS:
-            result = replace(result, verdict=Verdict.INCONCLUSIVE, message=self.doubt)
+        if self.caveats.doubt and result.verdict is Verdict.PASS:
+            result = replace(result, verdict=Verdict.INCONCLUSIVE, message=self.caveats.doubt)
         if self.request.reproducer and (is_fault(result) or found.faults):
             result = with_reproducers(
                 self.executor, self.trial, target, result, found.faults, self.request.reproducer
             )
-        return result
+        return _without_entry_points(result, self.caveats.lacking) if self.caveats.lacking else result
 
     def _diagnosed(self, evaluation: Evaluation, result: Result) -> tuple[Result, Findings]:
         target, answered = evaluation.target, result.stage is Stage.COMPARE
@@ -286,6 +288,16 @@ class _Checker:
             return result
         message = f"{worst.output}: SQNR is {worst.sqnr:.1f} dB, below --min-sqnr {least:g}"
         return replace(result, verdict=Verdict.MISMATCH, message=message, rule="--min-sqnr", budget_used=None)
+
+
+def _without_entry_points(result: Result, lacking: Sequence[str]) -> Result:
+    message = f"--against lacks the entry point {', '.join(map(repr, lacking))}; --entry checks just one"
+    if result.verdict not in (Verdict.PASS, Verdict.INCONCLUSIVE):
+        return replace(result, notes=(*result.notes, message))
+    found = replace(
+        result, verdict=Verdict.MISMATCH, stage=Stage.CONVERT, message=message, suspect="converter"
+    )
+    return replace(found, difference=Difference("structure"), rule="", budget_used=None, sensitivity=None)
 
 
 def _settled(result: Result) -> Result:

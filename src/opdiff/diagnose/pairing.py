@@ -15,7 +15,9 @@ def aligned(against: Model, model: Model) -> Model:
     own = {signature.name: signature for signature in against.signatures}
     pairs = [(each, own[each.name]) for each in model.signatures if each.name in own]
     pairs = pairs or [(model.signature(), against.signature())]
-    return replace(against, signatures=tuple(_as(wanted, found, against) for wanted, found in pairs))
+    signatures = tuple(_as(wanted, found, against) for wanted, found in pairs)
+    # A fused recurrent layer has state that its original has not, and which is reset before each call.
+    return replace(against, signatures=signatures, stateful=against.stateful and model.stateful)
 
 
 def _as(wanted: Signature, found: Signature, against: Model) -> Signature:

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from opdiff.core.case import Call
-from opdiff.core.graph import Graph
+from opdiff.core.graph import Graph, fixed_tensors
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Culprit, QuantizationCost, Stage
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, Tensors, is_float
 from opdiff.diagnose.matching import SIMILAR, Match, edge_of, matches, real, stored_inputs, stored_like
-from opdiff.diagnose.trace import fixed_tensors, graph_of, record_values
+from opdiff.diagnose.trace import graph_of, record_values
 from opdiff.engine.worker import announce
 
 # JSON holds no infinity. Rounding to float32 alone costs more than this.

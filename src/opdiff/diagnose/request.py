@@ -1,8 +1,10 @@
 """What a user asked to check, and the program that follows from it."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,17 @@ import ml_dtypes
 
 from opdiff.core.case import Call, Program
 from opdiff.core.errors import Unsupported, UsageError, unknown
-from opdiff.core.graph import Graph
+from opdiff.core.graph import Graph, Node, Slots, Watch
 from opdiff.core.model import MAIN, Model, Signature, TensorSpec
 from opdiff.core.model_format import ON_LOADING, model_format, reference_of
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_dtype, is_inexact, is_integer
-from opdiff.diagnose import dimensions, models
-from opdiff.diagnose.inputs import Range, generate
+from opdiff.diagnose import models
+from opdiff.diagnose.generation import dimensions
+from opdiff.diagnose.generation.attempts import Reference
+from opdiff.diagnose.generation.calls import CALLS_WITH_STATE, declared_ranges, generate
+from opdiff.diagnose.generation.recipe import Range
 from opdiff.diagnose.pairing import aligned
 from opdiff.diagnose.trace import graph_of
 from opdiff.engine import side_effects, steps
@@ -52,16 +57,41 @@ class Request:
                 raise UsageError(f"--range {name}: LOW and HIGH must be finite, and LOW at most HIGH")
 
 
-def build(request: Request, reference: Target | None, scratch: Path) -> tuple[Program, str]:
-    """Runs in a worker. The text says why generated inputs show nothing, if they do not."""
+@dataclass(frozen=True, slots=True)
+class Caveats:
+    """`doubt` and `advice` are those of `Generated`. `against` is `lacking` these entry points."""
+
+    doubt: str = ""
+    advice: str = ""
+    lacking: tuple[str, ...] = ()
+
+
+def build(request: Request, reference: Target | None, scratch: Path) -> tuple[Program, Caveats]:
+    """Runs in a worker."""
     model = _read(request.model, scratch / "model")
     effects = side_effects.side_effects(model)
     signatures = _chosen(model, request, effects)
-    against = None
-    if request.against is not None:
-        against = _paired(_read(request.against, scratch / "against"), model, signatures)
     model = side_effects.without(model, effects) if effects else model
+    against, lacking, stateful = None, list[Signature](), model.stateful
+    if request.against is not None:
+        converted = _read(request.against, scratch / "against")
+        against, stateful = (
+            _paired(converted, replace(model, signatures=signatures)),
+            stateful or converted.stateful,
+        )
+        present = {each.name for each in against.signatures}
+        lacking = [each for each in signatures if each.name not in present]
+        signatures = tuple(each for each in signatures if each.name in present)
     model = replace(model, signatures=signatures)
+    program, caveats = _with_calls(model, against, request, reference, stateful)
+    return program, replace(caveats, lacking=tuple(each.symbol or each.name for each in lacking))
+
+
+def _with_calls(
+    model: Model, against: Model | None, request: Request, reference: Target | None, stateful: bool
+) -> tuple[Program, Caveats]:
+    """`stateful` says that either model is."""
+    signatures = model.signatures
     _check_ranges(request.ranges, [spec for each in signatures for spec in each.inputs])
     first = signatures[0]
     program = Program(model, (), (against,) if against else (), dict(request.ranges))
@@ -72,10 +102,14 @@ def build(request: Request, reference: Target | None, scratch: Path) -> tuple[Pr
     if request.expected and first.inputs and not request.inputs:
         raise UsageError("--expected needs the --inputs that those outputs belong to")
     if request.inputs or request.expected:
-        return replace(program, calls=_given_calls(request, first)), ""
-    if program.calibration and not request.dims:
-        return replace(program, calls=(Call(program.calibration[0], first.name),)), ""
-    return _with_generated_calls(program, request, reference or reference_of(model.format))
+        calls = _given_calls(request, first)
+    elif program.calibration and not request.dims:
+        calls = (Call(program.calibration[0], first.name),)
+    else:
+        return _with_generated_calls(program, request, reference or reference_of(model.format), stateful)
+    if stateful and len(calls) == 1 and not request.expected:
+        calls *= CALLS_WITH_STATE
+    return replace(program, calls=calls), Caveats()
 
 
 def _read(given: Path | Model, scratch: Path) -> Model:
@@ -101,13 +135,9 @@ def _chosen(model: Model, request: Request, effects: Mapping[str, str]) -> tuple
     return harmless
 
 
-def _paired(converted: Model, model: Model, signatures: tuple[Signature, ...]) -> Model:
-    """The converted model with a counterpart for each of these entry points, and no other."""
-    effects, wanted = side_effects.side_effects(converted), replace(model, signatures=signatures)
-    against = aligned(converted, wanted)
-    present = {each.name for each in against.signatures}
-    if missing := [repr(each.symbol or each.name) for each in signatures if each.name not in present]:
-        raise UsageError(f"--against has no entry point {', '.join(missing)}; --entry checks just one")
+def _paired(converted: Model, wanted: Model) -> Model:
+    """The converted model with its counterparts of these entry points, and no other."""
+    effects, against = side_effects.side_effects(converted), aligned(converted, wanted)
     if called := side_effects.side_effects(against) if effects else {}:
         raise UsageError(f"--against: {side_effects.refusal(called, min(called))}")
     return aligned(side_effects.without(converted, effects), wanted) if effects else against
@@ -150,25 +180,45 @@ def _check_ranges(ranges: Mapping[str, Range], specs: Sequence[TensorSpec]) -> N
             )
 
 
-def _with_generated_calls(program: Program, request: Request, reference: Target) -> tuple[Program, str]:
+def _with_generated_calls(
+    program: Program, request: Request, reference: Target, stateful: bool
+) -> tuple[Program, Caveats]:
     model = program.model
-    asked = dimensions.resolve(request.dims, model.signatures)
+    sizes = dimensions.combinations(dimensions.resolve(request.dims, model.signatures))
     made = []
     for signature in model.signatures:
-        alone = replace(model, signatures=(signature,))
         graph = _graph(model, signature)
+        own = graph if reference == reference_of(model.format) else None
+        run = partial(_run, replace(model, signatures=(signature,)), own, reference)
+        declared = declared_ranges([model, *program.against], signature.name)
+        tries = Reference(_narrowed(signature, program.against), graph, run, declared)
+        converted = partial(_graph, program.against[0], signature) if program.against else lambda: None
+        made.append(generate(tries, sizes, request.ranges, converted, stateful))
+    # In turns, so that each entry point sees the state that the others leave.
+    turns = itertools.zip_longest(*(each.calls for each in made)) if stateful else (e.calls for e in made)
+    program = replace(
+        program,
+        model=replace(model, notes=(*model.notes, *(note for each in made for note in each.notes))),
+        calls=tuple(call for turn in turns for call in turn if call),
+        ranges={name: bounds for each in made for name, bounds in each.ranges.items()},
+    )
+    doubts = [each.doubt for each in made]
+    # An entry point may be there to change the state, or to read it.
+    doubt = "" if model.stateful and not all(doubts) else next(filter(None, doubts), "")
+    return program, Caveats(doubt, next((each.advice for each in made if each.advice), ""))
 
-        def run(inputs: Tensors, alone: Model = alone, graph: Graph | None = graph) -> Tensors:
-            announce(Stage.REFERENCE, "the reference")
-            if graph and reference == reference_of(model.format):
-                return graph.run(inputs)
-            return steps.run_here(alone, reference, [Call(inputs, alone.signature().name)])[0]
 
-        narrowed = _narrowed(signature, program.against)
-        made.append(generate(narrowed, graph, run, dimensions.combinations(asked), request.ranges))
-    ranges = {name: bounds for each in made for name, bounds in each.ranges.items()}
-    calls = tuple(call for each in made for call in each.calls)
-    return replace(program, calls=calls, ranges=ranges), next((each.doubt for each in made if each.doubt), "")
+def _run(
+    model: Model, graph: Graph | None, reference: Target, inputs: Tensors, watch: Watch | None
+) -> Tensors:
+    def announcing(node: Node, operands: Slots) -> None:
+        announce(Stage.REFERENCE, "the reference")
+        if watch:
+            watch(node, operands)
+
+    if graph:
+        return graph.run(inputs, announcing)
+    return steps.run_here(model, reference, [Call(inputs, model.signature().name)])[0]
 
 
 def _graph(model: Model, signature: Signature) -> Graph | None:

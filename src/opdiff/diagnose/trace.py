@@ -12,7 +12,7 @@ from pathlib import Path
 from opdiff.core import edges
 from opdiff.core.case import Call, Program
 from opdiff.core.errors import Unsupported
-from opdiff.core.graph import Evaluate, Graph, Node, read_from_outside
+from opdiff.core.graph import Evaluate, Graph, Node, fixed_tensors, read_from_outside
 from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.model_format import model_format, open_graph
 from opdiff.core.result import Stage, Verdict
@@ -155,14 +155,6 @@ def _shared(
             chosen[match.counterpart] = match.tensor, match.guess
     shared = edge_of(graph, running, "inputs") | {tensor: name for name, (tensor, _) in chosen.items()}
     return shared, {tensor for tensor, guess in chosen.values() if guess}, recast
-
-
-def fixed_tensors(graph: Graph) -> frozenset[str]:
-    variable = {spec.tensor for spec in graph.signature.inputs}
-    for node in graph.nodes:
-        if node.semantics.function is not Function.SHAPE and variable.intersection(node.inputs):
-            variable.update(filter(None, node.outputs))
-    return frozenset(name for node in graph.nodes for name in node.outputs if name not in variable)
 
 
 def cut(trace: Trace, nodes: Collection[int], outputs: Sequence[str]) -> Program:

@@ -81,7 +81,9 @@ _TABLE: dict[tuple[F, ...], Rule] = {
     # 0 ulps in WebNN.
     (F.IDENTITY, F.RESHAPE, F.MOVE, F.SHAPE, F.ONE_HOT, F.DROPOUT, F.MIN_MAX, F.RELU, F.CLIP): MOVE,
     (F.ABS, F.NEGATE, F.COMPLEX_PART): Rule(Kind.ELEMENTWISE),
-    (F.EXACT,): Rule(Kind.FUSED),
+    (F.EXACT, F.CATEGORY): Rule(Kind.FUSED),
+    # Comparing a feature with a threshold rounds nothing.
+    (F.TREES,): replace(GENERIC, exact=(0,)),
     # Half an ulp in TOSA for floor and ceil, which is to say exact.
     (F.STEP, F.EQUAL, F.NOT_EQUAL): Rule(Kind.STEP),
     # These divide and then jump. A remainder is often lowered to x - floor(x / y) * y.

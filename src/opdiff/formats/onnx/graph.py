@@ -2,6 +2,7 @@
 
 import graphlib
 import math
+import re
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,17 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from opdiff.core.graph import SMALL, Constants, Graph, Node, Slots, Unrolled, needed_for, read_from_outside
+from opdiff.core.graph import (
+    SMALL,
+    Constants,
+    Graph,
+    LeafRows,
+    Node,
+    Slots,
+    Unrolled,
+    needed_for,
+    read_from_outside,
+)
 from opdiff.core.model import Model
 from opdiff.core.semantics import Function
 from opdiff.core.tensor_store import TensorStore
@@ -22,10 +33,13 @@ from opdiff.formats.names import Format
 from opdiff.formats.onnx import external_data, onnx_model, unrolling
 from opdiff.formats.onnx.functions import captured, inline, opsets_of
 from opdiff.formats.onnx.kernels import Context, Kernel
+from opdiff.formats.onnx.leaf_rows import leaf_rows
 from opdiff.formats.onnx.semantics import Vocabulary
 from opdiff.formats.onnx.values import from_native, to_native, value_info
 
 MOST_HELD_ELEMENTS = 16 << 20
+# The attributes that list what an encoder or a vectorizer knows.
+KEYS = re.compile(r"(keys|cats|pool)_\w+|classes_strings")
 CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32}
 # Before this version of the format, every initializer had to be an input too.
 FREE_INITIALIZERS_IR_VERSION = 4
@@ -119,10 +133,24 @@ class OnnxGraph(Graph):
     def stood_in(self, node: Node) -> Collection[str]:
         return self._kernels[node].stood_in() if node in self._kernels else ()
 
-    def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
+    def _kernel(self, node: Node) -> Kernel:
         if node not in self._kernels:
             self._kernels[node] = Kernel(self._protos[node], self._context)
-        results = self._kernels[node].run(self._natives(node, inputs))
+        return self._kernels[node]
+
+    def categories(self, node: Node) -> Array | None:
+        if node.semantics.function is not Function.CATEGORY and node.op != "TfIdfVectorizer":
+            return None
+        attributes = self._kernel(node).operation.attributes
+        lists = [np.ravel(value) for name, value in attributes.items() if KEYS.fullmatch(name)]
+        keys = [key.encode() if isinstance(key, str) else key for each in lists for key in each.tolist()]
+        return np.array(keys, object)
+
+    def leaf_rows(self, node: Node, features: int) -> LeafRows | None:
+        return leaf_rows(self._kernel(node).operation, features)
+
+    def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
+        results = self._kernel(node).run(self._natives(node, inputs))
         self._sequences.update(name for name, result in results.items() if isinstance(result, list))
         return [from_native(results[name]) if name else None for name in node.outputs]
 

@@ -97,7 +97,7 @@ class Kernel:
         if self._function is not None:
             return self._as_function(inputs)
         if compute := KERNELS.get((self._node.domain, self._node.op_type)):
-            count, operation = len(self._node.input), self._operation
+            count, operation = len(self._node.input), self.operation
             if self._captured:
                 operation = replace(operation, scope=dict(zip(self._captured, inputs[count:], strict=True)))
             while count and not self._node.input[count - 1]:
@@ -116,7 +116,7 @@ class Kernel:
         ]
 
     @cached_property
-    def _operation(self) -> Operation:
+    def operation(self) -> Operation:
         def decoded(value: Any, name: str) -> Any:
             if isinstance(value, list):
                 return [decoded(each, name) for each in value]

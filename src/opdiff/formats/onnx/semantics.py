@@ -125,8 +125,10 @@ _DEQUANTIZE = Semantics(F.DEQUANTIZE, scale=Operand(1), offset=Operand(2))
 _DEFAULT: dict[str, Row] = {
     "Identity": F.IDENTITY,
     "Reshape Flatten Squeeze Unsqueeze": F.RESHAPE,
-    """Transpose Concat Split Slice Tile Expand Pad CenterCropPad ReverseSequence DepthToSpace SpaceToDepth
+    """Transpose Concat Split Slice Tile Expand Pad CenterCropPad DepthToSpace SpaceToDepth
     TensorScatter Compress Where Trilu MaxUnpool EyeLike Constant ConstantOfShape Unique NonZero""": F.MOVE,
+    "ReverseSequence": lambda use: Semantics(F.MOVE, lengths=Lookup(axis=use.get("time_axis", 0))),
+    "RNN GRU LSTM": lambda use: Semantics(lengths=Lookup(indices=4, axis=use.get("layout", 0))),
     "Shape Size": F.SHAPE,
     "Gather GatherElements": lambda use: Semantics(F.MOVE, lookup=Lookup(axis=use.get("axis", 0))),
     "GatherND": _gather_nd,
@@ -146,7 +148,8 @@ _DEFAULT: dict[str, Row] = {
     StringSplit""": F.EXACT,
     # Opset 28 added: past the width, the result is "whatever the sign bit extension alone produces".
     "BitShift": lambda use: Semantics(F.EXACT, Open.SHIFT_PAST_WIDTH if use.version < 28 else Open.NEVER),
-    "If Loop Scan": F.CONTROL_FLOW,
+    "If": Semantics(F.CONTROL_FLOW, branches=2),
+    "Loop Scan": F.CONTROL_FLOW,
     "Abs": Semantics(F.ABS, Open.OVERFLOW),
     "Neg": Semantics(F.NEGATE, Open.OVERFLOW),
     "Add": _arithmetic(F.ADD),
@@ -250,9 +253,16 @@ _MICROSOFT: dict[str, Row] = {
     "Range": F.RANGE,
 }
 
+_ML: dict[str, Row] = {
+    "Binarizer": F.STEP,
+    "ZipMap ArrayFeatureExtractor": F.MOVE,
+    "LabelEncoder OneHotEncoder CategoryMapper": F.CATEGORY,
+    "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor": F.TREES,
+}
+
 DOMAINS = {
     "": OperatorTable(_DEFAULT),
-    "ai.onnx.ml": OperatorTable({"Binarizer": F.STEP, "ZipMap": F.MOVE}),
+    "ai.onnx.ml": OperatorTable(_ML),
     "com.microsoft": OperatorTable(_MICROSOFT),
 }
 

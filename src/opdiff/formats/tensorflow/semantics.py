@@ -21,12 +21,13 @@ _ROWS: dict[str, Row] = {
     "Reshape Squeeze ExpandDims": F.RESHAPE,
     """StopGradient PreventGradient Snapshot EnsureShape CheckNumerics CheckNumericsV2 Transpose Concat
     ConcatV2 Pack Unpack Split SplitV Slice StridedSlice Tile BroadcastTo Fill Pad PadV2 MirrorPad Reverse
-    ReverseV2 ReverseSequence Roll DepthToSpace SpaceToDepth BatchToSpace BatchToSpaceND SpaceToBatch
+    ReverseV2 Roll DepthToSpace SpaceToDepth BatchToSpace BatchToSpaceND SpaceToBatch
     SpaceToBatchND TensorStridedSliceUpdate DynamicPartition DynamicStitch SparseToDense Where Select SelectV2
     Diag DiagPart MatrixDiag MatrixDiagV2 MatrixDiagV3 MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3
     MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3 MatrixBandPart ExtractImagePatches ExtractVolumePatches
     ResizeNearestNeighbor ZerosLike OnesLike Unique UniqueV2 UniqueWithCounts XlaDynamicUpdateSlice
     VarHandleOp ReadVariableOp AssignVariableOp ResourceGather ResourceScatterUpdate""": F.MOVE,
+    "ReverseSequence": lambda use: Semantics(F.MOVE, lengths=Lookup(axis=use.get("seq_dim", 0))),
     "Shape ShapeN Size Rank": F.SHAPE,
     "Gather": Semantics(F.MOVE, lookup=Lookup()),
     "GatherV2": Semantics(F.MOVE, lookup=Lookup(axis=Operand(2))),
@@ -48,7 +49,9 @@ _ROWS: dict[str, Row] = {
     UpperBound""": F.EXACT,
     # Past the width, "the result is implementation defined".
     "LeftShift RightShift": Semantics(F.EXACT, Open.SHIFT_PAST_WIDTH),
-    "If StatelessIf Case StatelessCase While StatelessWhile": F.CONTROL_FLOW,
+    "If StatelessIf": Semantics(F.CONTROL_FLOW, branches=2),
+    "Case StatelessCase": lambda use: Semantics(F.CONTROL_FLOW, branches=len(use.get("branches", ()))),
+    "While StatelessWhile": F.CONTROL_FLOW,
     "Abs": Semantics(F.ABS, Open.OVERFLOW),
     "Neg": Semantics(F.NEGATE, Open.OVERFLOW),
     "Add AddV2": Semantics(F.ADD, Open.OVERFLOW),

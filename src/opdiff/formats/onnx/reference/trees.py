@@ -24,11 +24,11 @@ _TRANSFORMS: Mapping[str, Callable[[Array], Array]] = {
 }
 
 
-def _numbers(op: Operation, name: str) -> Array:
+def numbers(op: Operation, name: str) -> Array:
     return np.asarray(op.get(f"{name}_as_tensor", np.array(op.get(name, ()), np.float32)))
 
 
-def _positions(op: Operation, trees: str, nodes: str) -> Array:
+def positions(op: Operation, trees: str, nodes: str) -> Array:
     """Where the nodes that these two attributes name are in the lists of all nodes."""
     span = max(op["nodes_nodeids"]) + 1
     keys = np.array(op["nodes_treeids"]) * span + op["nodes_nodeids"]
@@ -42,8 +42,8 @@ def _leaves(op: Operation, x: Array) -> Array:
     rows = np.atleast_2d(x).astype(np.float64)
     kinds, modes = np.unique(op["nodes_modes"], return_inverse=True)
     branches, features = (kinds != "LEAF")[modes], np.array(op["nodes_featureids"])
-    thresholds = _numbers(op, "nodes_values")
-    yes, no = (_positions(op, "nodes_treeids", f"nodes_{side}nodeids") for side in ("true", "false"))
+    thresholds = numbers(op, "nodes_values")
+    yes, no = (positions(op, "nodes_treeids", f"nodes_{side}nodeids") for side in ("true", "false"))
     missing = np.array(op.get("nodes_missing_value_tracks_true") or [0] * len(modes), bool)
     at = np.tile(np.setdiff1d(np.arange(len(modes)), [yes[branches], no[branches]]), (len(rows), 1))
     for _ in range(len(modes)):
@@ -61,8 +61,8 @@ def _leaves(op: Operation, x: Array) -> Array:
 
 def _votes(op: Operation, x: Array, prefix: str, columns: int) -> tuple[Array, Array]:
     """By row, tree and column: the weight, and whether the leaf has one."""
-    places = _positions(op, f"{prefix}_treeids", f"{prefix}_nodeids"), np.array(op[f"{prefix}_ids"])
-    given = _numbers(op, f"{prefix}_weights")
+    places = positions(op, f"{prefix}_treeids", f"{prefix}_nodeids"), np.array(op[f"{prefix}_ids"])
+    given = numbers(op, f"{prefix}_weights")
     weights = np.zeros((len(op["nodes_modes"]), columns), given.dtype)
     voted = np.zeros(weights.shape, bool)
     np.add.at(weights, places, given)
@@ -72,7 +72,7 @@ def _votes(op: Operation, x: Array, prefix: str, columns: int) -> tuple[Array, A
 
 
 def _base(op: Operation) -> Array:
-    return values if (values := _numbers(op, "base_values")).size else np.zeros(1, np.float32)
+    return values if (values := numbers(op, "base_values")).size else np.zeros(1, np.float32)
 
 
 def regressor(op: Operation, x: Array) -> Array | None:
@@ -99,7 +99,7 @@ def classifier(op: Operation, x: Array) -> tuple[Array, Array] | None:
     if len(labels) == 2 and len(set(op["class_ids"])) == 1:
         # The text is silent on this, but converters write a binary model as the second class's score alone:
         # a probability if no weight is negative, and otherwise a margin.
-        is_probability = bool((_numbers(op, "class_weights") >= 0).all())
+        is_probability = bool((numbers(op, "class_weights") >= 0).all())
         usual = name == "NONE" or (name == "LOGISTIC" and not is_probability)
         require(usual and len(base) == 1, "no kernel for this binary classifier")
         second = scores.sum(1) + base

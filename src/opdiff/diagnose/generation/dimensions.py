@@ -1,6 +1,7 @@
 """Sizes for a model's dynamic dimensions."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +9,7 @@ from opdiff.core.errors import UsageError, unknown
 from opdiff.core.model import Signature, TensorSpec
 
 Shapes = Mapping[str, tuple[int, ...]]
+Sizes = Mapping[str, int]
 
 # (first axis, other axes, step between differently named ones), tried in turn until the reference accepts
 # two. Odd and unequal sizes expose tails and swapped axes; networks that halve an image need the later ones.
@@ -16,6 +18,8 @@ LADDER = (
     *((1, 7, 0), (1, 32, 0), (1, 224, 0), (1, 1, 0)),
 )
 MOST_COMBINATIONS = 64
+# Samples of more elements than this, such as images, come in smaller batches.
+LARGE_SAMPLE = 1 << 16
 
 
 def dimension_names(spec: TensorSpec) -> dict[int, str]:
@@ -61,26 +65,29 @@ def combinations(resolved: Mapping[tuple[str, ...], Sequence[int]]) -> list[dict
     ]
 
 
-def candidates(signature: Signature, fixed: Mapping[str, int]) -> list[Shapes]:
-    """The inputs' shapes for each rung of the ladder, without repeats."""
-    found: list[Shapes] = []
-    for rung in LADDER:
-        sizes = _sizes(signature, fixed, *rung)
-        shapes = {
-            spec.name: tuple(
-                size if isinstance(size, int) else sizes[dimension_names(spec)[axis]]
-                for axis, size in enumerate(spec.shape or ())
-            )
-            for spec in signature.inputs
-        }
-        if shapes not in found:
-            found.append(shapes)
-    return found
+def batches(signature: Signature) -> set[str]:
+    return {dimension_names(spec).get(0, "") for spec in signature.inputs if len(spec.shape or ()) > 1} - {""}
 
 
-def _sizes(
-    signature: Signature, fixed: Mapping[str, int], first: int, other: int, step: int
-) -> dict[str, int]:
+def shapes_of(signature: Signature, sizes: Sizes) -> Shapes:
+    return {
+        spec.name: tuple(
+            size if isinstance(size, int) else sizes[dimension_names(spec)[axis]]
+            for axis, size in enumerate(spec.shape or ())
+        )
+        for spec in signature.inputs
+    }
+
+
+def candidates(signature: Signature, fixed: Sizes) -> list[Sizes]:
+    """The sizes of each rung of the ladder, without repeats."""
+    static = ([size for size in spec.shape or () if isinstance(size, int)] for spec in signature.inputs)
+    fewer = max(map(math.prod, static), default=0) > LARGE_SAMPLE
+    rungs = [_sizes(signature, fixed, max(first - fewer, 1), *rest) for first, *rest in LADDER]
+    return [sizes for at, sizes in enumerate(rungs) if sizes not in rungs[:at]]
+
+
+def _sizes(signature: Signature, fixed: Sizes, first: int, other: int, step: int) -> Sizes:
     sizes = dict(fixed)
     inner = 0
     for spec in signature.inputs:

@@ -1,0 +1,1 @@
+"""Inputs for a model that came without any."""
