@@ -16,7 +16,7 @@ from opdiff.cli.options import add_engine_options, decisive_flags
 from opdiff.cli.outputs import add_output_options, check_outputs, exit_status, finish
 from opdiff.core import fingerprint
 from opdiff.core.errors import UsageError
-from opdiff.core.result import Layer, Result, Verdict
+from opdiff.core.result import Result, Verdict
 from opdiff.diagnose.check import plan_check, run_check
 from opdiff.diagnose.request import Request
 from opdiff.engine import registry, target_text
@@ -202,19 +202,8 @@ def _print_details(result: Result) -> None:
     screen = terminal.console()
     for line in lines:
         screen.print(terminal.plain(f"{result.target}: {line}"), soft_wrap=True)
-    if costly := _costliest(result.layers):
-        terminal.print_table(["layer that loses most", "operator", "SQNR dB", "change", "cosine"], costly)
+    if losses := result.losses[:SHOWN_LAYERS]:
+        rows = [[each.node.partition(";")[0][-LONGEST_NAME:], each.op, f"{each.sqnr:.1f}"] for each in losses]
+        terminal.print_table(["layer that loses most by itself", "operator", "SQNR dB"], rows)
     if lines:
         screen.print()
-
-
-def _costliest(layers: Sequence[Layer]) -> list[list[str]]:
-    """The layers after which SQNR is furthest below that of the layer before, in the model's order."""
-    measured = [(layer, layer.sqnr) for layer in layers if layer.sqnr is not None]
-    changes = {at: measured[at][1] - measured[at - 1][1] for at in range(1, len(measured))}
-    rows = []
-    for at in sorted(sorted(changes, key=changes.__getitem__)[:SHOWN_LAYERS]):
-        layer, sqnr = measured[at]
-        name = layer.node.partition(";")[0][-LONGEST_NAME:]
-        rows.append([name, layer.op, f"{sqnr:.1f}", f"{changes[at]:+.1f}", f"{layer.cosine:.4f}"])
-    return rows

@@ -109,6 +109,8 @@ def _details(result: Result) -> Iterator[str]:
         native = result.log.partition("Fatal Python error")[0].strip().splitlines()
         shown = native[-_LOG_LINES:] if result.verdict is Verdict.INTERNAL else native[:_LOG_LINES]
         yield from (f"log: {line[:200]}" for line in shown if line.strip())
+    if result.advice:
+        yield f"advice: {result.advice}"
     if result.reproducer:
         yield f"reproducer: {result.reproducer}"
 

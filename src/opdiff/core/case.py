@@ -12,17 +12,13 @@ from opdiff.core.tensors import Tensors, add_tensors
 
 @dataclass(frozen=True)
 class Call:
-    """`expected` replaces the reference's outputs; `expectations` replace its outputs and the budget.
-
-    `traced` are the reference's values of a costly model's inner tensors, where they are at hand.
-    """
+    """`expected` replaces the reference's outputs; `expectations` replace its outputs and the budget."""
 
     inputs: Tensors
     entry: str = MAIN
     expected: Tensors | None = None
     expectations: Expectations | None = None
     tolerance: Tolerance | None = None
-    traced: Tensors | None = None
 
 
 @dataclass(frozen=True)

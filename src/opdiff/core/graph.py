@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -186,6 +186,10 @@ class Graph(ABC):
 
     def leaf_rows(self, node: Node, features: int) -> LeafRows | None:
         """For a node of `Function.TREES`."""
+        return None
+
+    def fingerprint(self, node: Node) -> Hashable:
+        """Equal for nodes of this format that compute the same from equal operands. None if not known."""
         return None
 
     def stood_in(self, node: Node) -> Collection[str]:

@@ -147,6 +147,18 @@ class Runtime(Tool, ABC):
         """The same target with its optimizer or delegate off, if it has one that is on."""
         return None
 
+    def passes(self, target: Target) -> Sequence[str]:
+        """Those of its optimizer that are on and can be switched off singly, in the order that they run."""
+        return ()
+
+    def without_passes(self, target: Target, passes: Sequence[str]) -> tuple[Target, str]:
+        """The same target with these off, and the setting that does this in the runtime's own interface."""
+        raise NotImplementedError
+
+    def without_saturation(self, model: Model, target: Target) -> tuple[Target, str] | None:
+        """If it documents that its quantized kernels may saturate: the target that avoids it, and how."""
+        return None
+
     def precision(self, target: Target) -> str | None:
         """The float dtype that the target may compute in, if its user asked for less than the model's.
 

@@ -19,7 +19,7 @@ class Levels:
     """The values that a tensor can hold: multiples of `step` from `low` to `high`. `zero` stands for 0.
 
     `steps` is how far the operator that writes it may be off. A `fixed_range` is the operator's own and not
-    a calibrated one, so saturating at it is right.
+    a calibrated one, so saturating at it is right. A value stands for its distance from `zero` times `scale`.
     """
 
     step: Array
@@ -29,6 +29,7 @@ class Levels:
     steps: float = NEAREST
     weights: bool = False
     fixed_range: bool = False
+    scale: float = 1.0
 
 
 # These two have steps that depend on the values.

@@ -104,6 +104,23 @@ class QuantizationCost:
 
 
 @dataclass(frozen=True, slots=True)
+class LayerLoss:
+    """A layer of the float model, and the SQNR in dB of its quantized form on the float model's inputs."""
+
+    node: str
+    op: str
+    sqnr: float
+
+
+@dataclass(frozen=True, slots=True)
+class Mix:
+    """With these layers of the float model kept in float, the worst output had this SQNR in dB."""
+
+    nodes: tuple[str, ...]
+    sqnr: float
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """`ran` holds what really ran, such as the precision. `budget_used` is finite, and above 1 on a mismatch.
 
@@ -112,6 +129,7 @@ class Result:
     `digest` is of the model and inputs that a user's suite built. `replaces` is the digest of the failing
     result that this one is a rerun of. `sensitivity` is how small a fault would have shown, where none did:
     the median budget over the root mean square, in the output where that is largest.
+    `losses` come worst first. `advice` says what to do about a failure.
     """
 
     case: str
@@ -141,6 +159,9 @@ class Result:
     digest: str = ""
     replaces: str = ""
     sensitivity: float | None = None
+    losses: tuple[LayerLoss, ...] = ()
+    keep_in_float: Mix | None = None
+    advice: str = ""
 
     @property
     def ok(self) -> bool:

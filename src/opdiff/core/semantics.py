@@ -156,7 +156,7 @@ class Quantized(Flag):
     NO = 0
     OPERANDS = auto()  # it reads some
     RESULTS = auto()  # it rescales to integers, and may be a step off
-    ON_ARRIVAL = auto()  # it may round its first operand, a float, to 8 bits
+    ON_ARRIVAL = auto()  # it may round its first float operand to 8 bits
 
 
 @dataclass(frozen=True, slots=True)

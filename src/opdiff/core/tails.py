@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 LAYER = 32
 # Each tail has so many times the weight of the one before, so that the shorter ones add a third at most.
 GROWTH = 4
-_PRODUCTS = (Function.MATMUL, Function.DENSE, Function.CONVOLUTION, Function.SUM_OF_PRODUCTS)
+_PRODUCTS = (Function.MATMUL, Function.DENSE, Function.CONVOLUTION)
 
 
 def _weight(node: "Node") -> int:

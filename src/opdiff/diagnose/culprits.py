@@ -1,35 +1,29 @@
-"""Adds to a result the operators at fault and, for a quantized model, what quantization costs."""
+"""Finds the operators at fault in one trial."""
 
-from collections import defaultdict
+import logging
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from opdiff.core.case import Call
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
-from opdiff.core.result import Culprit, Layer, QuantizationCost, Result, Stage, Verdict
+from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.diagnose import quantization, search
-from opdiff.diagnose.probe import Outcome, Probe
+from opdiff.diagnose import bodies, screening, search
+from opdiff.diagnose.findings import Findings, is_fault
+from opdiff.diagnose.narrowed import layers
+from opdiff.diagnose.probe import Probe
 from opdiff.diagnose.search import Fault
 from opdiff.diagnose.trace import Part, Trace, spilled, trace_call
 from opdiff.engine import registry
 from opdiff.engine.evaluation import evaluate
 from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
-from opdiff.engine.suspect import with_suspect
 from opdiff.engine.trial import Trial, prepare
 
-SAMPLES_BY_LAYER = 8
-_WORST_FIRST = (Verdict.MISMATCH, Verdict.CRASH, Verdict.INTERNAL, Verdict.TIMEOUT, Verdict.ERROR)
-
-
-def is_fault(result: Result) -> bool:
-    """Whether the target went wrong, and not the reference or a suite's own check."""
-    stages = (Stage.CONVERT, Stage.LOAD, Stage.RUN)
-    crashed = result.verdict is Verdict.CRASH and result.stage in stages
-    return crashed or (result.verdict is Verdict.MISMATCH and result.stage is Stage.COMPARE)
+_log = logging.getLogger(__name__)
 
 
 def reference_beside(executor: Executor, trial: Trial, target: Target) -> Target | None:
@@ -41,41 +35,6 @@ def reference_beside(executor: Executor, trial: Trial, target: Target) -> Target
         return None
     route = registry.route(trial.program.model.format, own.second_reference)
     return own.second_reference if route and not route.missing else None
-
-
-@dataclass
-class Findings:
-    """`faults` are those of the `culprits` that can be run again.
-
-    With a `gap`, right operators do not make a right model, and it says why. `coarse` says that some
-    operator rounds to steps or to 16 bits.
-    """
-
-    faults: list[Fault] = field(default_factory=list)
-    culprits: list[Culprit] = field(default_factory=list)
-    layers: dict[str, Layer] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    gap: str = ""
-    coarse: bool = False
-
-    def add_fault(self, fault: Fault) -> None:
-        if all(fault.culprit.nodes != known.nodes for known in self.culprits):
-            self.faults.append(fault)
-            self.culprits.append(fault.culprit)
-
-    def add_layer(self, part: Part, outcome: Outcome) -> None:
-        """Of several calls, the worst counts."""
-        steps = outcome.steps if part.quantized else None
-        self.coarse |= part.quantized or part.narrow
-        figures = outcome.verdict, outcome.budget_used, steps
-        layer = Layer(part.names[-1], "+".join(part.ops), *figures, sensitivity=outcome.sensitivity)
-        self.layers[layer.node] = max(self.layers.get(layer.node, layer), layer, key=_badness)
-
-
-def _badness(layer: Layer) -> tuple[int, float]:
-    if layer.verdict in _WORST_FIRST:
-        return len(_WORST_FIRST) + 1 - _WORST_FIRST.index(layer.verdict), layer.budget_used or 0
-    return layer.verdict is not Verdict.PASS, layer.budget_used or 0
 
 
 class Diagnosis:
@@ -103,6 +62,48 @@ class Diagnosis:
         found.faults = [fault for fault in found.faults if fault.outcome.verdict is Verdict.MISMATCH]
         found.culprits = [fault.culprit for fault in found.faults]
         return found
+
+    def screen(self, target: Target, call: Call) -> Findings:
+        """For a costly model whose outputs may be wrong. It judges only the operators that stand out."""
+        found = Findings()
+        try:
+            probe = self.probe(target, call, either_rounding=True)
+        except Failure as failure:
+            found.notes.append(f"the operators could not be run one at a time: {failure.message}")
+            return found
+        for fault in screening.faults(probe):
+            self._add(found, fault)
+        return found
+
+    def probe(self, target: Target, call: Call, *, either_rounding: bool = False) -> Probe:
+        program = self._trial.program
+        against = self._trial.start_for(target) if program.against else None
+        return self._probe(program.model, against, call, target, either_rounding and against is not None)
+
+    def _add(self, found: Findings, fault: Fault) -> None:
+        """For a conditional or a loop, the faults within it, each at its first step."""
+        inner: dict[object, Fault] = {}
+        for each in self._within(fault) if any(part.nests for part in fault.group) else ():
+            inner.setdefault(tuple(name.rpartition("/")[2] for name in each.culprit.nodes), each)
+        for each in inner.values() or [fault]:
+            found.add_fault(each)
+
+    def _within(self, fault: Fault) -> list[Fault]:
+        probe, executor = fault.probe, self._executor
+        try:
+            program = executor.call(bodies.written_out, probe.program(fault.group), stage=Stage.REFERENCE)
+            trial = prepare(executor, probe.info, program) if program else None
+        except Failure as failure:
+            _log.info("%s is not looked into: %s", fault.culprit.nodes, failure)
+            return []
+        if trial is None or not fault.outcome.is_like(
+            result := evaluate(executor, trial, probe.target).result()
+        ):
+            return []
+        scratch = Path(tempfile.mkdtemp(dir=self._scratch))
+        return (
+            Diagnosis(executor, trial, scratch, max(probe.runs_left, 0)).locate(probe.target, result).faults
+        )
 
     def _search(
         self,
@@ -135,7 +136,7 @@ class Diagnosis:
             if any(call is each for each in suspected):
                 faults += search.groups_at_fault(probe, faults, result)
             for fault in faults:
-                found.add_fault(fault)
+                self._add(found, fault)
             if not probe.runs_left:
                 found.notes.append(f"the search for culprits stopped after {self._most_runs} runs")
 
@@ -174,81 +175,38 @@ class Diagnosis:
             self._files[model] = spilled(model, self._scratch / f"model-{len(self._files)}")
         return self._files[model]
 
-    def quantized(self, converted: Model, target: Target, result: Result, every: Sequence[Call]) -> Findings:
+    def quantized(
+        self,
+        converted: Model,
+        target: Target,
+        result: Result,
+        every: Sequence[Call],
+        samples: Sequence[Call],
+        wanted_sqnr: float | None,
+    ) -> Findings:
         """Compares each operator of a quantized copy with its reference kernel, and with the float model."""
         found = Findings()
         # The two models differ as a whole, so only a crash leads on to a search among groups.
         passed = result if result.verdict is Verdict.CRASH else replace(result, verdict=Verdict.PASS)
-        converted = self._executor.call(quantization.as_stored, converted)
+        converted = self._executor.call(layers.as_stored, converted)
         self._search(found, converted, None, target, passed, every)
-        samples = [call for call in self._samples() if call.entry == every[0].entry][:SAMPLES_BY_LAYER]
         models = (self._file(self._trial.program.model), self._file(converted))
         try:
-            layers = self._executor.call(
-                quantization.by_layer, *models, samples, self._scratch / "float-values"
-            )
+            compared = self._executor.call(layers.by_layer, *models, samples, self._scratch, wanted_sqnr)
         except Failure as failure:
             found.gap = f"the layers could not be compared with the float model's: {failure.message}"
             return found
-        if layers.unmatched:
-            names = ", ".join(layers.unmatched)
+        if compared.unmatched and not compared.culprits:
+            names = ", ".join(compared.unmatched)
             found.gap = f"on the way to {names}, the quantized model's tensors are unlike the float model's"
-        for name in layers.costs.keys() & found.layers.keys():
-            cost = layers.costs[name]
+        found.losses, found.mix = compared.losses, compared.mix
+        for name in compared.costs.keys() & found.layers.keys():
+            cost = compared.costs[name]
             found.layers[name] = replace(
                 found.layers[name], sqnr=cost.sqnr, cosine=cost.cosine, top1=cost.top1
             )
-        for culprit in layers.biased:
+        for culprit in compared.culprits:
             found.culprits.append(culprit)
-            if (name := culprit.nodes[0]) in found.layers:
+            for name in filter(found.layers.__contains__, culprit.nodes):
                 found.layers[name] = replace(found.layers[name], verdict=Verdict.MISMATCH)
         return found
-
-    def _samples(self) -> list[Call]:
-        program = self._trial.program
-        return [*program.calls, *(Call(sample, program.calls[0].entry) for sample in program.calibration)]
-
-    def cost(self, target: Target) -> tuple[QuantizationCost, ...]:
-        """End to end, on the calls and on the calibration samples."""
-        trial, calls = self._trial, self._samples()
-        more = replace(trial.program, calls=tuple(calls[len(trial.outputs) :]))
-        exact = [*trial.outputs, *(prepare(self._executor, trial.info, more).outputs if more.calls else ())]
-        run = self._executor.run(trial.start_for(target), target, calls, trial.calibration)
-        tallies: dict[str, quantization.Tally] = defaultdict(quantization.Tally)
-        for wanted, got in zip(exact, run.outputs, strict=True):
-            for name in (each for each in wanted if each in got):
-                tallies[name].add(wanted[name], got[name])
-        return tuple(cost for name, tally in tallies.items() if (cost := tally.cost(name)))
-
-
-def with_findings(result: Result, found: Findings) -> Result:
-    """An operator that is wrong alone makes a mismatch even where the outputs do not show it."""
-    layers = tuple(found.layers.values())
-    notes = [*found.notes, *filter(None, [found.gap])]
-    named = {node for culprit in found.culprits for node in culprit.nodes}
-    silent = (each for each in layers if each.verdict not in (Verdict.PASS, Verdict.MISMATCH))
-    if idle := [each for each in silent if each.node not in named]:
-        ops = ", ".join(dict.fromkeys(f"{each.op} ({each.verdict})" for each in idle))
-        notes.append(f"{len(idle)} of {len(layers)} operators gave no verdict alone: {ops}")
-    if is_fault(result) and layers and not found.culprits:
-        notes.append("no part of the model fails when it is cut out and run on the reference's values")
-    result = replace(result, culprits=tuple(found.culprits), layers=layers, notes=(*result.notes, *notes))
-    if not found.culprits or result.verdict not in (Verdict.PASS, Verdict.INCONCLUSIVE):
-        return result
-    message = "the outputs do not show it, but an operator fails alone"
-    result = replace(result, verdict=Verdict.MISMATCH, message=message, suspect="converter")
-    result = replace(result, budget_used=None, sensitivity=None)
-    return _as_alone(result, found.faults[0]) if found.faults else result
-
-
-def _as_alone(result: Result, fault: Fault) -> Result:
-    probe, outcome = fault.probe, fault.outcome
-    result = replace(
-        result, verdict=outcome.verdict, stage=outcome.stage, budget_used=outcome.budget_used, suspect=None
-    )
-    try:
-        trial = prepare(probe.executor, probe.info, probe.program(fault.group))
-    except Failure as failure:
-        return replace(result, notes=(*result.notes, f"no suspect could be named: {failure.message}"))
-    alone = with_suspect(probe.executor, evaluate(probe.executor, trial, probe.target))
-    return replace(result, suspect=alone.suspect, evidence=alone.evidence, log=alone.log)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from opdiff.core.result import Culprit, Result
 from opdiff.core.target import Target
-from opdiff.diagnose.culprits import Diagnosis, Findings, is_fault
+from opdiff.diagnose.culprits import Diagnosis
+from opdiff.diagnose.findings import Findings, is_fault
 from opdiff.diagnose.reproducer import require_folder, with_reproducers
 from opdiff.diagnose.trace import computing_nodes
 from opdiff.engine import registry

@@ -1,21 +1,25 @@
 """Runs parts of a trace on a target."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opdiff.core.case import CaseInfo, Program
+from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.expectation import Expectation
 from opdiff.core.result import Difference, Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.core.tensors import is_inexact
+from opdiff.core.tensors import Array, is_inexact
 from opdiff.diagnose.trace import Part, Trace, cut
 from opdiff.engine import registry
 from opdiff.engine.evaluation import Evaluation, evaluate, failed
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial, expected_for, prepare
+from opdiff.judge.distance import gap
+from opdiff.judge.estimate import magnitude
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +48,15 @@ def _outcome(result: Result, steps: float | None = None) -> Outcome:
     verdict = Verdict.INVALID if ours else result.verdict
     figures = result.budget_used, result.difference, steps, result.sensitivity
     return Outcome(verdict, result.stage, result.message, *figures)
+
+
+def _relative(right: Array, got: Array) -> float:
+    if (right.dtype, right.shape) != (got.dtype, got.shape):
+        return math.inf
+    if right.dtype.kind == "O" or not (error := float(gap(right, got).max(initial=0))):
+        return 0.0
+    size = float(magnitude(right).max()) if is_inexact(right.dtype) else 0
+    return error / size if size else math.inf
 
 
 def as_part(info: CaseInfo) -> CaseInfo:
@@ -129,14 +142,34 @@ class Probe:
         self._either_rounding = either_rounding
         self._seen: dict[frozenset[Part], Outcome] = {}
 
-    def program(self, group: Sequence[Part]) -> Program:
+    def program(self, group: Sequence[Part], *, every_result: bool = False) -> Program:
         """Its outputs are the tensors that leave the group, so that a runtime may fuse all within."""
-        members = set(group)
-        leaving = self.trace.outputs.union(*(part.reads for part in self.parts if part not in members))
-        outputs = [name for part in group for name in part.writes if name in leaving]
-        return self.executor.call(
-            cut, self.trace, frozenset().union(*(part.nodes for part in group)), outputs
-        )
+        within = Counter(name for part in group for name in part.reads)
+        outputs = [
+            name
+            for part in group
+            for name in part.writes
+            if every_result or name in self.trace.outputs or within[name] < self._readers[name]
+        ]
+        nodes = frozenset().union(*(part.nodes for part in group))
+        return self.executor.call(cut, self.trace, nodes, outputs)
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return self._parts
+
+    @parts.setter
+    def parts(self, parts: Sequence[Part]) -> None:
+        self._parts, self._readers = parts, Counter(name for part in parts for name in part.reads)
+
+    def errors(self, group: Sequence[Part], *, every_result: bool = False) -> dict[str, float]:
+        """By tensor, the largest error over the largest magnitude, without any budget. Raises Failure."""
+        self.runs_left -= 1
+        program = self.program(group, every_result=every_result)
+        (call,), model = program.calls, (*program.against, program.model)[0]
+        (got,) = self.executor.run(model, self.target, [Call(call.inputs)]).outputs
+        shared = ((name, self.trace.shared[name]) for part in group for name in part.writes)
+        return {name: _relative(self.trace.values[own], got[own]) for name, own in shared if own in got}
 
     def together(self, group: Sequence[Part]) -> Outcome:
         key = frozenset(group)

@@ -95,7 +95,7 @@ def _failing_call(trial: Trial, target: Target, result: Result) -> Program:
     )
     route = registry.route(trial.start_for(target).format, target)
     samples = _fitting(model.signature(), trial.calibration()) if route and calibrates(route) else ()
-    calls = (Call(call.inputs, call.entry, trial.outputs[at]),)
+    calls = (Call(call.inputs, call.entry, trial.outputs[at], tolerance=call.tolerance),)
     return Program(model, calls, tuple(against), calibration=samples)
 
 

@@ -49,11 +49,11 @@ def packs(parts: Sequence[Part]) -> list[list[Part]]:
 def _has_room(pack: Sequence[Part], part: Part) -> bool:
     if len(pack) >= PACK_PARTS or part.size + sum(each.size for each in pack) > PACK_BYTES:
         return False
-    return not any(part.reads.intersection(each.writes) or part.nodes & each.nodes for each in pack)
+    return not any(part.reads.intersection(each.writes) for each in pack)
 
 
-def each_alone(probe: Probe) -> dict[Part, Outcome]:
-    parts = [part for part in probe.parts if part.names]
+def each_alone(probe: Probe, among: Sequence[Part] | None = None) -> dict[Part, Outcome]:
+    parts = [part for part in (probe.parts if among is None else among) if part.names]
     outcomes: dict[Part, Outcome] = {}
     for pack in packs(parts):
         outcomes.update(zip(pack, probe.each(pack), strict=True))
@@ -74,7 +74,7 @@ def _namesakes(probe: Probe, outcomes: dict[Part, Outcome]) -> Iterator[tuple[li
             if (
                 _may_be_another_tensor(part, outcomes[part])
                 or not reader.names
-                or outcomes.get(reader, outcomes[part]).verdict is not Verdict.PASS
+                or (outcomes.get(reader) or probe.together([reader])).verdict is not Verdict.PASS
             ):
                 joined = [group for group in groups if {part, reader} & group]
                 groups = [*(group for group in groups if group not in joined), {reader}.union(*joined)]

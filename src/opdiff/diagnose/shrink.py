@@ -8,13 +8,13 @@ import numpy as np
 
 from opdiff.core.case import Call, Program
 from opdiff.core.graph import Graph, Node, read_from_outside
-from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.core.model import Model
 from opdiff.core.model_format import digest, open_graph
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array, Tensors, is_float
 from opdiff.diagnose.probe import Outcome
-from opdiff.diagnose.trace import on_target
+from opdiff.diagnose.trace import on_target, with_names_of
 from opdiff.engine.worker import announce
 
 MOST_SIZES = 6
@@ -153,16 +153,7 @@ def _rebuilt(
     values.update(constants)
     signature = graph.signature
     model = graph.extract(graph.nodes, values, [spec.tensor for spec in signature.outputs], dynamic=True)
-
-    def renamed(specs: Sequence[TensorSpec], before: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
-        names = {spec.tensor: spec.name for spec in before}
-        return tuple(replace(spec, name=names[spec.name]) for spec in specs)
-
-    own = model.signature()
-    named = Signature(
-        own.name, renamed(own.inputs, signature.inputs), renamed(own.outputs, signature.outputs), own.symbol
-    )
-    return replace(model, signatures=(named,)), {spec.name: values[spec.tensor] for spec in signature.outputs}
+    return with_names_of(model, signature), {spec.name: values[spec.tensor] for spec in signature.outputs}
 
 
 def _sliced(value: Array, change: Change) -> Array:

@@ -5,8 +5,8 @@ The functions here run in a worker. A trace outlives that worker's death.
 
 import functools
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opdiff.core import edges
@@ -24,19 +24,24 @@ from opdiff.diagnose.matching import edge_of, matches, stored_inputs
 from opdiff.engine import steps
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.worker import announce
+from opdiff.judge.operators import draws_at_random
 from opdiff.judge.precision import is_narrow
 
 QUANTIZING = (Function.QUANTIZE, Function.DYNAMIC_QUANTIZE)
+CONVERTING = (Function.QUANTIZE, Function.DEQUANTIZE)
 
 _log = logging.getLogger(__name__)
+# The last trace's, by the file of its values.
+_traces: dict[Path, "Cutter"] = {}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Part:
     """The least that can run alone: one node, or the nodes of a second graph between shared tensors.
 
     `names` and `ops` are those of the reference's nodes. `nodes` are positions in the graph that the target
     runs, and `reads` and `writes` its tensors. `size` counts the bytes of those and of its weights.
+    `main` is the name that it goes by. A `twin` is the same in both graphs, and one that `nests` has bodies.
     """
 
     names: tuple[str, ...]
@@ -45,7 +50,11 @@ class Part:
     reads: frozenset[str]
     writes: tuple[str, ...]
     size: int
+    main: str
     guess: bool = False
+    twin: bool = False
+    random: bool = False
+    nests: bool = False
     quantized: bool = False
     narrow: bool = False
 
@@ -73,6 +82,22 @@ class Trace:
 @functools.lru_cache(maxsize=2)
 def graph_of(model: Model, entry: str) -> Graph:
     return open_graph(model, entry)
+
+
+def with_names_of(model: Model, signature: Signature) -> Model:
+    """A part that was extracted between this signature's tensors, under the names that those have there."""
+
+    def renamed(specs: Sequence[TensorSpec], before: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+        known = {spec.tensor: spec for spec in before}
+        return tuple(
+            replace(spec, name=edge.name, outer=edge.outer, keys=edge.keys)
+            for spec in specs
+            for edge in [known[spec.name]]
+        )
+
+    own = model.signature()
+    inputs, outputs = renamed(own.inputs, signature.inputs), renamed(own.outputs, signature.outputs)
+    return replace(model, signatures=(Signature(own.name, inputs, outputs, own.symbol),))
 
 
 def _is_copy(node: Node) -> bool:
@@ -120,13 +145,12 @@ def trace_call(
     """Raises Failure if the model cannot be taken apart."""
     announce(Stage.REFERENCE, "the reference", slow=True)
     graph_of.cache_clear()
+    _traces.clear()
     try:
         graph = graph_of(model, call.entry)
         values = record_values(graph, stored_inputs(graph, call.inputs), path, reference)
         running = graph_of(against, call.entry) if against else graph
-        shared, guesses, recast = (
-            _shared(graph, values, running, call.inputs) if against else ({n: n for n in values}, set(), {})
-        )
+        pairs = _paired(graph, values, running, call.inputs) if against else _Pairs({n: n for n in values})
     except Failure:
         raise
     except Exception as error:
@@ -135,31 +159,62 @@ def trace_call(
     stood_in = frozenset(
         name for node in graph.nodes if graph.stood_in(node) for name in node.outputs if name
     )
-    trace = Trace(model, against, call.entry, values, shared, fixed_tensors(graph), outputs, recast, stood_in)
-    cutter = Cutter(trace)
-    parts = [cutter.part(node, guesses) for node in running.nodes if shared.keys() & node.outputs]
-    return trace, parts
+    within = _within_kernels(running) - outputs
+    shared = {name: counterpart for name, counterpart in pairs.shared.items() if name not in within}
+    trace = Trace(
+        model, against, call.entry, values, shared, fixed_tensors(graph), outputs, pairs.recast, stood_in
+    )
+    _traces[path] = cutter = Cutter(trace)
+    return trace, [
+        cutter.part(node, pairs) for node in running.nodes if any(n in shared for n in node.outputs)
+    ]
 
 
-def _shared(
-    graph: Graph, values: TensorStore, running: Graph, inputs: Tensors
-) -> tuple[dict[str, str], set[str], dict[str, DType]]:
+@dataclass(frozen=True, slots=True)
+class _Pairs:
+    """`shared` and `recast` are those of `Trace`. The others are tensors of the second graph."""
+
+    shared: Mapping[str, str]
+    guesses: Collection[str] = ()
+    twins: Collection[str] = ()
+    recast: Mapping[str, DType] = field(default_factory=dict)
+
+
+def _paired(graph: Graph, values: TensorStore, running: Graph, inputs: Tensors) -> _Pairs:
     """Each of the model's tensors has one counterpart at most: one of its name, or else the last."""
     chosen: dict[str, tuple[str, bool]] = {}
-    recast = {}
+    recast, twins = {}, set()
     for match in matches(graph, values, running, inputs, lossy=False):
         own, other = values.form(match.counterpart)[0], match.value.dtype
         if running.casts_edges and own != other and is_float(own) and is_float(other):
             recast[match.tensor] = other
         if not match.guess or chosen.get(match.counterpart, ("", True))[1]:
             chosen[match.counterpart] = match.tensor, match.guess
+        if match.twin:
+            twins.add(match.tensor)
     shared = edge_of(graph, running, "inputs") | {tensor: name for name, (tensor, _) in chosen.items()}
-    return shared, {tensor for tensor, guess in chosen.values() if guess}, recast
+    return _Pairs(shared, {tensor for tensor, guess in chosen.values() if guess}, twins, recast)
+
+
+def _within_kernels(graph: Graph) -> set[str]:
+    """The floats between an operator and the conversions around it, which runtimes make one kernel of."""
+    within: set[str] = set()
+    for node in graph.nodes:
+        function = node.semantics.function
+        is_weight = function is Function.DEQUANTIZE_FROM_RANGE and node.inputs[0] in graph.constants
+        if is_weight or function is Function.DEQUANTIZE:
+            within.update(node.outputs)
+        elif function is Function.QUANTIZE and Quantized.RESULTS in node.semantics.quantized:
+            within.add(node.inputs[0])
+    return within
 
 
 def cut(trace: Trace, nodes: Collection[int], outputs: Sequence[str]) -> Program:
     """These nodes of the graph that the target runs, as a program whose one call holds the right answers."""
-    return Cutter(trace).cut(nodes, outputs)
+    if trace.values.path not in _traces:
+        _traces.clear()
+        _traces[trace.values.path] = Cutter(trace)
+    return _traces[trace.values.path].cut(nodes, outputs)
 
 
 class Cutter:
@@ -173,7 +228,7 @@ class Cutter:
             for graph in (self._graph, self._running)
         }
 
-    def _cone(self, graph: Graph, tensors: Sequence[str], stops: Collection[str]) -> set[int]:
+    def _cone(self, graph: Graph, tensors: Sequence[str], stops: Callable[[str], bool]) -> set[int]:
         producers = self._producers[graph]
         found: set[int] = set()
         waiting = [producers[name] for name in tensors if name in producers]
@@ -181,16 +236,16 @@ class Cutter:
             if (at := waiting.pop()) not in found:
                 found.add(at)
                 inputs = graph.nodes[at].inputs
-                waiting += [producers[name] for name in inputs if name in producers and name not in stops]
+                waiting += [producers[name] for name in inputs if name in producers and not stops(name)]
         return found
 
-    def part(self, node: Node, guesses: Collection[str]) -> Part:
+    def part(self, node: Node, pairs: _Pairs) -> Part:
         shared, values = self._trace.shared, self._trace.values
         writes = tuple(name for name in node.outputs if name in shared)
-        nodes = self._cone(self._running, writes, shared)
+        nodes = self._cone(self._running, writes, shared.__contains__)
         outside = read_from_outside([self._running.nodes[at] for at in nodes])
         reads = frozenset(name for name in outside if name in shared)
-        cone = self._cone(self._graph, [shared[name] for name in writes], self._counterparts)
+        cone = self._cone(self._graph, [shared[name] for name in writes], self._counterparts.__contains__)
         named = [each for each in (self._graph.nodes[at] for at in sorted(cone)) if not _is_copy(each)]
         size = sum(values.bytes_of(shared[name]) for name in (*reads, *writes))
         size += sum(self._running.constants[name].nbytes for name in outside if name not in shared)
@@ -201,7 +256,11 @@ class Cutter:
             reads,
             writes,
             size,
-            guess=any(name in guesses for name in writes),
+            next((each.name for each in named[::-1] if each.semantics.function not in CONVERTING), node.name),
+            guess=any(name in pairs.guesses for name in writes),
+            twin=all(name in pairs.twins for name in writes),
+            nests=node.semantics.function is Function.CONTROL_FLOW,
+            random=any(draws_at_random(self._running.nodes[at]) for at in nodes),
             quantized=node.semantics.function in QUANTIZING or Quantized.RESULTS in node.semantics.quantized,
             narrow=any(
                 is_narrow(self._trace.recast.get(name, values.form(shared[name])[0])) for name in writes
@@ -231,11 +290,16 @@ class Cutter:
 
     def _sources(self, wanted: Sequence[str], read: set[str]) -> list[Node]:
         """The model's nodes for these tensors. They start where the other graph's do, for a fair budget."""
-        downstream = set(read)
-        for node in self._graph.nodes:
+        downstream, producers = set(read), self._producers[self._graph]
+        first = min((producers.get(name, -1) for name in read), default=-1) + 1
+        last = max((producers.get(name, -1) for name in wanted), default=-1)
+        for node in self._graph.nodes[first : last + 1]:
             if downstream.intersection(node.inputs):
                 downstream.update(filter(None, node.outputs))
-        stops = read | (self._counterparts - downstream)
+
+        def stops(name: str) -> bool:
+            return name in read or (name in self._counterparts and name not in downstream)
+
         return [self._graph.nodes[at] for at in sorted(self._cone(self._graph, wanted, stops))]
 
     def _cut_against(

@@ -71,7 +71,7 @@ def _by_operator(
     expected = []
     for call, values in zip(calls, outputs, strict=True):
         graph = graphs[call.entry]
-        last = None if tail is None else budget.tail_of(graph, call.inputs, tail, call.traced)
+        last = None if tail is None else budget.tail_of(graph, call.inputs, tail)
         quantizing = _quantizing(graph, quantizes)
         expected.append(budget.for_graph(graph, call.inputs, values, precision, quantizing, last))
     return expected
@@ -131,18 +131,22 @@ def for_converted(
 ) -> list[Expectations]:
     """`expected`, widened by the rounding that `converted` adds if it is quantized or narrowed."""
     own, widened = model_format(model.format), []
-    narrow = model_format(converted.format).narrow_tensors(converted)
-    if narrow and (before := own.narrow_tensors(model)):
-        # A copy with no more such tensors than its original was not narrowed.
-        added = len(narrow.names) > len(before.names)
-        narrow = replace(narrow, names=narrow.names - before.names) if added else None
-    if narrow:
+    if narrow := added_narrow_tensors(model, converted):
         expected = _narrowed(model, converted, calls, expected, narrow)
     for call, wanted in zip(calls, expected, strict=True):
         # A model that is quantized itself has its rounding in its budget already.
         as_it_is = own.quantized_operators(model, call.entry)
         widened.append(wanted if as_it_is else with_rounding(converted, call, wanted, quantizes))
     return widened
+
+
+def added_narrow_tensors(model: Model, converted: Model) -> NarrowTensors | None:
+    narrow = model_format(converted.format).narrow_tensors(converted)
+    if narrow and (before := model_format(model.format).narrow_tensors(model)):
+        # A copy with no more such tensors than its original was not narrowed.
+        added = len(narrow.names) > len(before.names)
+        return replace(narrow, names=narrow.names - before.names) if added else None
+    return narrow
 
 
 def _narrowed(

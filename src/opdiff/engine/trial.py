@@ -201,6 +201,9 @@ def _expected(
                 for name in outputs
             }
         )
+    if any(each.lower_bound for outputs in budgets for each in outputs.values()):
+        # It is one for a converted model too, whose own rounding would cost as much as the whole budget.
+        loaded, program = (), replace(program, against=())
     for converted in [start] if program.against and not target.quantized_mode else loaded:
         if target.quantized_mode or program.against:
             entries = {signature.name for signature in converted.signatures}

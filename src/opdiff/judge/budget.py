@@ -16,7 +16,7 @@ from opdiff.judge.compare import BUDGET, RANGE, UNSPECIFIED
 from opdiff.judge.distance import gap, measuring_dtype
 from opdiff.judge.estimate import Estimate, magnitude
 from opdiff.judge.fallback import by_precision
-from opdiff.judge.operators import RULES, Kind
+from opdiff.judge.operators import draws_at_random
 from opdiff.judge.precision import FEW_SAMPLES, MANY_SAMPLES, Sampling, arithmetic_of, is_narrow, rounds
 from opdiff.judge.probing import CannotEvaluate
 from opdiff.judge.propagation import Propagation
@@ -38,14 +38,14 @@ class Tail:
     inputs: Tensors
 
 
-def tail_of(graph: Graph, inputs: Tensors, level: int, traced: Tensors | None = None) -> Tail | None:
+def tail_of(graph: Graph, inputs: Tensors, level: int) -> Tail | None:
     """The shortest at level 0. None if the whole budget costs little more, or holds what no tail can."""
     if level >= len(graph.tails):
         return None
-    if any(RULES[node.semantics.function].kind is Kind.RANDOM for node in graph.nodes):
+    if any(map(draws_at_random, graph.nodes)):
         return None
     try:
-        known = graph.before_tails(inputs) if traced is None else traced
+        known = graph.before_tails(inputs)
     except Exception as error:  # Each framework has its own exceptions, and no common base.
         raise CannotEvaluate(str(error)) from error
     if known is None:

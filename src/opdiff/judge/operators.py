@@ -43,6 +43,7 @@ Floor = Literal[
     "input",  # the first input's element
     "log",  # the element times its logarithm
     "rms",  # the output's root mean square
+    "offset",  # the largest zero point times the scale
     "peak",  # the largest element of the first input or the output
 ]
 # How many terms are summed: as many as the longest axis has, as one channel has, or inputs for each output.
@@ -96,7 +97,8 @@ _TABLE: dict[tuple[F, ...], Rule] = {
     (F.ARG_EXTREMUM, F.TOP_K, F.ONE_HOT_MAX): Rule(Kind.RANK),
     # WebNN: 1 ulp.
     (F.ADD, F.SUBTRACT, F.MULTIPLY, F.SQUARE, F.AFFINE): Rule(Kind.ELEMENTWISE, 1),
-    (F.DEQUANTIZE,): Rule(Kind.ELEMENTWISE, 2, exact=(1, 2)),
+    # Scaling the zero point first and subtracting it afterwards is right too.
+    (F.DEQUANTIZE,): Rule(Kind.ELEMENTWISE, 2, 2, "offset", exact=(1, 2)),
     (F.DEQUANTIZE_FROM_RANGE,): Rule(Kind.ELEMENTWISE, 2, 2, "peak", exact=(1, 2)),
     # WebNN: 2 ulps for div and reciprocal, 1 for sqrt, 3 for softsign. TOSA: 2 for rsqrt.
     (F.DIVIDE, F.RECIPROCAL, F.SQRT, F.SQUARED_DIFFERENCE): Rule(Kind.ELEMENTWISE, 4),
@@ -152,6 +154,10 @@ _TABLE: dict[tuple[F, ...], Rule] = {
     (F.UNIFORM, F.UNIFORM_INTEGER, F.NORMAL, F.TRUNCATED_NORMAL, F.CATEGORICAL, F.SHUFFLE): Rule(Kind.RANDOM),
 }
 RULES = {function: rule for functions, rule in _TABLE.items() for function in functions}
+
+
+def draws_at_random(node: Node) -> bool:
+    return RULES[node.semantics.function].kind is Kind.RANDOM
 
 
 def _divides_by_exp_plus_one(node: Node, producers: Mapping[str, Node], constants: Tensors) -> bool:

@@ -6,13 +6,14 @@ budget stays centred on the float reference, so a wrong scale or zero point move
 
 import math
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
 
 from opdiff.core.expectation import Answer, Expectation, Expectations
+from opdiff.core.graph import Node, needed_for
 from opdiff.core.quantization import DYNAMIC, FLOAT16, FloatEquivalent, Levels
 from opdiff.core.tensors import Array, Tensors, is_float
 from opdiff.judge.budget import allowance, alternatives, with_unknown_first
@@ -55,11 +56,11 @@ class _Rounding:
         self.met_weights = True
         if not self.weights:
             return estimate
-        half = np.broadcast_to(_step(levels, estimate.value) * levels.steps, estimate.value.shape)
+        half = np.broadcast_to(step_of(levels, estimate.value) * levels.steps, estimate.value.shape)
         return replace(estimate, radius=half, amplitude=half * MANY_SAMPLES.gain, samples=None)
 
     def _activation(self, name: str, estimate: Estimate, levels: Levels) -> Estimate:
-        step, gain = _step(levels, estimate.value), MANY_SAMPLES.gain
+        step, gain = step_of(levels, estimate.value), MANY_SAMPLES.gain
         # A range that ends at zero may stand for a ReLU that the converter dropped.
         low = levels.low if self.clamps else np.where(levels.low == levels.zero, levels.low, -np.inf)
         high = levels.high if self.clamps else np.inf
@@ -95,7 +96,7 @@ class _Rounding:
         return Estimate(value, own if estimate.radius is None else estimate.radius + own, samples)
 
 
-def _step(levels: Levels, value: Array) -> Array:
+def step_of(levels: Levels, value: Array) -> Array:
     if levels.step is FLOAT16.step:
         return np.asarray(np.maximum(magnitude(value) * float(levels.step), 2.0**-24))
     if levels.step is DYNAMIC.step:
@@ -103,22 +104,56 @@ def _step(levels: Levels, value: Array) -> Array:
     return levels.step
 
 
-def _run(rounding: _Rounding, inputs: Tensors) -> dict[str, Choices]:
-    equivalent = rounding.equivalent
-    given = {
+def _given(equivalent: FloatEquivalent, inputs: Tensors) -> dict[str, Array]:
+    return {
         spec.tensor: inputs[spec.name].astype(np.float32)
         if spec.tensor in equivalent.levels_of
         else inputs[spec.name]
         for spec in equivalent.signature.inputs
     }
+
+
+def _known(equivalent: FloatEquivalent, given: Tensors) -> Tensors:
+    return ChainMap(
+        *(cast(dict[str, Array], each) for each in (given, equivalent.weights))
+    )  # Only ever read.
+
+
+def unrounded(equivalent: FloatEquivalent, inputs: Tensors) -> Iterator[tuple[Node | None, str, Array]]:
+    """Each tensor as it is before it is stored, with its node. Later nodes read it clamped to its range."""
+
+    def clamped(name: str, value: Array) -> Array:
+        levels = equivalent.levels_of.get(name)
+        return value if levels is None else np.asarray(np.clip(value, levels.low, levels.high), value.dtype)
+
+    given, graph = _given(equivalent, inputs), equivalent.graph
+    yield from ((None, name, value) for name, value in given.items())
+    known = _known(equivalent, {name: clamped(name, value) for name, value in given.items()})
+    for node, values in graph.walk_through(graph.nodes, known):
+        for name in filter(values.__contains__, node.outputs):
+            yield node, name, values[name]
+            values[name] = clamped(name, values[name])
+
+
+def rounding_of(equivalent: FloatEquivalent, tensor: str, given: Tensors) -> Array | None:
+    """The budget of one tensor, if the given ones are right. None if something saturates on the way."""
+    rounding = _Rounding(equivalent, {})
+    walk = Walk(equivalent.graph, Propagation(MANY_SAMPLES), rounding)
+    found = walk.run(needed_for([tensor], equivalent.graph.nodes, given), _known(equivalent, given), [tensor])
+    on_the_way = (share for name, share in rounding.saturated.items() if name != tensor)
+    return None if max(on_the_way, default=0) > UNCALIBRATED else _radius(with_unknown_first(found[tensor]))
+
+
+def _run(rounding: _Rounding, inputs: Tensors) -> dict[str, Choices]:
+    equivalent = rounding.equivalent
     walk = Walk(equivalent.graph, Propagation(MANY_SAMPLES), rounding, quantizing=rounding.quantizing)
-    known = ChainMap(given, cast(dict[str, Array], equivalent.weights))  # Only ever read.
+    known = _known(equivalent, _given(equivalent, inputs))
     found = walk.run(equivalent.graph.nodes, known, {spec.tensor for spec in equivalent.signature.outputs})
     rounding.notes = {spec.name: walk.notes(spec.tensor) for spec in equivalent.signature.outputs}
     return {spec.name: found[spec.tensor] for spec in equivalent.signature.outputs}
 
 
-def _stored_inputs(equivalent: FloatEquivalent) -> set[str]:
+def stored_inputs(equivalent: FloatEquivalent) -> set[str]:
     """The inputs, and what those that arrive as floats are quantized to."""
     given = {spec.tensor for spec in equivalent.signature.inputs}
     floats = given - equivalent.levels_of.keys()
@@ -136,7 +171,7 @@ def widened(
     # The float equivalent has the weights as they were really rounded, so only the rest is left to chance.
     rest = _run(_Rounding(equivalent, quantizing, weights=False), inputs) if rounding.met_weights else whole
     unclamped, rule = whole, f"{BUDGET} (quantized)"
-    if any(rounding.saturated.get(name, 0) > UNCALIBRATED for name in _stored_inputs(equivalent)):
+    if any(rounding.saturated.get(name, 0) > UNCALIBRATED for name in stored_inputs(equivalent)):
         unclamped = _run(_Rounding(equivalent, {}, activations=False, weights=False, clamps=False), inputs)
         rule = f"{BUDGET} (quantized, with saturation: the inputs lie outside the calibrated range)"
     elif rounding.saturated:

@@ -92,6 +92,9 @@ def _floor(operation: Operation, rule: Rule, size: Array, share: float, arithmet
             return share * size * magnitude(np.log(size))
         case "rms":
             return share * root_mean_square(size)
+        case "offset":
+            scale, offset = operation.semantics.scale, operation.semantics.offset
+            return share * np.abs(_given(operation, scale) * _given(operation, offset, 0.0)).max(initial=0)
         case "peak":
             if operation.function is Function.INTERPOLATE and not arithmetic.narrow:
                 # A source coordinate is rounded too, and may be as large as the axis is long.

@@ -45,5 +45,7 @@ def _finite_elements(expectation: Expectation) -> tuple[Array, float]:
 def percent(share: float) -> str:
     if share >= 1:
         return "100 % or more"
+    if 0 < share < 1e-9:
+        return "under 0.0000001 %"
     digits = np.format_float_positional(share * 100, precision=2, fractional=False, trim="-")
     return f"{digits} %"

@@ -191,7 +191,8 @@ class Walk:
         pinned = rule.pinned + node.semantics.pinned
         movable = {slot: estimate for slot, estimate in inputs.items() if slot not in pinned}
         if Quantized.ON_ARRIVAL in node.semantics.quantized or node.outputs[0] in self._quantizing:
-            movable[0] = _quantized_on_arrival(self._propagation, movable[0])
+            first = next((slot for slot, each in movable.items() if rounds(each.value.dtype)), 0)
+            movable[first] = _quantized_on_arrival(self._propagation, movable[first])
         context = self._in_working_type(node)
         if rule.kind is Kind.RANK:
             return self._in_order(operation, ranked(context, operation, movable, uses))

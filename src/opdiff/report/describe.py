@@ -27,6 +27,7 @@ def _lines(result: Result) -> Iterator[str]:
     labelled = {
         "suspect": result.suspect,
         "evidence": result.evidence,
+        "advice": result.advice,
         "reproducer": result.reproducer,
         "rerun": result.command,
     }

@@ -86,6 +86,8 @@ def _detailed(finding: Finding) -> str:
     lines += [f"culprit: {shorten(', '.join(each.nodes), _LONGEST_LINE)}" for each in example.culprits[:5]]
     if example.suspect:
         lines.append(shorten(f"suspect: {example.suspect}; {example.evidence}", _LONGEST_LINE))
+    if example.advice:
+        lines.append(shorten(f"advice: {example.advice}", _LONGEST_LINE))
     if 0 < len(example.command) <= _LONGEST_COMMAND:
         lines.append(f"$ {example.command}")
     body = "\n".join(_one_line(line) for line in lines if line)

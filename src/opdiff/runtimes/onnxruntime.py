@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from opdiff.core.errors import Unsupported, UsageError
+from opdiff.core.errors import Unsupported, UsageError, unknown
 from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import PAIRS, PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
@@ -21,6 +21,7 @@ from opdiff.formats.names import Format
 from opdiff.formats.onnx import onnx_model, onnx_opsets, script
 from opdiff.frameworks import lazy, threads
 from opdiff.runtimes.native_errors import plainly
+from opdiff.runtimes.onnxruntime_passes import PASSES
 from opdiff.runtimes.portable import PortableRuntime, WithFacts
 
 ort = lazy("onnxruntime")
@@ -45,6 +46,7 @@ IR_LIMIT = re.compile(r"max supported IR version: (\d+)")
 OPSET_LIMIT = re.compile(r"official support for domain (\S+) is till opset (\d+)")
 OPSET = Option("opset", "the opset that tf2onnx converts to (default: 17)", "N", converts_to=Format.ONNX)
 CPU = "CPUExecutionProvider"
+PRECISE = "session.x64quantprecision"
 # What a provider may be left with when it declines the operators between them.
 MOVES = re.compile(r"Memcpy\w+|Identity|Cast|Reshape|Transpose|Squeeze|Unsqueeze|Flatten|Shape")
 # What ONNX Runtime keeps on the CPU by design, to compute shapes.
@@ -61,6 +63,8 @@ class OnnxRuntime(PortableRuntime):
     formats = (Format.ONNX, Format.ORT)
     options = (
         Option("no-opt", "turn graph optimization off"),
+        Option("disable", "turn these passes of the optimizer off; join several with +", "NAME"),
+        Option("config", "the session's own entries, such as session.x64quantprecision=1", PAIRS),
         OPSET,
         Option("provider", "the execution provider, such as CUDA (default: CPU)", "NAME"),
         Option("provider-options", "the provider's own options, such as device_id=1", PAIRS),
@@ -118,9 +122,13 @@ class OnnxRuntime(PortableRuntime):
             options = ort.SessionOptions()
             options.intra_op_num_threads = {threads()}
             options.graph_optimization_level = ort.GraphOptimizationLevel.{_level(target)}
+            for entry in {target.pairs("config")!r}.items():
+                options.add_session_config_entry(*entry)
             available = {{name.casefold(): name for name in ort.get_available_providers()}}
             provider = available[{wanted + "executionprovider"!r}], {target.pairs("provider-options")!r}
-            session = ort.InferenceSession(source, options, providers=[provider], enable_fallback=0)
+            session = ort.InferenceSession(
+                source, options, providers=[provider], enable_fallback=0, **{_disabling(target)!r}
+            )
             session.disable_fallback()
             """,
             script.feeds(model),
@@ -130,6 +138,25 @@ class OnnxRuntime(PortableRuntime):
 
     def unoptimized(self, target: Target) -> Target | None:
         return None if "no-opt" in target.options else target.with_option("no-opt")
+
+    def passes(self, target: Target) -> Sequence[str]:
+        return (
+            () if "no-opt" in target.options else [name for name in PASSES if name not in _disabled(target)]
+        )
+
+    def without_passes(self, target: Target, passes: Sequence[str]) -> tuple[Target, str]:
+        names = [*_disabled(target), *passes]
+        return target.with_option(
+            "disable", "+".join(names)
+        ), f"InferenceSession(disabled_optimizers={names})"
+
+    def without_saturation(self, model: Model, target: Target) -> tuple[Target, str] | None:
+        # Its guide to quantization: without VNNI, x64 adds up two products of uint8 and int8 in 16 bits.
+        entries = target.pairs("config")
+        if PRECISE in entries or "no-opt" in target.options or not self.shares_model(target):
+            return None
+        config = ";".join(f"{key}={value}" for key, value in {**entries, PRECISE: "1"}.items())
+        return target.with_option("config", config), f"the session's entry {PRECISE}=1"
 
     def quantizes_activations(self, model: Model, target: Target) -> str:
         # See session.qdq_matmulnbits_accuracy_level in onnxruntime_session_options_config_keys.h.
@@ -169,6 +196,8 @@ class _Session(Session):
         options.inter_op_num_threads = 1
         options.log_severity_level = 3
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        for entry in target.pairs("config").items():
+            options.add_session_config_entry(*entry)
         self.optimized = "no-opt" not in target.options
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _level(target))
         self.provider = provider = _provider(target.options.get("provider", CPU))
@@ -184,7 +213,9 @@ class _Session(Session):
         providers = [(provider, target.pairs("provider-options"))]
         content = str(model.content) if isinstance(model.content, Path) else model.content
         # With the fallback, a provider's failure would be run again on the CPU, and pass.
-        self.session = ort.InferenceSession(content, options, providers=providers, enable_fallback=0)
+        self.session = ort.InferenceSession(
+            content, options, providers=providers, enable_fallback=0, **_disabling(target)
+        )
         self.session.disable_fallback()
         if provider not in self.session.get_providers():
             raise RuntimeError(f"{provider} did not start")
@@ -261,6 +292,19 @@ def _to_matrix(maps: Sequence[Mapping[Any, float]], keys: Sequence[int | str]) -
     """With NaN for a key that is missing."""
     rows = [[row.get(key, np.nan) for key in keys] for row in maps]
     return np.array(rows, np.float32).reshape(len(maps), len(keys))
+
+
+def _disabled(target: Target) -> list[str]:
+    """ONNX Runtime would pass over a name that it does not know."""
+    known = {name.casefold(): name for name in PASSES}
+    names = [name.strip() for name in target.options.get("disable", "").split("+") if name.strip()]
+    for name in (each for each in names if each.casefold() not in known):
+        raise unknown("optimizer pass", name, PASSES)
+    return [known[name.casefold()] for name in names]
+
+
+def _disabling(target: Target) -> dict[str, list[str]]:
+    return {"disabled_optimizers": names} if (names := _disabled(target)) else {}
 
 
 def _level(target: Target) -> str:

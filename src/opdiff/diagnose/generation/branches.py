@@ -95,8 +95,12 @@ def _variations(
     options: list[list[dict[str, Range]]] = [
         [dict.fromkeys(floats, bounds) for bounds in (*FLOAT_RANGES[:4], *beside, *FLOAT_RANGES[4:])],
         *([{name: bounds} for bounds in FLOAT_RANGES] for name in floats if len(floats) > 1),
-        *([{spec.name: (n, n)} for n in whole] for spec in free if is_integer(as_dtype(spec.dtype))),
-        *([{spec.name: (n, n)} for n in (0, 1)] for spec in free if spec.dtype == "bool"),
+        *(
+            [{spec.name: (float(n), float(n))} for n in whole]
+            for spec in free
+            if is_integer(as_dtype(spec.dtype))
+        ),
+        *([{spec.name: (n, n)} for n in (0.0, 1.0)] for spec in free if spec.dtype == "bool"),
     ]
     for ranges in itertools.chain.from_iterable(itertools.zip_longest(*options)):
         if ranges:

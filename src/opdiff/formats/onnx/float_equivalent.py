@@ -1,6 +1,8 @@
 """A quantized ONNX model in which nothing is rounded: its quantized tensors hold fractions of a step."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -13,18 +15,12 @@ from opdiff.core.model import Model
 from opdiff.core.quantization import DYNAMIC, NEAREST, FloatEquivalent, Levels
 from opdiff.core.semantics import Function, Semantics
 from opdiff.core.tensors import Array, is_integer
+from opdiff.formats.onnx.float_forms import FloatForm, float_form
 from opdiff.formats.onnx.graph import OnnxGraph
+from opdiff.formats.onnx.reference import convolution, products, quantization
 
-WITHOUT_FLOAT_FORM = (
-    "QLinear",
-    "QGemm",
-    "QAttention",
-    "ConvInteger",
-    "MatMulNBits",
-    "MatMulIntegerToFloat",
-    "DynamicQuantizeM",
-    "DynamicQuantizeLSTM",
-)
+# The beginnings of the names of operators that compute on quantized tensors.
+QUANTIZED = ("QLinear", "QGemm", "QAttention", "QEmbed", "DynamicQuantize", "GatherBlockQuantized")
 ONE = np.ones((), np.float32)
 WHOLE_NUMBERS = Levels(ONE, weights=True)
 # A runtime may fuse the operators between two quantizations into a fixed-point kernel, which rounds twice.
@@ -32,8 +28,6 @@ KERNEL_STEPS = 1.0
 
 
 def float_equivalent(model: Model) -> FloatEquivalent:
-    if any(op.startswith(WITHOUT_FLOAT_FORM) for op in model.ops):
-        raise Unsupported("the model has quantized operators with no float form")
     graph = _Unrounded(model)
     return FloatEquivalent(
         graph, graph.signature, graph.levels_of, Constants(graph.weights, lambda decode: decode())
@@ -53,7 +47,8 @@ class _Unrounded(OnnxGraph):
 
     def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
         if node in self._functions:
-            return [np.asarray(self._functions[node](*inputs), np.float32)]
+            operands = [each if each is None else each.astype(np.float32, copy=False) for each in inputs]
+            return [np.asarray(self._functions[node](*operands), np.float32)]
         return super().evaluate(node, inputs)
 
     def _rewritten(self, node: Node) -> list[Node]:
@@ -68,12 +63,88 @@ class _Unrounded(OnnxGraph):
             self.levels_of[result] = DYNAMIC
             self.weights.update({scale: lambda: ONE, zero_point: lambda: 0 * ONE})
             return [self._node(node, Function.IDENTITY, node.inputs, result, lambda value: value)]
-        if node.op == "MatMulInteger":
-            operands = [self._centred(node, slot) for slot in (0, 1)]
-            names = tuple(f"{node.outputs[0]} operand {slot}" for slot in (0, 1))
-            product = self._node(node, Function.MATMUL, names, node.outputs[0], np.matmul)
-            return [*filter(None, operands), product]
-        return [node]
+        if node.op in ("MatMulInteger", "ConvInteger"):
+            return self._integer_product(node, node.inputs[0::2], node.inputs[1::2], node.outputs[0])
+        if node.op in ("MatMulIntegerToFloat", "DynamicQuantizeMatMul"):
+            return self._scaled_product(node)
+        if node.op == "MatMulNBits":
+            return [self._n_bit_product(node)]
+        if not node.op.startswith(QUANTIZED):
+            return [node]
+        if form := float_form(node.op, self._kernel(node).operation, len(node.inputs)):
+            return self._between_conversions(node, form)
+        raise Unsupported(f"{node.op} has no float form")
+
+    def _between_conversions(self, node: Node, form: FloatForm) -> list[Node]:
+        inputs, result = (*node.inputs, *[""] * 9), node.outputs[0]
+        operands, nodes = [f"{result} operand {at}" for at in form.operands], []
+        for at, name in zip(form.operands, operands, strict=True):
+            axis = {"axis": form.axis}
+            nodes += self._dequantize(
+                replace(node, inputs=inputs[at - 1 : at + 2], outputs=(name,), attributes=axis)
+            )
+        if form.bias is not None and (bias := inputs[form.bias]):
+            factors = [self.constants[name] for name in (bias, *(inputs[at] for at in form.operands))]
+            operands.append(f"{result} bias")
+            self.weights[operands[-1]] = lambda: np.asarray(factors[0] * factors[1] * factors[2], np.float32)
+        if not inputs[form.result]:
+            return [*nodes, self._node(node, form.function, operands, result, form.compute)]
+        self._quantized.add(result)
+        real = self._node(node, form.function, operands, f"{result} unrounded", form.compute)
+        parameters = inputs[form.result : form.result + 2]
+        return [
+            *nodes,
+            real,
+            self._quantize(replace(node, inputs=(*real.outputs, *parameters), attributes={})),
+        ]
+
+    def _integer_product(
+        self, node: Node, left: Sequence[str], right: Sequence[str], result: str
+    ) -> list[Node]:
+        """Each operand is its integers and its zero point."""
+        names = [f"{result} operand {slot}" for slot in (0, 1)]
+        operands = [self._centred(node, *each) for each in zip((left, right), names, strict=True)]
+        if node.op == "ConvInteger":
+            compute = partial(convolution.conv, self._kernel(node).operation)
+            return [*filter(None, operands), self._node(node, Function.CONVOLUTION, names, result, compute)]
+        return [*filter(None, operands), self._node(node, Function.MATMUL, names, result, products.product)]
+
+    def _scaled_product(self, node: Node) -> list[Node]:
+        inputs, result, nodes = (*node.inputs, *[""] * 4), node.outputs[0], []
+        if node.op == "DynamicQuantizeMatMul":
+            left, right, scales, bias = [f"{result} input"], inputs[1:4:2], inputs[2:3], inputs[4]
+            self.levels_of[left[0]] = DYNAMIC
+            nodes.append(self._node(node, Function.IDENTITY, inputs[:1], left[0], lambda value: value))
+        else:
+            left, right, scales, bias = list(inputs[0:5:4]), inputs[1:6:4], inputs[2:4], inputs[6]
+        nodes += self._integer_product(node, left, right, f"{result} product")
+        for at, scale in enumerate(scales):
+            factors = (nodes[-1].outputs[0], scale)
+            nodes.append(self._node(node, Function.MULTIPLY, factors, f"{result} scaled {at}", np.multiply))
+        terms = list(filter(None, (nodes[-1].outputs[0], bias)))
+        return [*nodes, self._node(node, Function.AFFINE, terms, result, lambda x, bias=0: x + bias)]
+
+    def _n_bit_product(self, node: Node) -> Node:
+        (source, *stored, bias), op = (*node.inputs, *[""] * 3)[:6], self._kernel(node).operation
+        if any(name and name not in self.constants for name in stored) or stored[3]:
+            raise Unsupported("the model computes or reorders its quantized weights")
+        name, scales = f"{node.outputs[0]} weights", self.constants[stored[1]].astype(np.float32)
+        self.weights[name] = lambda: quantization.n_bit_weights(
+            op,
+            *(self.constants[each] if each else None for each in stored),  # type: ignore[arg-type]
+        )
+        steps = np.abs(scales).reshape(op["N"], -1).repeat(op["block_size"], 1)[:, : op["K"]].T
+        self.levels_of[name] = Levels(steps, weights=True)
+
+        def compute(a: Array, b: Array, c: Any = 0) -> Array:
+            return np.asarray(products.product(a, b) + c)
+
+        made = self._node(
+            node, Function.DENSE, [source, name, *filter(None, [bias])], node.outputs[0], compute
+        )
+        own = replace(made, semantics=replace(node.semantics, function=Function.DENSE))
+        self._functions[own] = self._functions.pop(made)
+        return own
 
     def _node(
         self,
@@ -83,7 +154,7 @@ class _Unrounded(OnnxGraph):
         output: str,
         compute: Callable[..., Array],
     ) -> Node:
-        node = Node(output, replaced.op, tuple(inputs), (output,), semantics=Semantics(function))
+        node = Node(replaced.name, replaced.op, tuple(inputs), (output,), semantics=Semantics(function))
         self._functions[node] = compute
         return node
 
@@ -109,6 +180,7 @@ class _Unrounded(OnnxGraph):
             limits.max * ONE,
             zero=float(zero_point.flat[0]),
             steps=NEAREST if given else KERNEL_STEPS,
+            scale=float(scale.max()),
         )
 
         def quantize(value: Array) -> Any:
@@ -131,12 +203,13 @@ class _Unrounded(OnnxGraph):
             self.levels_of[result] = Levels(scale.max(), weights=True)
         return [self._node(node, Function.AFFINE, [source], result, dequantize)]
 
-    def _centred(self, node: Node, slot: int) -> Node | None:
+    def _centred(self, node: Node, operand: Sequence[str], name: str) -> Node | None:
         """One operand of an integer product, less its zero point."""
-        name = f"{node.outputs[0]} operand {slot}"
-        sources = [each for each in node.inputs[slot::2] if each]
+        sources = [each for each in operand if each]
 
         def centre(value: Array, zero_point: Any = 0) -> Array:
+            if node.op == "ConvInteger":
+                zero_point = np.reshape(zero_point, (-1, *[1] * (value.ndim - 1)))
             return np.asarray(value.astype(np.float32) - zero_point, np.float32)
 
         if any(each not in self.constants for each in sources):

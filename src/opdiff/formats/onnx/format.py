@@ -20,7 +20,7 @@ from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 
-_QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
+_QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits", "QGemm")
 _CUSTOM_OPERATOR = re.compile(
     r"Node type '([^']+)' from domain '[^']*' is unknown|No registered schema for operator '([^']+)'"
     r"|\(node type: '([^']+)'\) is not specified"

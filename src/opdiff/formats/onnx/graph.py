@@ -4,7 +4,7 @@ import graphlib
 import math
 import re
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -34,7 +34,7 @@ from opdiff.formats.onnx import external_data, onnx_model, unrolling
 from opdiff.formats.onnx.functions import captured, inline, opsets_of
 from opdiff.formats.onnx.kernels import Context, Kernel
 from opdiff.formats.onnx.leaf_rows import leaf_rows
-from opdiff.formats.onnx.semantics import Vocabulary
+from opdiff.formats.onnx.semantics import Fusing, Vocabulary
 from opdiff.formats.onnx.values import from_native, to_native, value_info
 
 MOST_HELD_ELEMENTS = 16 << 20
@@ -137,6 +137,14 @@ class OnnxGraph(Graph):
         if node not in self._kernels:
             self._kernels[node] = Kernel(self._protos[node], self._context)
         return self._kernels[node]
+
+    def fingerprint(self, node: Node) -> Hashable:
+        proto = self._protos[node]
+        if node.semantics.function is Function.CONTROL_FLOW or self._model.functions:
+            return None
+        attributes = frozenset(each.SerializeToString() for each in proto.attribute)
+        version = self._context.opsets.get(proto.domain)
+        return proto.domain, version, proto.op_type, attributes, tuple(map(bool, node.outputs))
 
     def categories(self, node: Node) -> Array | None:
         if node.semantics.function is not Function.CATEGORY and node.op != "TfIdfVectorizer":
@@ -245,7 +253,7 @@ def _nodes_of(model: onnx.ModelProto, stored: dict[str, Any]) -> dict[Node, onnx
     """Those that only hold a constant go into `stored` instead."""
     protos = {}
     names: set[str] = set()
-    vocabulary = Vocabulary(model)
+    vocabulary, fusing = Vocabulary(model), Fusing()
     for proto in model.graph.node:
         if proto.op_type == "Constant" and not proto.domain and len(proto.attribute) == 1:
             stored[proto.output[0]] = proto.attribute[0]
@@ -254,7 +262,7 @@ def _nodes_of(model: onnx.ModelProto, stored: dict[str, Any]) -> dict[Node, onnx
         names.add(name)
         inputs = (*proto.input, *captured(proto))
         attributes = _attributes(proto)
-        semantics = vocabulary.semantics(proto, attributes)
+        semantics = fusing.in_turn(proto, vocabulary.semantics(proto, attributes))
         protos[Node(name, proto.op_type, inputs, tuple(proto.output), attributes, semantics)] = proto
     return protos
 

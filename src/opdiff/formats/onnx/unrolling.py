@@ -41,7 +41,7 @@ class Written:
             input=[*own, *outer], output=[each.name for each in graph.output], node=[*constants, *graph.node]
         )
         outputs = [f"{prefix}/{at}" for at in range(len(graph.output))]
-        self.nodes += expanded(helper.make_node("body", [*inputs, *outer], outputs), function)
+        self.nodes += expanded(helper.make_node("body", [*inputs, *outer], outputs, prefix), function)
         return outputs
 
     def stacked(self, steps: Sequence[str], axis: int, opset: int) -> str:

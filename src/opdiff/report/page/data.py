@@ -20,6 +20,7 @@ _DETAILS = (
     "suspect",
     "culprits",
     "evidence",
+    "advice",
     "rule",
     "sensitivity",
     "difference",
@@ -117,7 +118,7 @@ def _detail(result: Result) -> dict[str, Any]:
     detail["message"] = log_excerpt(result.message, _LONGEST_MESSAGE)
     detail["log"] = log_excerpt(result.log, _LONGEST_LOG)
     detail["command"] = result.command
-    for name in ("layers", "quantization"):
+    for name in ("layers", "quantization", "losses"):
         if records := msgspec.to_builtins(getattr(result, name)):
             detail[name] = [{key: _plain(value) for key, value in record.items()} for record in records]
     return detail

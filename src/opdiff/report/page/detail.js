@@ -24,6 +24,7 @@ function factsView(result, detail) {
     ["Known", detail.known],
     ["Suspect", detail.suspect && [html("b", {}, detail.suspect), detail.evidence && `: ${detail.evidence}`]],
     ["Evidence", !detail.suspect && detail.evidence],
+    ["Advice", detail.advice],
     ...(detail.culprits ?? []).map(({ nodes, ops, message }) =>
       ["Culprit", [html("code", {}, nodes.join(", ")), ` (${ops.join(", ")})`, message && `: ${message}`]]),
     ["Stage", detail.stage !== "compare" && detail.stage],
@@ -35,7 +36,7 @@ function factsView(result, detail) {
   return facts.length > 0 && html("dl", {}, facts.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
 }
 
-function modelViews({ layers = [], quantization = [] }) {
+function modelViews({ layers = [], quantization = [], losses = [] }) {
   const figures = (record, fields) => fields.map((field) => figureText(record[field], 4));
   const names = { budget_used: "budget used", sensitivity: "sensitivity", steps: "steps", sqnr: "SQNR, dB", cosine: "cosine", top1: "top-1" };
   const costs = ["sqnr", "cosine", "top1"];
@@ -44,6 +45,9 @@ function modelViews({ layers = [], quantization = [] }) {
     quantization.length > 0 && titled("What quantization costs", valueTable(
       ["output", ...costs.map((field) => names[field])],
       quantization.map((cost) => [cost.output, ...figures(cost, costs)]))),
+    losses.length > 0 && titled("Layers that lose most by themselves", valueTable(
+      ["node", "operator", names.sqnr],
+      losses.slice(0, 10).map((loss) => [loss.node, loss.op, ...figures(loss, ["sqnr"])]))),
     ...layerCharts(layers),
     layers.length > 0 && disclosure({}, `Table of ${counted(layers.length, "layer")}`, () =>
       html("div", { class: "beside" }, valueTable(

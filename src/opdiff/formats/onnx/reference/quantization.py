@@ -84,7 +84,7 @@ def _binary(function: np.ufunc) -> Callable[..., Array | None]:
     return compute
 
 
-def _softmax(op: Operation, x: Array) -> Array:
+def q_softmax(op: Operation, x: Array) -> Array:
     return np.asarray(
         normalization.KERNELS["", "Softmax"](Operation({"axis": op.get("axis", -1)}, op["opset"]), x)
     )
@@ -160,6 +160,14 @@ def mat_mul_n_bits(
     groups: Array | None = None,
     bias: Array | None = None,
 ) -> Array:
+    result = products.product(widened(a), n_bit_weights(op, b, scales, zero_points, groups))
+    return np.asarray(result if bias is None else result + widened(bias), a.dtype)
+
+
+def n_bit_weights(
+    op: Operation, b: Array, scales: Array, zero_points: Array | None = None, groups: Array | None = None
+) -> Array:
+    """The matrix that MatMulNBits multiplies by."""
     op.refuse("weight_prepacked")
     bits, rows, block = op.get("bits", 4), op["N"], op["block_size"]
     if groups is not None or 8 % bits:
@@ -172,8 +180,7 @@ def mat_mul_n_bits(
         zeros = _unpacked(zero_points, rows, bits) if zero_points.dtype == np.uint8 else widened(zero_points)
         weights -= zeros.reshape(rows, -1, 1)[:, : steps.shape[1]]
     weights *= steps
-    result = products.product(widened(a), weights.reshape(rows, -1)[:, : op["K"]].T)
-    return np.asarray(result if bias is None else result + widened(bias), a.dtype)
+    return np.asarray(weights.reshape(rows, -1)[:, : op["K"]].T)
 
 
 _LINEAR = {"QuantizeLinear": quantize_linear, "DequantizeLinear": dequantize_linear}
@@ -189,7 +196,7 @@ KERNELS = {
         QLinearLeakyRelu=_unary(lambda op, x: np.where(x < 0, op.get("alpha", 0.01) * x, x)),
         QLinearAveragePool=_unary(pooling.average_pool),
         QLinearGlobalAveragePool=_unary(lambda op, x: x.mean(tuple(range(2, x.ndim)), keepdims=True)),
-        QLinearSoftmax=_unary(_softmax),
+        QLinearSoftmax=_unary(q_softmax),
         QLinearConcat=q_linear_concat,
         QGemm=q_gemm,
         MatMulIntegerToFloat=mat_mul_integer_to_float,
