@@ -21,6 +21,8 @@ WORKER_ENVIRONMENT = {
     **SCRIPT_ENVIRONMENT,
     # OpenBLAS starts its threads on import, and a process with threads cannot fork safely.
     "OPENBLAS_NUM_THREADS": "1",
+    # Once a worker has them, they would spin for 2^26 cycles beside the runtime's.
+    "OPENBLAS_THREAD_TIMEOUT": "20",
     # Converters walk sets, and the same model must convert to the same bytes.
     "PYTHONHASHSEED": "0",
     "TF_CPP_MIN_LOG_LEVEL": "1",

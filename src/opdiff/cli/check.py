@@ -21,6 +21,7 @@ from opdiff.diagnose.check import plan_check, run_check
 from opdiff.diagnose.request import Request
 from opdiff.engine import registry, target_text
 from opdiff.engine.options import configured
+from opdiff.engine.progress import Status
 from opdiff.judge.sensitivity import percent
 from opdiff.report.messages import count
 from opdiff.report.results_file import Results
@@ -142,13 +143,12 @@ def run(args: argparse.Namespace) -> int:
     notes = [f"Left out {why}" for why in plan.left_out]
     try:
         with (
-            terminal.progress(len(plan.targets)) as advance,
-            closing(run_check(str(args.model), request, plan, settings)) as arriving,
+            terminal.activity(len(plan.targets), results) as show,
+            closing(run_check(str(args.model), request, plan, settings, Status(show))) as arriving,
         ):
             for result in arriving:
                 command = shlex.join(["opdiff", "check", str(args.model), "-t", result.target, *flags])
                 results.append(replace(result, source=str(args.model), command="" if result.ok else command))
-                advance(result)
     except KeyboardInterrupt:
         notes.append(f"Interrupted after {len(results)} of {count(len(plan.targets), 'target')}")
     complete = len(results) == len(plan.targets)

@@ -2,8 +2,9 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -13,6 +14,9 @@ from rich.text import Text
 from opdiff.core.result import Result, Verdict
 from opdiff.report.findings import SEVERITY, Finding, group_findings
 from opdiff.report.messages import count
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, ProgressColumn
 
 _UNWRAPPED = 10_000
 _LOG_LINES = 4
@@ -49,16 +53,22 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> 
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def _bar(*columns: "ProgressColumn") -> "Progress":
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    described = (BarColumn(), MofNCompleteColumn(), *columns, TextColumn("{task.description}", markup=False))
+    return Progress(*described, console=Console(stderr=True), transient=True)
+
+
 @contextmanager
 def progress(total: int, done: int = 0) -> Iterator[Callable[[Result], None]]:
     """Yields the function to call with each result. It shows nothing unless stderr is a terminal."""
     if not sys.stderr.isatty():
         yield lambda result: None
         return
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+    from rich.progress import TimeRemainingColumn
 
-    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}"))
-    bar = Progress(*columns, console=Console(stderr=True), transient=True)
+    bar = _bar(TimeRemainingColumn())
     task = bar.add_task("", total=total, completed=done)
     failing = 0
 
@@ -69,6 +79,19 @@ def progress(total: int, done: int = 0) -> Iterator[Callable[[Result], None]]:
 
     with bar:
         yield advance
+
+
+@contextmanager
+def activity(total: int, done: Sized) -> Iterator[Callable[[str], None]]:
+    """Like `progress`, for a few long jobs. It yields the function to call with what goes on."""
+    if not sys.stderr.isatty():
+        yield lambda text: None
+        return
+    from rich.progress import TimeElapsedColumn
+
+    with _bar(TimeElapsedColumn()) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda text: bar.update(task, completed=len(done), description=text.translate(_CONTROLS))
 
 
 def _tally(results: Sequence[Result]) -> Text:

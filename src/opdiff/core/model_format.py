@@ -92,6 +92,10 @@ class ModelFormat(Tool):
         """None for an object of another framework. `example` are its inputs, or None."""
         return None
 
+    def external_bytes(self, model: Model) -> int:
+        """How much of a model that was read lies in other files than its own."""
+        return 0
+
     def self_contained(self, model: Model) -> Model:
         """The model without references to other files."""
         return model

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,11 +23,14 @@ from opdiff.engine.evaluation import failed
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
 from opdiff.engine.options import configured
+from opdiff.engine.progress import Status
 from opdiff.engine.registry import Route
 from opdiff.engine.settings import Settings
 from opdiff.engine.trial import prepare
 
 SUITE = "check"
+# The time limit grows with what a converter has to read, and with how long the reference took.
+BYTES_A_SECOND, SLOWER = 1 << 20, 30
 
 
 def check(
@@ -138,17 +142,20 @@ def _obstacle(format_name: str, target: Target) -> str:
 
 
 def run_check(
-    name: str, request: Request, plan: CheckPlan, settings: Settings
+    name: str, request: Request, plan: CheckPlan, settings: Settings, status: Status | None = None
 ) -> Generator[Result, None, None]:
     """One worker with all the cores does everything, so that memory holds the model only once."""
     preload(plan.routes)
     # Neither a user's model nor any part of it goes into the cache.
     settings = replace(settings, jobs=1, cache=False)
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, Executor(settings) as executor:
+        status = executor.sandbox.status = status or Status()
+        status.task("reading the model and finding its right answers")
+        started = time.monotonic()
         info, caveats = CaseInfo(name, SUITE, ()), Caveats()
         try:
             program, caveats = executor.call(
-                build, request, settings.reference, Path(scratch), stage=Stage.BUILD
+                build, request, settings.reference, Path(scratch), settings.memory_limit, stage=Stage.BUILD
             )
             info = replace(
                 info,
@@ -165,7 +172,11 @@ def run_check(
                 failure.message += f"; {caveats.advice}"
             yield from (failed(info, target, failure) for target in plan.targets)
             return
+        if not settings.timeout_was_set:
+            size = executor.call(models.size_of, program.model)
+            executor.sandbox.timeout += round(size / BYTES_A_SECOND + SLOWER * (time.monotonic() - started))
         checker = Checker(executor, request, trial, caveats, Path(scratch))
         for target in plan.targets:
             executor.sandbox.replace_if_grown()
+            status.task(str(target))
             yield checker.result(target)

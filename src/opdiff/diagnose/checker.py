@@ -11,6 +11,7 @@ from opdiff.core.target import Target
 from opdiff.diagnose import coarse, draws
 from opdiff.diagnose.culprits import Diagnosis
 from opdiff.diagnose.findings import Findings, as_alone, is_fault, with_findings
+from opdiff.diagnose.models import spilled
 from opdiff.diagnose.narrowed.cost import Cost
 from opdiff.diagnose.passes import advice_on_passes
 from opdiff.diagnose.probe import as_part
@@ -184,8 +185,11 @@ class Checker:
             elif culprit := draws.wrong_distribution(probe, part):
                 found.culprits.append(culprit)
         if any(part.names for part in rest):
-            trial = prepare(self._executor, as_part(self._trial.info), probe.program(rest))
-            scratch = Path(tempfile.mkdtemp(dir=self._scratch))
+            program, scratch = probe.program(rest), Path(tempfile.mkdtemp(dir=self._scratch))
+            given = enumerate((program.model, *program.against))
+            model, *against = (spilled(each, scratch / f"given-{at}") for at, each in given)
+            program = replace(program, model=model, against=tuple(against))
+            trial = prepare(self._executor, as_part(self._trial.info), program)
             result = Checker(self._executor, self._request, trial, Caveats(), scratch)._result(probe.target)
         else:
             result = self._result(target)

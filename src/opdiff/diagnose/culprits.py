@@ -13,10 +13,11 @@ from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose import bodies, screening, search
 from opdiff.diagnose.findings import Findings, is_fault
+from opdiff.diagnose.models import spilled
 from opdiff.diagnose.narrowed import layers
 from opdiff.diagnose.probe import Probe
 from opdiff.diagnose.search import Fault
-from opdiff.diagnose.trace import Part, Trace, spilled, trace_call
+from opdiff.diagnose.trace import Part, Trace, trace_call
 from opdiff.engine import registry
 from opdiff.engine.evaluation import evaluate
 from opdiff.engine.executor import Executor

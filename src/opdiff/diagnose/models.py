@@ -1,13 +1,20 @@
 """A user's model, from a file or from Python."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from opdiff.core.errors import UsageError
-from opdiff.core.model import Model
+from opdiff.core.model import Model, TensorSpec
 from opdiff.core.model_format import all_formats, model_format
 from opdiff.core.result import Stage
+from opdiff.core.tensors import as_dtype
 from opdiff.engine.worker import announce
+
+# A runtime holds the weights as it read them and as it packed them. An input or output is held by the
+# reference and by the target, and once more on its way between processes.
+WEIGHT_COPIES, TENSOR_COPIES = 2, 3
 
 
 def format_of(path: Path) -> str:
@@ -28,10 +35,49 @@ def format_of(path: Path) -> str:
     )
 
 
-def read(path: Path, scratch: Path) -> Model:
-    """Runs in a worker."""
-    announce(Stage.BUILD, f"reading {path}", slow=True)
-    return model_format(format_of(path)).read(path, scratch)
+def read(given: Path | Model, scratch: Path, memory: int | None) -> Model:
+    """Runs in a worker. Raises UsageError as soon as it shows that the model needs more than `memory`."""
+    if isinstance(given, Model):
+        # Neither sending it to a worker nor opening it again then costs a copy.
+        return spilled(given, scratch)
+    announce(Stage.BUILD, f"reading {given}", slow=True)
+    _require_room(given, WEIGHT_COPIES * _bytes_at(given), memory)
+    model = model_format(format_of(given)).read(given, scratch)
+    specs = (spec for each in model.signatures for spec in (*each.inputs, *each.outputs))
+    tensors = sum(map(_least_bytes, specs))
+    _require_room(given, WEIGHT_COPIES * size_of(model) + TENSOR_COPIES * tensors, memory)
+    return model
+
+
+def _bytes_at(path: Path) -> int:
+    return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
+
+
+def size_of(model: Model) -> int:
+    own = _bytes_at(model.content) if isinstance(model.content, Path) else len(model.content)
+    return own + model_format(model.format).external_bytes(model)
+
+
+def _least_bytes(spec: TensorSpec) -> int:
+    return (
+        math.prod(size for size in spec.shape or () if isinstance(size, int)) * as_dtype(spec.dtype).itemsize
+    )
+
+
+def _require_room(path: Path, needed: int, memory: int | None) -> None:
+    if memory is not None and needed > memory:
+        raise UsageError(
+            f"{path} needs at least {-(-needed >> 20):,} MiB, and --memory allows {memory >> 20:,} MiB"
+        )
+
+
+def spilled(model: Model, path: Path) -> Model:
+    """The model with its content in a file."""
+    if isinstance(model.content, Path) or model_format(model.format).is_folder:
+        return model
+    path = path.with_suffix(model.suffix)
+    path.write_bytes(model.content)
+    return replace(model, content=path)
 
 
 def from_object(given: Any, example: Any, scratch: Path) -> Model | Path:

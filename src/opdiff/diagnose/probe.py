@@ -171,6 +171,9 @@ class Probe:
         shared = ((name, self.trace.shared[name]) for part in group for name in part.writes)
         return {name: _relative(self.trace.values[own], got[own]) for name, own in shared if own in got}
 
+    def tell(self, doing: str) -> None:
+        self.executor.sandbox.status.task(f"{self.target}, {doing}")
+
     def together(self, group: Sequence[Part]) -> Outcome:
         key = frozenset(group)
         if key not in self._seen:

@@ -66,15 +66,17 @@ class Caveats:
     lacking: tuple[str, ...] = ()
 
 
-def build(request: Request, reference: Target | None, scratch: Path) -> tuple[Program, Caveats]:
+def build(
+    request: Request, reference: Target | None, scratch: Path, memory: int | None = None
+) -> tuple[Program, Caveats]:
     """Runs in a worker."""
-    model = _read(request.model, scratch / "model")
+    model = models.read(request.model, scratch / "model", memory)
     effects = side_effects.side_effects(model)
     signatures = _chosen(model, request, effects)
     model = side_effects.without(model, effects) if effects else model
     against, lacking, stateful = None, list[Signature](), model.stateful
     if request.against is not None:
-        converted = _read(request.against, scratch / "against")
+        converted = models.read(request.against, scratch / "against", memory)
         against, stateful = (
             _paired(converted, replace(model, signatures=signatures)),
             stateful or converted.stateful,
@@ -110,10 +112,6 @@ def _with_calls(
     if stateful and len(calls) == 1 and not request.expected:
         calls *= CALLS_WITH_STATE
     return replace(program, calls=calls), Caveats()
-
-
-def _read(given: Path | Model, scratch: Path) -> Model:
-    return given if isinstance(given, Model) else models.read(given, scratch)
 
 
 def _chosen(model: Model, request: Request, effects: Mapping[str, str]) -> tuple[Signature, ...]:

@@ -22,6 +22,7 @@ MOST_JUDGED = 16
 
 def faults(probe: Probe) -> list[Fault]:
     """From the first that finds any: the parts where two graphs differ, jumps in the error, and groups."""
+    probe.tell("seeking the operators that stand out")
     try:
         changed = [part for part in probe.parts if not part.twin and part.names]
         differing = _judged(probe, changed) if probe.trace.against and len(changed) <= MOST_JUDGED else []

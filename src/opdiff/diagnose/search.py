@@ -56,6 +56,7 @@ def each_alone(probe: Probe, among: Sequence[Part] | None = None) -> dict[Part, 
     parts = [part for part in (probe.parts if among is None else among) if part.names]
     outcomes: dict[Part, Outcome] = {}
     for pack in packs(parts):
+        probe.tell(f"operator {len(outcomes) + 1} of {len(parts)} alone")
         outcomes.update(zip(pack, probe.each(pack), strict=True))
     outcomes = {part: outcomes[part] for part in parts}
     if probe.trace.against:
@@ -109,6 +110,7 @@ def _fuse(probe: Probe, group: Sequence[Part]) -> None:
 
 def groups_at_fault(probe: Probe, known: Sequence[Fault], failed: Result) -> Iterator[Fault]:
     """The faults that remain when the known ones are cut out, each as small as it can be made."""
+    probe.tell("seeking operators that fail together")
     accused = {part for fault in known for part in fault.group}
     rest = [part for part in probe.parts if part not in accused]
     while any(part.names for part in rest):

@@ -14,7 +14,7 @@ from opdiff.core.case import Call, Program
 from opdiff.core.errors import Unsupported
 from opdiff.core.graph import Evaluate, Graph, Node, fixed_tensors, read_from_outside
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.core.model_format import model_format, open_graph
+from opdiff.core.model_format import open_graph
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.semantics import Function, Quantized
 from opdiff.core.target import Target
@@ -335,12 +335,3 @@ class Cutter:
         return replace(
             part, signatures=(Signature(own.name, renamed(own.inputs), renamed(own.outputs), own.symbol),)
         )
-
-
-def spilled(model: Model, path: Path) -> Model:
-    """The model with its content in a file, so that sending it to a worker costs nothing."""
-    if isinstance(model.content, Path) or model_format(model.format).is_folder:
-        return model
-    path = path.with_suffix(model.suffix)
-    path.write_bytes(model.content)
-    return replace(model, content=path)

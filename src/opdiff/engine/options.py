@@ -103,6 +103,7 @@ def configured(given: Mapping[str, Any]) -> tuple[str | None, Settings]:
     return values.get("targets"), Settings(
         jobs=values.get("jobs", cores()),
         timeout=values.get("timeout", DEFAULT_TIMEOUT),
+        timeout_was_set="timeout" in values,
         memory=values.get("memory"),
         tolerance=Tolerance(values.get("rtol", 0.0), values.get("atol", 0.0)) if fixed else None,
         upstream_tolerance=values.get("tolerance") == "upstream",

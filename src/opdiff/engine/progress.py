@@ -3,6 +3,7 @@
 import itertools
 import mmap
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,13 @@ _STAGES = tuple(Stage)
 # A serial number, the stage, whether it is slow, and the owner.
 _LAYOUT = struct.Struct("QB?4096s")
 _POSITION = struct.Struct("I")
+_DOING = {
+    Stage.REFERENCE: "the reference runs",
+    Stage.BUDGET: "working out the budget",
+    Stage.CONVERT: "{} converts",
+    Stage.LOAD: "{} loads",
+    Stage.RUN: "{} runs",
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,21 @@ class Activity:
     stage: Stage
     owner: str
     slow: bool = False
+
+
+class Status:
+    """Tells a person what goes on: the `task` that the parent is at, and what its worker does for that."""
+
+    def __init__(self, show: Callable[[str], None] = lambda text: None) -> None:
+        self._show, self._task = show, ""
+
+    def task(self, text: str) -> None:
+        self._task = text
+        self._show(text)
+
+    def activity(self, now: Activity) -> None:
+        if now.stage in _DOING:
+            self._show(f"{self._task}: {_DOING[now.stage].format(now.owner)}")
 
 
 class Progress:

@@ -22,7 +22,7 @@ from opdiff.core import entry_points
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine import forkserver
 from opdiff.engine.failure import LONGEST_LOG, Failure, shorten
-from opdiff.engine.progress import Activity, Progress
+from opdiff.engine.progress import Activity, Progress, Status
 from opdiff.engine.settings import Settings
 from opdiff.engine.worker import OURSELVES, ProcessState
 from opdiff.frameworks import THREAD_VARIABLES, WORKER_ENVIRONMENT
@@ -110,7 +110,8 @@ class Sandbox:
     """One worker at a time, started when needed. For use by one thread, except `cancel`."""
 
     def __init__(self, settings: Settings) -> None:
-        self._timeout = settings.timeout
+        self.timeout = settings.timeout
+        self.status = Status()
         self._memory = settings.memory_limit
         self._threads = settings.threads
         self._worker: _Worker | None = None
@@ -167,7 +168,8 @@ class Sandbox:
                     return value, error
                 if news := worker.progress.news():
                     now, since = news, time.monotonic()
-                limit = max(self._timeout, _SLOW_STAGE_SECONDS) if now.slow else self._timeout
+                self.status.activity(now)
+                limit = max(self.timeout, _SLOW_STAGE_SECONDS) if now.slow else self.timeout
                 if time.monotonic() - since > limit:
                     raise self._lost(worker, now, Verdict.TIMEOUT, f"did not answer in {limit:g} s")
                 if worker.resident() + worker.measure_children() > ceiling:

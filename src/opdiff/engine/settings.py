@@ -25,6 +25,7 @@ class Settings:
 
     jobs: int = field(default_factory=cores)
     timeout: float = DEFAULT_TIMEOUT
+    timeout_was_set: bool = False
     memory: int | None = None
     tolerance: Tolerance | None = None
     upstream_tolerance: bool = False

@@ -23,7 +23,7 @@ from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine.failure import Failure, blame, raised
 from opdiff.engine.progress import Progress
-from opdiff.frameworks import disable_telemetry
+from opdiff.frameworks import disable_telemetry, threads
 
 T = TypeVar("T")
 
@@ -158,3 +158,8 @@ def _settle(state: ProcessState) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)
     disable_telemetry()
+    if threads() > 1:
+        import threadpoolctl
+
+        # The server has none, so that it can fork.
+        threadpoolctl.threadpool_limits(threads(), "blas")

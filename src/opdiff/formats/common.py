@@ -5,6 +5,9 @@ from pathlib import Path
 
 from opdiff.core.errors import UsageError
 
+# Enough of a file to tell what it is.
+HEAD = 4096
+
 
 def telling_ops(ops: Iterable[str], plumbing: Collection[str]) -> tuple[str, ...]:
     """The distinct operator types in order, without the plumbing unless there is nothing else."""
@@ -12,9 +15,10 @@ def telling_ops(ops: Iterable[str], plumbing: Collection[str]) -> tuple[str, ...
     return tuple(op for op in distinct if op not in plumbing) or distinct
 
 
-def read_model_file(path: Path) -> bytes:
+def read_model_file(path: Path, most: int = -1) -> bytes:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(most)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     if not data:

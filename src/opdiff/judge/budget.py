@@ -113,7 +113,7 @@ class _Walks:
         given = {**self.given, **self.tail.inputs} if self.tail else self.given
 
         def run(reading: Reading) -> tuple[Walk, dict[str, Choices]]:
-            propagation = Propagation(sampling, _narrowed(self.precision))
+            propagation = Propagation(sampling, _narrowed(self.precision), self.tail is not None)
             walk = Walk(self.graph, propagation, reading=reading, quantizing=self.quantizing)
             results = walk.run(nodes, given, dict.fromkeys(tensors.values()))
             return walk, {name: list(results[tensor]) for name, tensor in tensors.items()}

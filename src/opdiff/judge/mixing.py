@@ -12,7 +12,7 @@ from opdiff.judge.operators import Kind, Rule
 from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, rounds
 from opdiff.judge.probing import Estimates, Operation, furthest
 from opdiff.judge.propagation import Propagation, Uses, is_unknown, noisy_only, with_samples
-from opdiff.judge.sums import sum_error
+from opdiff.judge.sums import least_sum_error, sum_error
 
 
 def mix(context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
@@ -91,6 +91,9 @@ def _mixing_error(context: Propagation, operation: Operation, slot: int, rule: R
         )
         return own, own / DEVIATIONS
     native = arithmetic_of(value.dtype)
+    if context.lower_bound and not native.narrow and value.dtype.kind != "c":
+        summed = least_sum_error(operation, native)
+        return 2 * summed, summed / DEVIATIONS
     summed, typical = sum_error(operation, native)
     last = magnitude(value) * arithmetic.relative(rule.ulps)
     # Wide types can afford twice the bound, and the backward error of an elementwise operator.

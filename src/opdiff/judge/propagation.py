@@ -29,10 +29,11 @@ class Uses:
 
 @dataclass(frozen=True, slots=True)
 class Propagation:
-    """`narrowed` is the type that the target computes wider floats in."""
+    """`narrowed` is the type that the target computes wider floats in. A `lower_bound` will do, if set."""
 
     sampling: Sampling
     narrowed: DType | None = None
+    lower_bound: bool = False
     seeds: Iterator[int] = field(default_factory=itertools.count)
 
     def arithmetic(self, value: Array) -> Arithmetic:

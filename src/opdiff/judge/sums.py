@@ -16,6 +16,9 @@ from opdiff.judge.probing import Operation
 
 MIXED_SIGNS = 3.0
 ONE_SIGN = 2.0
+# Where a few terms are most of A, all the others are added to a large partial sum. A then gives way to this
+# times √n times the root of the terms' squares, which is a little less than A for products of normal draws.
+UNEVEN = 0.6
 # Adding one number over and over rounds the same way each time: up to a quarter of a unit for each term.
 REPEATED = 0.5
 # In fewer terms than this, their order makes no difference to the bound.
@@ -24,10 +27,19 @@ SHORT = 16
 GLANCE = 64
 
 
+def least_sum_error(operation: Operation, arithmetic: Arithmetic) -> Array:
+    """A lower bound of `sum_error` for a wide type, from one run on the operands' magnitudes."""
+    (total,) = operation.probe([{slot: _unsigned(value) for slot, value in _floats(operation).items()}])
+    return np.asarray(_bounded(total[0]) * (arithmetic.unit * MIXED_SIGNS))
+
+
+def _floats(operation: Operation) -> dict[int, Array]:
+    return {slot: value for slot, value in operation.inputs.items() if rounds(value.dtype)}
+
+
 def sum_error(operation: Operation, arithmetic: Arithmetic) -> tuple[Array, Array]:
     """The bound for each element of the output, and the sum of the magnitudes of a typical few terms."""
-    result = operation.outputs[0]
-    operands = {slot: value for slot, value in operation.inputs.items() if rounds(value.dtype)}
+    result, operands = operation.outputs[0], _floats(operation)
     moves = (
         {slot: change(value) for slot, value in operands.items()} for change in (_unsigned, np.ones_like)
     )
@@ -37,14 +49,18 @@ def sum_error(operation: Operation, arithmetic: Arithmetic) -> tuple[Array, Arra
     terms = np.maximum(terms, 1)
     run = np.minimum(terms, arithmetic.longest_sum)
     partial, growth = magnitude(result), ONE_SIGN * np.sqrt(run)
+    mixed = total
     if terms.max(initial=0) > SHORT:
+        if len(operands) > 1 and not arithmetic.narrow:
+            (squares,) = operation.probe([{slot: _unsigned(value) ** 2 for slot, value in operands.items()}])
+            mixed = np.maximum(total, np.fmin(UNEVEN * np.sqrt(_bounded(squares[0])), total) * np.sqrt(terms))
         factors = [_corner(value) for value in list(operands.values())[:2]]
         if all(map(_signs_are_sorted, factors)):
             partial = np.maximum(partial, total / 2)
         if all(map(_repeats, factors)):
             growth = np.maximum(growth, REPEATED * run)
     bound = np.hypot(
-        arithmetic.unit * MIXED_SIGNS * np.sqrt(run / terms) * total, arithmetic.unit * growth * partial
+        arithmetic.unit * MIXED_SIGNS * np.sqrt(run / terms) * mixed, arithmetic.unit * growth * partial
     )
     # Each term may underflow.
     return np.asarray(bound + np.where(total > 0, np.sqrt(terms) * arithmetic.smallest, 0)), total / np.sqrt(

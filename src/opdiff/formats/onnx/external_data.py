@@ -18,6 +18,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.graph import SMALL
 from opdiff.core.tensors import Array, as_array
 from opdiff.formats.common import external_file
+from opdiff.formats.onnx import inline_data
 from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
@@ -70,8 +71,18 @@ def _set_place(tensor: Any, file: Path | str, offset: int, length: int) -> None:
         tensor.external_data.add(key=key, value=str(value))
 
 
-def locate(proto: Any, path: Path) -> None:
-    """Makes an outline of the model that was read from this path. Raises UsageError for missing data."""
+def read_outline(path: Path) -> Any:
+    """Raises UsageError for missing data. Large initializers within the file count as external too."""
+    content, places = inline_data.without_large_data(path)
+    proto = onnx.load_from_string(content)
+    _locate(proto, path)
+    for at, (offset, length) in places.items():
+        proto.graph.initializer[at].data_location = onnx.TensorProto.EXTERNAL
+        _set_place(proto.graph.initializer[at], path.resolve(), offset, length)
+    return proto
+
+
+def _locate(proto: Any, path: Path) -> None:
     for tensor in tensors(proto):
         fields = {entry.key: entry.value for entry in tensor.external_data}
         extent = [fields.get(key) or "0" for key in ("offset", "length")]
@@ -117,8 +128,9 @@ def array(tensor: Any) -> Array:
         file, offset, _ = place(tensor)
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         mapped = np.asarray(np.memmap(file, np.uint8, "r", offset, place(tensor)[2]))
-        # BLAS takes no unaligned operand.
-        return np.asarray(np.require(mapped.view(dtype).reshape(tuple(tensor.dims)), requirements="A"))
+        # NumPy is slow on unaligned elements, even in copying them.
+        aligned: Array = mapped.copy() if offset % dtype.alignment else mapped
+        return as_array(aligned.view(dtype).reshape(tuple(tensor.dims)))
     if is_external(tensor):
         tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
         _load(tensor)

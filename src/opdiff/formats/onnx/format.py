@@ -15,6 +15,7 @@ from opdiff.core.model_format import ON_LOADING, Datum, ModelFormat, NarrowTenso
 from opdiff.core.quantization import FloatEquivalent
 from opdiff.core.semantics import Function
 from opdiff.core.target import Target
+from opdiff.formats.names import Format
 from opdiff.formats.onnx import external_data, onnx_model, packing, stored_data
 from opdiff.frameworks import lazy
 
@@ -49,6 +50,12 @@ class Onnx(ModelFormat):
         if not given.graph.output:
             raise UsageError("the ModelProto has no graph with outputs")
         return onnx_model.from_proto(given)
+
+    def external_bytes(self, model: Model) -> int:
+        if not isinstance(model.content, Path) or model.format == Format.ORT:
+            return 0
+        places = map(external_data.place, external_data.tensors(onnx_model.outline(model)))
+        return sum(length for file, _, length in places if file != model.content.resolve())
 
     def self_contained(self, model: Model) -> Model:
         return replace(model, content=onnx_model.in_one_message(model, "a bundle").SerializeToString())

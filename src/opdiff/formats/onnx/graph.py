@@ -3,11 +3,9 @@
 import graphlib
 import math
 import re
-import tempfile
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,7 +25,6 @@ from opdiff.core.graph import (
 )
 from opdiff.core.model import Model
 from opdiff.core.semantics import Function
-from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, DType, Tensors
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import external_data, onnx_model, unrolling
@@ -37,7 +34,6 @@ from opdiff.formats.onnx.leaf_rows import leaf_rows
 from opdiff.formats.onnx.semantics import Fusing, Vocabulary
 from opdiff.formats.onnx.values import from_native, to_native, value_info
 
-MOST_HELD_ELEMENTS = 16 << 20
 # The attributes that list what an encoder or a vectorizer knows.
 KEYS = re.compile(r"(keys|cats|pool)_\w+|classes_strings")
 CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32}
@@ -53,13 +49,14 @@ class OnnxGraph(Graph):
     def __init__(self, model: Model, *, fallback: bool = True) -> None:
         self.format = Format.ONNX
         self.signature = model.signature()
-        self._model, stored = self._apart(onnx_model.outline(model))
+        self._model = onnx_model.outline(model)
         if fallback:
             inline(self._model)
         self._context = Context({"": 1, **opsets_of(self._model)}, list(self._model.functions), fallback)
         self._kernels: dict[Node, Kernel] = {}
         self._sequences = {spec.tensor for spec in self.signature.inputs if spec.kind == "sequence"}
         graph = self._model.graph
+        stored = {each.name: each for each in graph.initializer}
         stored.update({each.values.name: each for each in graph.sparse_initializer})
         self._protos = _nodes_of(self._model, stored)
         self._unrolled: dict[tuple[Node, int], Unrolled] = {}
@@ -67,21 +64,6 @@ class OnnxGraph(Graph):
             stored.pop(spec.tensor, None)
         self.constants = Constants(stored, _decode)
         self.nodes = needed_for((spec.tensor for spec in self.signature.outputs), self._in_order())
-
-    def _apart(self, model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Any]]:
-        """The model and its initializers. Those of a large one go to disk, to leave memory to the target."""
-        initializers = model.graph.initializer
-        held = (each for each in initializers if not external_data.is_external(each))
-        if sum(math.prod(each.dims) for each in held) <= MOST_HELD_ELEMENTS:
-            return model, {each.name: each for each in initializers}
-        self._folder = tempfile.TemporaryDirectory()
-        weights = TensorStore(Path(self._folder.name, "weights"))
-        for each in initializers:
-            weights.add(each.name, _decode(each))
-        del initializers[:]
-        # A message gives its memory back only as a whole.
-        light = onnx.ModelProto.FromString(model.SerializeToString())
-        return light, {name: partial(weights.__getitem__, name) for name in weights}
 
     def _in_order(self) -> list[Node]:
         """The standard asks for sorted nodes, but runtimes take any order, and so tools write any."""
@@ -229,14 +211,16 @@ class OnnxGraph(Graph):
         """Inferred on a copy without the weights."""
         outline = self._model_of(self.nodes)
         graph = outline.graph
+        large = {each.name: each for each in self._model.graph.initializer if math.prod(each.dims) > SMALL}
         graph.input.extend(each for each in self._model.graph.input if each.name not in self.constants)
         for name in read_from_outside(self.nodes):
             if name not in self.constants:
                 continue
-            if (value := self.constants[name]).size <= SMALL:
-                graph.initializer.append(numpy_helper.from_array(value, name))
+            stored = large.get(name)
+            if stored is not None:
+                graph.input.append(onnx.helper.make_tensor_value_info(name, stored.data_type, stored.dims))
             else:
-                graph.input.append(value_info(name, value, value.shape))
+                graph.initializer.append(numpy_helper.from_array(self.constants[name], name))
         graph = onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
         return {each.name: each.type for each in (*graph.input, *graph.value_info)}
 
@@ -282,8 +266,6 @@ def _plain(value: Any) -> Any:
 
 
 def _decode(stored: Any) -> Array:
-    if callable(stored):
-        return np.asarray(stored())
     if isinstance(stored, onnx.TensorProto):
         return external_data.array(stored)
     if isinstance(stored, onnx.SparseTensorProto):

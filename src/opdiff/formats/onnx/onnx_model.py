@@ -8,7 +8,7 @@ from typing import Any, Literal
 from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.model import MAIN, Model, Shape, Signature, TensorSpec
 from opdiff.core.tensors import DType, dtype_name
-from opdiff.formats.common import read_model_file, telling_ops
+from opdiff.formats.common import HEAD, read_model_file, telling_ops
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import external_data, ort_file
 from opdiff.frameworks import lazy
@@ -25,10 +25,11 @@ def from_proto(proto: Any) -> Model:
 
 def outline(model: Model) -> Any:
     """A ModelProto of the caller's own, whose large external weights `external_data` can read."""
-    proto = onnx.load_from_string(ort_file.as_onnx(model) if model.format == Format.ORT else model.read())
+    if model.format == Format.ORT:
+        return onnx.load_from_string(ort_file.as_onnx(model))
     if isinstance(model.content, Path):
-        external_data.locate(proto, model.content)
-    return proto
+        return external_data.read_outline(model.content)
+    return onnx.load_from_string(model.content)
 
 
 def parse(model: Model) -> Any:
@@ -46,15 +47,15 @@ def in_one_message(model: Model, taker: str) -> Any:
 def read(path: Path) -> Model:
     from google.protobuf.message import DecodeError
 
+    read_model_file(path, HEAD)
     try:
-        proto = onnx.load_from_string(read_model_file(path))
-    except DecodeError as error:
+        proto = external_data.read_outline(path)
+    except (DecodeError, ValueError, IndexError) as error:
         raise UsageError(f"{path} is not an ONNX model, or is cut short") from error
     if not proto.graph.output:
         raise UsageError(f"{path} is not an ONNX model, or is cut short: it has no graph with outputs")
     if proto.ir_version >= 3 and not proto.opset_import:
         raise UsageError(f"{path} is cut short or damaged: it names no opset")
-    external_data.locate(proto, path)
     return replace(_described(proto, b""), content=path)
 
 

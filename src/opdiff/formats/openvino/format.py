@@ -32,6 +32,10 @@ class OpenVinoIr(ModelFormat):
     def read(self, path: Path, scratch: Path) -> Model:
         return ir_model.read(path)
 
+    def external_bytes(self, model: Model) -> int:
+        weights = model.content.with_suffix(".bin") if isinstance(model.content, Path) else None
+        return weights.stat().st_size if weights and weights.is_file() else 0
+
     def self_contained(self, model: Model) -> Model:
         with ir_model.file(model) as path:
             return replace(model, content=ir_model.zipped(path))

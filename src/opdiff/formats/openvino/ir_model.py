@@ -11,7 +11,7 @@ from typing import Any
 
 from opdiff.core.errors import UsageError
 from opdiff.core.model import MAIN, Model, Signature, TensorSpec
-from opdiff.formats.common import read_model_file, telling_ops
+from opdiff.formats.common import HEAD, read_model_file, telling_ops
 from opdiff.formats.names import Format
 from opdiff.formats.openvino.values import DTYPES
 from opdiff.frameworks import lazy
@@ -28,7 +28,7 @@ def core() -> Any:
 
 
 def read(path: Path) -> Model:
-    if b"<net" not in read_model_file(path)[:4096]:
+    if b"<net" not in read_model_file(path, HEAD):
         raise UsageError(f"{path} is not OpenVINO IR")
     try:
         return _described(core().read_model(str(path)), path)

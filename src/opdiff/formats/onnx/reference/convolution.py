@@ -10,6 +10,9 @@ from opdiff.formats.onnx.reference.interpolation import interpolated, linear_tap
 from opdiff.formats.onnx.reference.operation import Operation, chunks, in_domain, require, widened, with_bias
 from opdiff.formats.onnx.reference.windows import Axis, axes_of, steps, tap_indices, taps
 
+# So many elements of the unfolded input are multiplied at once, which the processor's cache holds.
+COLUMNS = 1 << 20
+
 
 def _kernel_shape(op: Operation, x: Array, w: Array) -> tuple[int, ...]:
     require(x.ndim == w.ndim > 2, "the input and the weights differ in rank")
@@ -30,14 +33,14 @@ def _product(op: Operation, w: Array, columns: Array) -> Array:
 
 def conv(op: Operation, x: Array, w: Array, bias: Array | None = None) -> Array:
     views = taps(widened(x), axes_of(op, x, _kernel_shape(op, x, w)), 0)
-    weights = widened(w).reshape(*w.shape[:2], len(views))
-    parts = (
-        _product(op, weights[:, :, some.start : some.stop], np.stack(views[some.start : some.stop], 2))
-        for some in chunks(range(len(views)), views[0].size)
-    )
-    result = next(parts)
-    for part in parts:
-        result += part
+    weights, shape = widened(w).reshape(*w.shape[:2], len(views)), views[0].shape
+    if len(views) == 1:
+        return with_bias(_product(op, weights, views[0][:, :, None]), bias, x.dtype)
+    result = np.empty((len(x), len(w), *shape[2:]), np.result_type(views[0], weights))
+    row = len(views) * math.prod((*shape[:2], *shape[3:]))
+    for some in chunks(range(shape[2]), row, max(COLUMNS, weights.size)):
+        rows = slice(some.start, some.stop)
+        result[:, :, rows] = _product(op, weights, np.stack([view[:, :, rows] for view in views], 2))
     return with_bias(result, bias, x.dtype)
 
 
