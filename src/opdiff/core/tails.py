@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 # A product with a matrix counts as so many other nodes, which is about one layer's worth.
 LAYER = 32
-# Each tail has so many times the weight of the one before, so that the shorter ones add a third at most.
-GROWTH = 4
+# Each tail has so many times the weight of the one before, so that the shorter ones cost no more than it.
+GROWTH = 2
 _PRODUCTS = (Function.MATMUL, Function.DENSE, Function.CONVOLUTION)
 
 

@@ -20,7 +20,7 @@ import psutil
 
 from opdiff.core import entry_points
 from opdiff.core.result import Stage, Verdict
-from opdiff.engine import forkserver
+from opdiff.engine import forkserver, messages
 from opdiff.engine.failure import LONGEST_LOG, Failure, shorten
 from opdiff.engine.progress import Activity, Progress, Status
 from opdiff.engine.settings import Settings
@@ -159,10 +159,10 @@ class Sandbox:
         now = Activity(stage, OURSELVES, slow=True)
         since = time.monotonic()
         with suppress(EOFError, ConnectionError):
-            worker.connection.send(request)
+            messages.send(worker.connection, messages.packed(request))
             while not self._cancelled:
                 if worker.poller.poll(_WATCH_EVERY_MS):
-                    value, error, records = worker.connection.recv()
+                    value, error, records = messages.receive(worker.connection)
                     for name, level, text in records:
                         logging.getLogger(name).log(level, "%s", text)
                     return value, error

@@ -4,7 +4,6 @@ import faulthandler
 import gc
 import logging
 import os
-import pickle
 import resource
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from opdiff.core.errors import UsageError
 from opdiff.core.model import Model
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
+from opdiff.engine import messages
 from opdiff.engine.failure import Failure, blame, raised
 from opdiff.engine.progress import Progress
 from opdiff.frameworks import disable_telemetry, threads
@@ -99,7 +99,7 @@ def serve(descriptor: int) -> None:
     with suppress(EOFError, ConnectionError):
         _settle(connection.recv())
         while True:
-            connection.send_bytes(_answer(*connection.recv()))
+            messages.send(connection, _answer(*messages.receive(connection)))
 
 
 def attempt(stage: Stage, function: Callable[..., T], *arguments: Any) -> T:
@@ -126,16 +126,16 @@ class _Collector(logging.Handler):
 _collector = _Collector()
 
 
-def _answer(stage: Stage, function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
+def _answer(stage: Stage, function: Callable[..., Any], arguments: tuple[Any, ...]) -> messages.Packed:
     records = _collector.records
     records.clear()
     # Errors are made anew: a framework may have pickle follow an exception's causes to its own objects.
     try:
-        return attempt(stage, lambda: pickle.dumps((function(*arguments), None, records)))
+        return attempt(stage, lambda: messages.packed((function(*arguments), None, records)))
     except Failure as failure:
-        return pickle.dumps((None, replace(failure), records))
+        return messages.packed((None, replace(failure), records))
     except UsageError as error:
-        return pickle.dumps((None, UsageError(str(error)), records))
+        return messages.packed((None, UsageError(str(error)), records))
 
 
 def _settle(state: ProcessState) -> None:

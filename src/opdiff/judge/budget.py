@@ -209,7 +209,7 @@ def _around(walk: Walk, tensor: str, estimate: Estimate, value: Array, precision
 
 def _lost_in_writing(stored: Array, computed: Array) -> Array | float:
     """How far stored values are from the reference's, where writing them with a few decimals explains it."""
-    if stored.tobytes() == computed.tobytes():
+    if np.array_equal(stored, computed) or stored.tobytes() == computed.tobytes():
         return 0.0
     written = stored.astype(np.float64)
     for decimals in range(MOST_DECIMALS + 1):

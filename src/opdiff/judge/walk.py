@@ -84,7 +84,7 @@ class Walk:
         """Tensors that are neither given nor computed are the graph's constants."""
         with np.errstate(all="ignore"):
             constants = self._graph.constants
-            planned = _plan(nodes, wanted, constants, Uses())
+            planned = _plan(nodes, wanted, constants, Uses(), self._propagation.lower_bound)
             found = self._follow(planned, _joined(given, constants), {}, wanted)
             return {name: [self._propagation.stored(each) for each in found[name]] for name in wanted}
 
@@ -312,7 +312,9 @@ def _allowing(estimate: Estimate, error: Array) -> Estimate:
     return widened
 
 
-def _plan(nodes: Sequence[Node], wanted: Collection[str], constants: Tensors, later: Uses) -> _Plan:
+def _plan(
+    nodes: Sequence[Node], wanted: Collection[str], constants: Tensors, later: Uses, lower_bound: bool = False
+) -> _Plan:
     """The nodes that the wanted tensors need, each with what becomes of its outputs. `later` is theirs."""
     needed = set(wanted)
     producers = {name: node for node in nodes for name in node.outputs if name}
@@ -326,7 +328,8 @@ def _plan(nodes: Sequence[Node], wanted: Collection[str], constants: Tensors, la
         planned.append((node, rule, uses))
         inputs = [name for name in node.inputs if name]
         needed.update(inputs)
-        if uses.mixed or rule.kind in (Kind.SUM, Kind.FUSED):
+        # A lower bound carries errors through a sum without samples.
+        if rule.kind is Kind.FUSED or (not lower_bound if rule.kind is Kind.SUM else uses.mixed):
             mixed.update(inputs)
         if rule.kind in (Kind.STEP, Kind.CAST, Kind.RANK) or (
             uses.stepped and rule.kind in (Kind.MOVE, Kind.ELEMENTWISE)

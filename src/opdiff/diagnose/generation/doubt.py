@@ -31,6 +31,8 @@ def why_nothing_shows(attempt: Attempt, others: Sequence[Attempt], reference: Re
         return ""
     reasons = {n: _vanishes(value) or _saturates(n, value, reference.graph) for n, value in outputs.items()}
     shown = [name for name, reason in reasons.items() if not reason]
+    if any(_is_richer_than_the_weights(outputs[name], reference.graph) for name in shown):
+        return ""
     try:
         for other in _other_outputs(attempt, others, reference) if shown else ():
             if any(_moved(outputs[name], other[name]) for name in shown):
@@ -40,6 +42,17 @@ def why_nothing_shows(attempt: Attempt, others: Sequence[Attempt], reference: Re
         return ""
     name, reason = next(iter(reasons.items()))
     return f"{name} {reason or 'never changes'}"
+
+
+def _is_richer_than_the_weights(value: Array, graph: Graph | None) -> bool:
+    """Whether it has more distinct values than the model has constants, so that the inputs gave them."""
+    if graph is None or value.size <= GLANCE or not is_float(value.dtype):
+        return False
+    constants = sum(graph.constants[name].size for name in graph.constants) + GLANCE
+    return (
+        constants < value.size
+        and np.unique(value.ravel()[:: max(value.size // constants // 4, 1)]).size > constants
+    )
 
 
 def _other_outputs(attempt: Attempt, others: Sequence[Attempt], reference: Reference) -> Iterator[Tensors]:

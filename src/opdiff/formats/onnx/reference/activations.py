@@ -87,6 +87,7 @@ def quick_gelu(op: Operation, x: Array) -> Array:
 
 
 KERNELS = {
+    **in_domain("", Relu=_elementwise(lambda x: np.maximum(x, 0))),
     **in_domain("", Erf=_elementwise(erf), Gelu=gelu, Softsign=_elementwise(NAMED["softsign"][0])),
     **in_domain(
         MICROSOFT,
