@@ -25,7 +25,7 @@ WORKER_ENVIRONMENT = {
     "OPENBLAS_THREAD_TIMEOUT": "20",
     # glibc then reuses the memory of large tensors, which takes a third of the time of mapping it anew.
     "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
     # Converters walk sets, and the same model must convert to the same bytes.
     "PYTHONHASHSEED": "0",
     "TF_CPP_MIN_LOG_LEVEL": "1",

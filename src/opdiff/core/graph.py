@@ -14,14 +14,14 @@ from opdiff.core.edges import inward
 from opdiff.core.model import Model, Signature
 from opdiff.core.semantics import UNKNOWN, Function, Semantics
 from opdiff.core.tails import tails
-from opdiff.core.tensors import Array, DType, Tensors
+from opdiff.core.tensors import Array, DType, Tensors, same_bits
 
 # Smaller constants, such as shapes and axes, are read so often that they are worth keeping.
 SMALL = 1024
 # A run's work is the bytes that its nodes read and write, and this for each node, which takes as long.
 WORK_OF_A_NODE = 32 << 10
 # From this much work on, a budget takes long enough to notice, some tenths of a second.
-COSTLY = 16 << 20
+COSTLY = 8 << 20
 REMEMBERED_RUNS = 4
 
 _log = logging.getLogger(__name__)
@@ -271,7 +271,7 @@ class Graph(ABC):
     def _run(self, inputs: Tensors, watch: Watch | None = None) -> _Run:
         inputs = {spec.name: inputs[spec.name] for spec in self.signature.inputs}
         for known in self._runs:
-            if all(_same_bits(value, known.inputs[name]) for name, value in inputs.items()):
+            if all(same_bits(value, known.inputs[name]) for name, value in inputs.items()):
                 return known
         read = {name for tail in self.tails for name in read_from_outside(tail)}
         wanted = read | {spec.tensor for spec in self.signature.outputs}
@@ -293,13 +293,6 @@ class Graph(ABC):
             return _Run(inputs, outputs, None)
         self._runs.append(_Run(inputs, outputs, {name: found[name] for name in read & found.keys()}))
         return self._runs[-1]
-
-
-def _same_bits(first: Array, second: Array) -> bool:
-    if (first.dtype, first.shape) != (second.dtype, second.shape) or first.dtype.kind == "O":
-        return False
-    one, other = (np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in (first, second))
-    return np.array_equal(one, other)
 
 
 def each_sample(

@@ -80,3 +80,14 @@ def is_sequence(array: Array) -> bool:
 
 def is_nothing(array: Array) -> bool:
     return array.dtype.kind == "O" and array.ndim == 0 and array.item() is None
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    """Never for strings or sequences, whose bytes are only addresses."""
+    if (first.dtype, first.shape) != (second.dtype, second.shape) or first.dtype.kind == "O":
+        return False
+    if first.size <= 1 << 16:
+        return first.tobytes() == second.tobytes()
+    unsigned = f"u{min(first.itemsize, 8)}"
+    one, other = (np.ascontiguousarray(each).reshape(-1).view(unsigned) for each in (first, second))
+    return np.array_equal(one, other)

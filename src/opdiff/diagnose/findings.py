@@ -84,9 +84,12 @@ def as_alone(result: Result, fault: Fault) -> Result:
     result = replace(
         result, verdict=outcome.verdict, stage=outcome.stage, budget_used=outcome.budget_used, suspect=None
     )
-    try:
-        trial = prepare(probe.executor, probe.info, probe.program(fault.group))
-    except Failure as failure:
-        return replace(result, notes=(*result.notes, f"no suspect could be named: {failure.message}"))
-    alone = with_suspect(probe.executor, evaluate(probe.executor, trial, probe.target))
+    evaluation = outcome.evaluation
+    if evaluation is None:
+        try:
+            trial = prepare(probe.executor, probe.info, probe.program(fault.group))
+        except Failure as failure:
+            return replace(result, notes=(*result.notes, f"no suspect could be named: {failure.message}"))
+        evaluation = evaluate(probe.executor, trial, probe.target)
+    alone = with_suspect(probe.executor, evaluation)
     return replace(result, suspect=alone.suspect, evidence=alone.evidence, log=alone.log)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Outcome:
     difference: Difference | None = None
     steps: float | None = None
     sensitivity: float | None = None
+    # Of a fault that was found in a model of its own.
+    evaluation: Evaluation | None = field(default=None, compare=False)
 
     @property
     def is_fault(self) -> bool:
@@ -83,6 +85,10 @@ def _with_either_rounding(executor: Executor, evaluation: Evaluation) -> Evaluat
     return replace(evaluation, expected=[{name: wider(a[name], b[name]) for name in a} for a, b in pairs])
 
 
+def _kept(outcome: Outcome, evaluation: Evaluation) -> Outcome:
+    return replace(outcome, evaluation=evaluation) if outcome.is_fault else outcome
+
+
 def try_program(
     executor: Executor,
     info: CaseInfo,
@@ -100,7 +106,7 @@ def try_program(
     except Failure as failure:
         return [_outcome(failed(info, target, failure))]
     if not apart or not isinstance(run := evaluation.outcome, Run):
-        return [_outcome(evaluation.result())]
+        return [_kept(_outcome(evaluation.result()), evaluation)]
     outcomes = []
     for names in apart:
         pairs = (
@@ -114,6 +120,7 @@ def try_program(
             if got.dtype.kind in "iu" and got.shape == wanted.shape
         ]
         outcomes.append(_outcome(evaluation.result(names), max(gaps, default=None)))
+    outcomes = [_kept(outcomes[0], evaluation)] if len(outcomes) == 1 else outcomes
     return [next((each for each in outcomes if each.is_fault), Outcome(Verdict.PASS)), *outcomes]
 
 
@@ -177,7 +184,7 @@ class Probe:
     def together(self, group: Sequence[Part]) -> Outcome:
         key = frozenset(group)
         if key not in self._seen:
-            self._seen[key] = self._try(group, apart=False)[0]
+            self._seen[key] = replace(self._try(group, apart=False)[0], evaluation=None)
         return self._seen[key]
 
     def each(self, pack: Sequence[Part]) -> list[Outcome]:

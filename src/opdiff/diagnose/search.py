@@ -55,9 +55,13 @@ def _has_room(pack: Sequence[Part], part: Part) -> bool:
 def each_alone(probe: Probe, among: Sequence[Part] | None = None) -> dict[Part, Outcome]:
     parts = [part for part in (probe.parts if among is None else among) if part.names]
     outcomes: dict[Part, Outcome] = {}
+    any_fault = False
     for pack in packs(parts):
         probe.tell(f"operator {len(outcomes) + 1} of {len(parts)} alone")
-        outcomes.update(zip(pack, probe.each(pack), strict=True))
+        for part, outcome in zip(pack, probe.each(pack), strict=True):
+            # Only the first is cross-checked, and an evaluation holds all its tensors.
+            outcomes[part] = replace(outcome, evaluation=None) if any_fault else outcome
+            any_fault |= outcome.is_fault
     outcomes = {part: outcomes[part] for part in parts}
     if probe.trace.against:
         for group, outcome in _namesakes(probe, outcomes):

@@ -16,6 +16,9 @@ from opdiff.engine.trial import Trial
 from opdiff.engine.worker import announce
 from opdiff.judge.compare import BUDGET, fits
 from opdiff.judge.high_precision import WideRun, centred_on, largest_error, run_wide
+from opdiff.judge.precision import is_narrow
+
+MOST_ELEMENTS = 1 << 23
 
 _log = logging.getLogger(__name__)
 
@@ -30,11 +33,17 @@ def _run_wide(model: Model, call: Call) -> WideRun | None:
         return None
 
 
+def _is_large_and_wide(outputs: Tensors) -> bool:
+    """Then a run in float64 would double the memory that a check takes, for the last digit of float32."""
+    large = sum(value.size for value in outputs.values()) > MOST_ELEMENTS
+    return large and not any(is_narrow(value.dtype) for value in outputs.values())
+
+
 def _wide_run(executor: Executor, trial: Trial, at: int) -> WideRun | None:
     """None too if the right answers are not those of the format's own reference."""
     model, call = trial.program.model, trial.program.calls[at]
     own = executor.settings.reference in (None, model_format(model.format).reference)
-    if not own or trial.info.has_answers or call.expectations:
+    if not own or trial.info.has_answers or call.expectations or _is_large_and_wide(trial.outputs[at]):
         return None
     if at not in trial.wide_runs:
         try:

@@ -60,7 +60,11 @@ class Evaluation:
         return result
 
     def _judgement(self, run: Run, outputs: Collection[str] | None) -> Judgement:
-        whole = self._whole if outputs is None else self._compared(run, outputs)
+        whole = (
+            self._whole
+            if outputs is None or set(outputs) == run.outputs[0].keys()
+            else self._compared(run, outputs)
+        )
         doubts = [why for name, why in self.undecided.items() if outputs is None or name in outputs]
         if not doubts:
             return whole

@@ -12,7 +12,7 @@ from opdiff.core.model_format import model_format
 from opdiff.core.plugins import STAND_IN
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.core.tensors import Tensors, is_float
+from opdiff.core.tensors import Tensors, is_float, same_bits
 from opdiff.engine import expect, preconverted, registry, steps
 from opdiff.engine.applied import Applied
 from opdiff.engine.executor import Executor
@@ -146,9 +146,15 @@ def _budgets(
     if (precision, quantizes, tail) not in trial.budgets:
         model = trial.program.model
         arguments = (model, trial.program.calls, trial.outputs, precision, reference_for(executor, model))
-        trial.budgets[precision, quantizes, tail] = executor.call(
-            steps.budget, *arguments, quantizes, tail, stage=Stage.BUDGET
-        )
+        budgets = executor.call(steps.budget, *arguments, quantizes, tail, stage=Stage.BUDGET)
+        trial.budgets[precision, quantizes, tail] = [
+            # The right values are held once.
+            {
+                name: replace(e, value=own[name]) if same_bits(e.value, own[name]) else e
+                for name, e in each.items()
+            }
+            for each, own in zip(budgets, trial.outputs, strict=True)
+        ]
     return trial.budgets[precision, quantizes, tail]
 
 

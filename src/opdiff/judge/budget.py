@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.core.expectation import Answer, AnyOrder, Expectation, Expectations
 from opdiff.core.graph import Graph, Node, needed_for, read_from_outside
 from opdiff.core.semantics import Quantized
-from opdiff.core.tensors import Array, DType, Tensors, as_dtype, as_sequence, is_float, is_sequence
+from opdiff.core.tensors import Array, DType, Tensors, as_dtype, as_sequence, is_float, is_sequence, same_bits
 from opdiff.judge import any_order
 from opdiff.judge.choices import Choices, settled
 from opdiff.judge.compare import BUDGET, RANGE, UNSPECIFIED
@@ -26,6 +26,7 @@ __all__ = ["CannotEvaluate", "Tail", "for_graph", "tail_of"]
 
 # Stored values with fewer decimals than the first are meant as exact, and with more than the second are.
 FEWEST_DECIMALS, MOST_DECIMALS = 4, 8
+GLANCE = 256
 # Each combination of readings costs a walk. Of more nodes than this, those of one kind read alike.
 MOST_FORKS = 3
 
@@ -209,14 +210,19 @@ def _around(walk: Walk, tensor: str, estimate: Estimate, value: Array, precision
 
 def _lost_in_writing(stored: Array, computed: Array) -> Array | float:
     """How far stored values are from the reference's, where writing them with a few decimals explains it."""
-    if np.array_equal(stored, computed) or stored.tobytes() == computed.tobytes():
+    if same_bits(stored, computed):
         return 0.0
-    written = stored.astype(np.float64)
     for decimals in range(MOST_DECIMALS + 1):
-        if np.array_equal(np.round(written, decimals).astype(stored.dtype), stored, equal_nan=True):
+        if _has_decimals(stored.flat[:GLANCE], decimals) and _has_decimals(stored, decimals):
             distance = gap(stored, computed)
             return np.where(distance <= 10.0 ** -max(decimals, FEWEST_DECIMALS), distance, 0)
     return 0.0
+
+
+def _has_decimals(value: Array, decimals: int) -> bool:
+    return np.array_equal(
+        np.round(value.astype(np.float64), decimals).astype(value.dtype), value, equal_nan=True
+    )
 
 
 def _same_form(first: Array, second: Array) -> bool:

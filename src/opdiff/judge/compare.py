@@ -9,7 +9,7 @@ import numpy as np
 from opdiff.core.case import Call
 from opdiff.core.expectation import Answer, Expectation, Expectations
 from opdiff.core.result import Difference, Judgement, Symptom, Verdict
-from opdiff.core.tensors import Array, Tensors, dtype_name, is_inexact, is_nothing, is_sequence
+from opdiff.core.tensors import Array, Tensors, dtype_name, is_inexact, is_nothing, is_sequence, same_bits
 from opdiff.judge.any_order import lined_up
 from opdiff.judge.difference import is_non_finite, other_answers, picture, worst_elements
 from opdiff.judge.distance import gap, least_used, open_elements
@@ -75,7 +75,7 @@ def judge(calls: Sequence[Call], expected: Sequence[Expectations], actual: Seque
 
 def fits(expectation: Expectation, actual: Array) -> bool:
     """Whether a tensor of the right shape and type is within the expectation."""
-    if expectation.value.tobytes() == actual.tobytes():
+    if same_bits(expectation.value, actual):
         return True
     (arranged,) = lined_up({"": expectation}, {"": actual}).values()
     return bool(least_used(expectation, arranged).max(initial=0) <= 1)
@@ -152,7 +152,7 @@ def _check_form(output: _Output) -> _Flaw | None:
 def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
     """A flaw, or else the share of the budget that was used."""
     want, allowed, got = output.expectation.value, output.expectation.allowed, output.actual
-    if want.dtype.kind != "O" and want.tobytes() == got.tobytes():
+    if same_bits(want, got):
         return 0.0
     used = least_used(output.expectation, got)
     most = float(used.max(initial=0))

@@ -35,7 +35,10 @@ def worst_elements(
 ) -> tuple[Element, ...]:
     """The elements with the highest positive `badness`, and among equals the first."""
     flat = badness.ravel()
-    wrong = np.flatnonzero(flat > 0)
+    # Sorting every wrong element of a large tensor would take seconds.
+    least = np.partition(flat, -WORST_ELEMENTS)[-WORST_ELEMENTS] if flat.size > WORST_ELEMENTS else 0
+    equals = np.flatnonzero(flat == least)[: WORST_ELEMENTS if least > 0 else 0]
+    wrong = np.concatenate([np.flatnonzero(flat > max(least, 0)), equals])
     operands = _operands(inputs, expected.shape)
     elements = []
     for place in wrong[np.argsort(-flat[wrong], kind="stable")[:WORST_ELEMENTS]]:
