@@ -27,7 +27,8 @@ KEEPING = {
     "strings": 'g (int64[3] x) => (string[3] y) <string[2] w = {{"{0}", "{0}b"}}> {{ y = Gather(w, x) }}',
     "weights": """g (float[3] x, bool c) => (float[3] y) {{ y = If(c) <
         then_branch = a () => (float[3] p) {{ w = Constant<value = float[3] {{{0}, 8, 9}}>() p = Mul(x, w) }},
-        else_branch = b () => (float[3] q) {{ k = Constant<value = float {{{0}}}>() q = Mul(x, k) }}> }}""",
+        else_branch = b () => (float[3] q) {{
+            k = Constant<value = float[3] {{{0}, 7, 6}}>() q = Mul(x, k) }}> }}""",
 }
 
 

@@ -13,14 +13,10 @@ def test_a_model_without_a_float_equivalent_gets_the_coarse_budget(cli, saved, s
     weights = np.random.default_rng(0).uniform(-1, 1, (16, 16)).astype(np.float32)
     model = saved(HEAD + "{ y = MatMul(x, w) }", w=weights)
     text = """{
-        q = QuantizeLinear(x, step, zero)
-        product = QLinearMatMul(q, step, zero, w, step, zero, out_step, zero)
-        y = DequantizeLinear(product, out_step, zero)
+        step = Reciprocal(steps) w = DequantizeLinear(stored, step) y = MatMul(x, w)
     }"""
-    # With 7 bits, sums of two products fit the 16 bits that some processors' kernels keep them in.
-    levels = np.rint(sign * weights * 63).astype(np.int8)
-    scales = {"step": np.float32(1 / 63), "out_step": np.float32(1 / 20), "zero": np.int8(0)}
-    quantized = saved(HEAD + text, "quantized.onnx", w=levels, **scales)
+    stored = np.rint(sign * weights * 127).astype(np.int8)
+    quantized = saved(HEAD + text, "quantized.onnx", stored=stored, steps=np.float32(127))
     (result,) = cli("check", model, "--against", quantized, "-t", "onnxruntime").results
     assert (result["verdict"], result["rule"]) == (verdict, "budget (quantized, coarse)")
 
@@ -48,13 +44,13 @@ def test_operators_decide_where_rounding_allows_any_output(cli, deep):
     assert any(note.startswith("judged operator by operator") for note in result["notes"])
 
 
-def test_right_kernels_do_not_pass_a_quantized_model_that_computes_something_else(cli, deep):
+def test_a_quantized_model_that_computes_something_else_is_told_where(cli, deep):
     quantized = onnx.load(deep[-1])
     next(node for node in quantized.graph.node if node.output == ["s5"]).op_type = "Cos"
     onnx.save(quantized, deep[-1])
     (result,) = cli(*deep, "-t", "onnxruntime").results
-    assert result["verdict"] == "inconclusive"
-    assert any("unlike the float model's" in note for note in result["notes"])
+    assert result["verdict"] == "mismatch"
+    assert [culprit["nodes"] for culprit in result["culprits"]] == [["s5"]]
 
 
 def test_one_wrong_operator_fails_such_a_model(cli, deep):

@@ -95,8 +95,8 @@ def test_flex_operators_count(trainable, tmp_path):
 
 def test_against_must_have_every_entry_point_that_is_checked(trainable, tmp_path):
     path = converted(trainable, ["export", "infer"], tmp_path / "m.tflite")
-    with pytest.raises(opdiff.UsageError, match="no entry point 'save'"):
-        opdiff.check(trainable, against=path, targets="litert")
+    (result,) = opdiff.check(trainable, against=path, targets="litert")
+    assert result.verdict == "mismatch" and "lacks the entry point 'save'" in result.message
     assert opdiff.check(trainable, against=path, targets="litert", entry="infer")[0].verdict == "pass"
 
 

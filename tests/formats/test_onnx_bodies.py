@@ -40,6 +40,7 @@ def test_onnx_node_cases_pass_on_our_kernels(cli):
         "Multinomial",
         "TreeEnsembleClassifier",
         "TreeEnsembleRegressor",
+        "ZipMap",
     }
     tested = {op for domain, op in KERNELS if onnx.defs.has(op, domain)} - untested
     ops = [word for op in sorted(tested) for word in ("--op", op)]

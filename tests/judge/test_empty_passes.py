@@ -7,8 +7,8 @@ import pytest
 import opdiff
 from opdiff.core.case import Call
 from opdiff.core.expectation import Expectation
-from opdiff.core.result import Layer, Result, Stage, Verdict
-from opdiff.diagnose.check import _settled
+from opdiff.core.result import Layer, Verdict
+from opdiff.diagnose.findings import Findings
 from opdiff.judge.compare import judge
 
 ONES = np.ones(3, np.float32)
@@ -41,13 +41,10 @@ def test_stored_answers_that_are_all_nan_show_nothing():
     assert result.verdict == "inconclusive"
 
 
-@pytest.mark.parametrize(("second", "verdict"), [("pass", "pass"), ("inconclusive", "inconclusive")])
-def test_operators_decide_only_if_each_of_them_does(second, verdict):
-    layers = (Layer("a", "ADD", Verdict.PASS), Layer("b", "MUL", Verdict(second)))
-    result = Result(
-        "model", "check", "litert", Verdict.INCONCLUSIVE, Stage.COMPARE, layers=layers, sensitivity=2.0
-    )
-    assert _settled(result).verdict == verdict
+@pytest.mark.parametrize("second", ["pass", "inconclusive"])
+def test_operators_decide_only_if_each_of_them_does(second):
+    layers = {"a": Layer("a", "ADD", Verdict.PASS), "b": Layer("b", "MUL", Verdict(second))}
+    assert Findings(layers=layers).is_clear is (second == "pass")
 
 
 def test_a_suite_may_test_for_nan_and_so_may_its_bundle(cli, write_suite, tmp_path):

@@ -35,9 +35,8 @@ ONNX_WITHOUT = {
     GeGLU GridSample GroupedMatMul HammingWindow HannWindow ImageDecoder LSTM LinearAttention LogCumSumExp
     MelWeightMatrix NegativeLogLikelihoodLoss NonMaxSuppression QLinearConv QLinearMatMul RNN
     RotaryEmbedding STFT SequenceMap SwiGLU TfIdfVectorizer""",
-    "ai.onnx.ml": """ArrayFeatureExtractor CastMap CategoryMapper DictVectorizer FeatureVectorizer Imputer
-    LabelEncoder LinearClassifier LinearRegressor Normalizer OneHotEncoder SVMClassifier SVMRegressor Scaler
-    TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ZipMap""",
+    "ai.onnx.ml": """CastMap DictVectorizer FeatureVectorizer Imputer LinearClassifier LinearRegressor
+    Normalizer SVMClassifier SVMRegressor Scaler""",
     "ai.onnx.preview": "FlexAttention",
     "ai.onnx.preview.training": "Adagrad Adam Gradient Momentum",
 }

@@ -74,7 +74,7 @@ class Checker:
             quick = found or self._diagnosis.screen(evaluation.target, self._worst_call(result))
             if quick.culprits:
                 return _by_its_culprits(evaluation.result(), quick, screened=found is None), quick
-            if found and _is_clear(found) and (cost.is_lost() or cost.is_like_the_references()):
+            if found and found.is_clear and (cost.is_lost() or cost.is_like_the_references()):
                 return _by_its_operators(with_findings(result, found), cost.comparison), found
             evaluation = _settled(self._executor, evaluation)
         result = with_suspect(self._executor, evaluation)
@@ -82,7 +82,7 @@ class Checker:
             found = self._sought(evaluation, result, cost)
         result = with_findings(result, found)
         blind = result.verdict is Verdict.INCONCLUSIVE and result.sensitivity is not None
-        if blind and (cost.narrowing.copy or found.coarse) and _is_clear(found):
+        if blind and (cost.narrowing.copy or found.coarse) and found.is_clear:
             # Rounding may add up to more than a deep model's outputs.
             result = _by_its_operators(result, f"end to end {result.message}")
         return result, found
@@ -200,10 +200,6 @@ def _settled(executor: Executor, evaluation: Evaluation) -> Evaluation:
     if not evaluation.unsettled or not isinstance(evaluation.outcome, Run):
         return evaluation
     return evaluate(executor, evaluation.trial, evaluation.target, ran=evaluation.outcome)
-
-
-def _is_clear(found: Findings) -> bool:
-    return not found.gap and {layer.verdict for layer in found.layers.values()} == {Verdict.PASS}
 
 
 def _by_its_operators(result: Result, reason: str) -> Result:

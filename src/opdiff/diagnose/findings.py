@@ -38,6 +38,11 @@ class Findings:
     losses: tuple[LayerLoss, ...] = ()
     mix: Mix | None = None
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether right operators make a right model here, and each one is."""
+        return not self.gap and {layer.verdict for layer in self.layers.values()} == {Verdict.PASS}
+
     def add_fault(self, fault: Fault) -> None:
         if all(fault.culprit.nodes != known.nodes for known in self.culprits):
             self.faults.append(fault)

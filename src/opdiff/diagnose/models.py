@@ -39,7 +39,7 @@ def read(given: Path | Model, scratch: Path, memory: int | None) -> Model:
     """Runs in a worker. Raises UsageError as soon as it shows that the model needs more than `memory`."""
     if isinstance(given, Model):
         # Neither sending it to a worker nor opening it again then costs a copy.
-        return spilled(given, scratch)
+        return given if model_format(given.format).side_effects(given) else spilled(given, scratch)
     announce(Stage.BUILD, f"reading {given}", slow=True)
     _require_room(given, WEIGHT_COPIES * _bytes_at(given), memory)
     model = model_format(format_of(given)).read(given, scratch)

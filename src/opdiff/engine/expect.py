@@ -128,6 +128,7 @@ def for_converted(
     calls: Sequence[Call],
     expected: Sequence[Expectations],
     quantizes: str = "",
+    may_saturate: float = 0,
 ) -> list[Expectations]:
     """`expected`, widened by the rounding that `converted` adds if it is quantized or narrowed."""
     own, widened = model_format(model.format), []
@@ -136,7 +137,9 @@ def for_converted(
     for call, wanted in zip(calls, expected, strict=True):
         # A model that is quantized itself has its rounding in its budget already.
         as_it_is = own.quantized_operators(model, call.entry)
-        widened.append(wanted if as_it_is else with_rounding(converted, call, wanted, quantizes))
+        widened.append(
+            wanted if as_it_is else with_rounding(converted, call, wanted, quantizes, may_saturate)
+        )
     return widened
 
 
@@ -179,7 +182,9 @@ def _narrowed(
     ]
 
 
-def with_rounding(converted: Model, call: Call, expected: Expectations, quantizes: str = "") -> Expectations:
+def with_rounding(
+    converted: Model, call: Call, expected: Expectations, quantizes: str = "", may_saturate: float = 0
+) -> Expectations:
     """`expected` of a float model, widened by the rounding of the operators that `converted` quantizes."""
     operators = model_format(converted.format).quantized_operators(converted, call.entry)
     if not operators:
@@ -187,7 +192,7 @@ def with_rounding(converted: Model, call: Call, expected: Expectations, quantize
     try:
         equivalent = model_format(converted.format).float_equivalent(converted, call.entry)
         quantizing = _quantizing(open_graph(converted, call.entry), quantizes) if quantizes else {}
-        return quantized.widened(equivalent, call.inputs, expected, quantizing)
+        return quantized.widened(equivalent, call.inputs, expected, quantizing, may_saturate)
     except (Unsupported, budget.CannotEvaluate) as error:
         _log.debug("no float equivalent", exc_info=True)
         return quantized.coarsely_widened(expected, operators, _reason(error))

@@ -23,6 +23,8 @@ from opdiff.judge.tolerance import fixed
 from opdiff.suites.values import Uniform, generator
 
 _CALIBRATION_DRAWS = 8
+# New data exceeds the ranges of a few samples, and percentile calibration clips on purpose.
+_RARELY = 0.05
 
 
 @dataclass
@@ -140,6 +142,15 @@ def _stored(trial: Trial, call: Call, applied: Applied | None) -> Expectations |
     return stored
 
 
+def _may_saturate(trial: Trial) -> float:
+    """The share of a quantized tensor that may exceed its range. None if the calls calibrated it."""
+    program = trial.program
+    if not (program.against or program.calibration) or trial.info.made_for:
+        return 0
+    # Inputs that are drawn from ranges are like no real data.
+    return 1 if program.ranges and program.against else _RARELY
+
+
 def _budgets(
     executor: Executor, trial: Trial, precision: str | None, quantizes: str, tail: int | None
 ) -> list[Expectations]:
@@ -216,7 +227,14 @@ def _expected(
             own = [at for at, call in enumerate(program.calls) if call.entry in entries]
             calls, narrow = [program.calls[at] for at in own], [budgets[at] for at in own]
             widened = executor.call(
-                expect.for_converted, program.model, converted, calls, narrow, quantizes, stage=Stage.BUDGET
+                expect.for_converted,
+                program.model,
+                converted,
+                calls,
+                narrow,
+                quantizes,
+                _may_saturate(trial),
+                stage=Stage.BUDGET,
             )
             for at, each in zip(own, widened, strict=True):
                 budgets[at] = edges.with_rounding(converted.signature(program.calls[at].entry), each)

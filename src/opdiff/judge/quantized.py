@@ -42,6 +42,8 @@ class _Rounding:
     weights: bool = True
     clamps: bool = True
     saturated: dict[str, float] = field(default_factory=dict)
+    # The largest share of a tensor's elements that saturated.
+    most_saturated: float = 0.0
     met_weights: bool = False
     met_activations: bool = False
     notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -70,11 +72,11 @@ class _Rounding:
 
         value = clamped(estimate.value)
         beyond = np.where(value == levels.zero, 0, gap(value, estimate.value))
-        if (
-            not levels.fixed_range
-            and (beyond > step + (0 if estimate.radius is None else estimate.radius)).any()
-        ):
+        clipped = beyond > step + (0 if estimate.radius is None else estimate.radius)
+        if not levels.fixed_range and clipped.any():
             self.saturated[name] = float(np.max(beyond / (levels.high - levels.low)))
+            # A single element says nothing of how often that happens.
+            self.most_saturated = max(self.most_saturated, (clipped.sum() - 1) / clipped.size)
         if not self.activations:
             return Estimate(value)
         if not levels.steps:
@@ -163,17 +165,23 @@ def stored_inputs(equivalent: FloatEquivalent) -> set[str]:
 
 
 def widened(
-    equivalent: FloatEquivalent, inputs: Tensors, expected: Expectations, quantizing: Mapping[str, str]
+    equivalent: FloatEquivalent,
+    inputs: Tensors,
+    expected: Expectations,
+    quantizing: Mapping[str, str],
+    may_saturate: float = 0,
 ) -> Expectations:
-    """`quantizing` is as for `Walk`."""
+    """`quantizing` is as for `Walk`. Less than the share `may_saturate` of a tensor may exceed its range."""
     rounding = _Rounding(equivalent, quantizing)
     whole = _run(rounding, inputs)
     # The float equivalent has the weights as they were really rounded, so only the rest is left to chance.
     rest = _run(_Rounding(equivalent, quantizing, weights=False), inputs) if rounding.met_weights else whole
     unclamped, rule = whole, f"{BUDGET} (quantized)"
-    if any(rounding.saturated.get(name, 0) > UNCALIBRATED for name in stored_inputs(equivalent)):
+    outside = any(rounding.saturated.get(name, 0) > UNCALIBRATED for name in stored_inputs(equivalent))
+    if outside or (rounding.saturated and rounding.most_saturated < may_saturate):
         unclamped = _run(_Rounding(equivalent, {}, activations=False, weights=False, clamps=False), inputs)
-        rule = f"{BUDGET} (quantized, with saturation: the inputs lie outside the calibrated range)"
+        what = "the inputs" if outside else "some values"
+        rule = f"{BUDGET} (quantized, with saturation: {what} lie outside the calibrated range)"
     elif rounding.saturated:
         rule = f"{BUDGET} (quantized; some values exceed their calibrated range)"
     results = dict(expected)

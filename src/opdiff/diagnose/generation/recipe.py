@@ -3,9 +3,10 @@
 import math
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -76,7 +77,8 @@ class Recipe:
             places = values[..., column] if values.ndim else values
             if keys:
                 # Each in turn, so that a long batch has them all.
-                drawn = np.resize(random.permutation(np.array(keys, object)), places.shape)
+                unknown = [_unknown(keys)] if self.style is STYLES[0] else []
+                drawn = np.resize(random.permutation(np.array([*keys, *unknown], object)), places.shape)
                 places[...] = drawn.astype(values.dtype)
         return values
 
@@ -117,6 +119,10 @@ class Recipe:
         # Bytes are pixels or quantized values, and wider integers are mostly counts.
         whole = dtype.itemsize == 1 or spec.name in self.declared
         return (ml_dtypes.iinfo(dtype).min, most) if whole else self.style[1]
+
+
+def _unknown(keys: Sequence[Any]) -> object:
+    return b"unknown " + max(keys) if isinstance(keys[0], bytes) else max(keys) + 1
 
 
 def _lengths(shape: tuple[int, ...], steps: int, random: np.random.Generator) -> Array:

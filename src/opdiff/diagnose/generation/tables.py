@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class _Table:
         if not self.open_batches:
             return [self.recipe.draw(1 + at) for at in range(math.ceil(rows / self.batch))]
         sizes = {**self.recipe.sizes, **dict.fromkeys(self.open_batches, rows)}
-        return [self.reference.recipe(sizes, self.recipe.asked).draw(1)]
+        return [replace(self.reference.recipe(sizes, self.recipe.asked), style=self.recipe.style).draw(1)]
 
     def calls(self, rows: Array) -> list[Tensors]:
         """A NaN leaves the value that was drawn, and so does a column of categories."""
@@ -73,7 +73,7 @@ def table_calls(
 ) -> tuple[list[Tensors], list[str]]:
     """With the thresholds of each of these graphs, and a note for trees that are not covered."""
     table = _Table(reference, recipe, frozenset(batches(recipe.signature).difference(chosen_sizes)))
-    keys = (len(each) for columns in recipe.roles.categories.values() for each in columns.values())
+    keys = (len(each) + 1 for columns in recipe.roles.categories.values() for each in columns.values())
     count = min(max(keys, default=0), MOST_CATEGORIES)
     calls, notes = table.drawn(count)[:MOST_CALLS] if count else [], []
     for graph, node in _trees(graphs):
