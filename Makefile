@@ -42,8 +42,16 @@ catalog: install
 judge: install
 	$(BIN)/python benchmarks/judge.py
 
-models: install
-	$(BIN)/python benchmarks/models.py
+# The exporters need PyTorch, which opdiff does not.
+.venv-export/installed: benchmarks/models/export-requirements.txt
+	test -x .venv-export/bin/python || $(PYTHON) -m venv .venv-export
+	.venv-export/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+models: install .venv-export/installed
+	mkdir -p out/models
+	.venv-export/bin/python benchmarks/models/export.py out/models
+	$(BIN)/python benchmarks/models/measure.py out/models $(PARTS)
 
 harnesses: install
 	$(BIN)/python benchmarks/harnesses.py $(if $(LITERT),--litert "$(LITERT)") $(if $(IREE),--iree "$(IREE)") \
