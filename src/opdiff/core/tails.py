@@ -21,7 +21,14 @@ def _weight(node: "Node") -> int:
 
 
 def tails(nodes: Sequence["Node"], outputs: Iterable[str]) -> Iterator[list["Node"]]:
-    """Ever longer ones, each in the nodes' order, as long as they are at most half of the whole."""
+    """Ever longer ones, each in the nodes' order, and then all the nodes. None for a shallow graph."""
+    partial = list(_up_to_half(nodes, outputs))
+    yield from partial
+    if partial or any(node.semantics.function is Function.CONTROL_FLOW for node in nodes):
+        yield list(nodes)
+
+
+def _up_to_half(nodes: Sequence["Node"], outputs: Iterable[str]) -> Iterator[list["Node"]]:
     producers = {name: at for at, node in enumerate(nodes) for name in node.outputs if name}
     ends = {producers[name] for name in outputs if name in producers}
     whole, limit = sum(map(_weight, nodes)), LAYER

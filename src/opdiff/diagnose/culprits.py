@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opdiff.core.case import Call
+from opdiff.core.case import Call, Program
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Result, Stage, Verdict
@@ -72,6 +72,10 @@ class Diagnosis:
         except Failure as failure:
             found.notes.append(f"the operators could not be run one at a time: {failure.message}")
             return found
+        whole = Program(probe.trace.model, (call,), tuple(filter(None, [probe.trace.against])))
+        inside = self._written_out(probe, whole) if any(part.nests for part in probe.parts) else None
+        if inside and (within := inside.screen(probe.target, inside._trial.program.calls[0])).culprits:
+            return within
         for fault in screening.faults(probe):
             self._add(found, fault)
         return found
@@ -90,21 +94,21 @@ class Diagnosis:
             found.add_fault(each)
 
     def _within(self, fault: Fault) -> list[Fault]:
-        probe, executor = fault.probe, self._executor
+        probe = fault.probe
+        if (inside := self._written_out(probe, probe.program(fault.group))) is None:
+            return []
+        result = evaluate(self._executor, inside._trial, probe.target).result()
+        return inside.locate(probe.target, result).faults if fault.outcome.is_like(result) else []
+
+    def _written_out(self, probe: Probe, program: Program) -> "Diagnosis | None":
+        executor, scratch = self._executor, Path(tempfile.mkdtemp(dir=self._scratch))
         try:
-            program = executor.call(bodies.written_out, probe.program(fault.group), stage=Stage.REFERENCE)
-            trial = prepare(executor, probe.info, program) if program else None
+            written = executor.call(bodies.written_out, program, scratch, stage=Stage.REFERENCE)
+            trial = prepare(executor, probe.info, written) if written else None
         except Failure as failure:
-            _log.info("%s is not looked into: %s", fault.culprit.nodes, failure)
-            return []
-        if trial is None or not fault.outcome.is_like(
-            result := evaluate(executor, trial, probe.target).result()
-        ):
-            return []
-        scratch = Path(tempfile.mkdtemp(dir=self._scratch))
-        return (
-            Diagnosis(executor, trial, scratch, max(probe.runs_left, 0)).locate(probe.target, result).faults
-        )
+            _log.info("the conditionals and loops are not looked into: %s", failure)
+            return None
+        return Diagnosis(executor, trial, scratch, max(probe.runs_left, 0)) if trial else None
 
     def _search(
         self,

@@ -87,7 +87,7 @@ def matches(
 
     They meet at equal values, else at equal names, else at similar values, else at the tensor from which
     they agree again, else at the same operator on the same inputs. If the second is `lossy`, such as a
-    quantized copy, it is never equal and names are no guide.
+    quantized copy, it is never equal, and a name counts only for values that are nearly proportional.
     """
     finder = _Finder(reference, values, lossy, other)
     if not lossy:
@@ -242,6 +242,12 @@ class _Finder:
         ):
             return name
         found = self.similar(value) if is_variable else None
+        if self._lossy and is_free and is_variable and is_float(value.dtype):
+            # A quantizer keeps the names, but may give that of a dropped activation to the layer before.
+            want, got = _sample(self.values[name]), _sample(value)
+            along = want * (want @ got) / (want @ want) if want.any() else want
+            if np.linalg.norm(got - along) < min(SIMILAR, 2 * found[1] if found else 1) * np.linalg.norm(got):
+                return name
         return found[0] if found and found[0] not in self.taken else None
 
     def same_operator(self, node: Node, value: Array, read: set[str]) -> str | None:
@@ -301,7 +307,7 @@ class _Finder:
 
 
 def _same(value: Array) -> float:
-    return max(SAME, SAME_UNITS * arithmetic_of(value.dtype).unit)
+    return max(SAME, SAME_UNITS * arithmetic_of(value.dtype).unit) if is_float(value.dtype) else SAME
 
 
 @lru_cache(maxsize=64)

@@ -19,6 +19,8 @@ AHEAD, BESIDE = 8, 32
 # How many nodes of the reference after the last shared tensors are looked at, and how many are tried.
 REACH, MOST_CANDIDATES = 32, 10
 MOST_FAILURES = 24
+# A relative error at which quantized graphs surely meet. Neighbouring tensors may be alike by less.
+CLOSE = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,15 +84,19 @@ class Rejoining:
         self, name: str, value: Array, anchors: Iterable[str], as_held: Callable[[str], Array | None]
     ) -> Meeting | None:
         """None too if the graphs meet again as they are. `anchors` are the last tensors that they shared."""
-        if self._failures >= MOST_FAILURES or self._ahead(name, value, ""):
+        if self._failures >= MOST_FAILURES:
+            return None
+        as_it_is = self._ahead(name, value, "")
+        if as_it_is and as_it_is.error < CLOSE:
             return None
         later = (out for at in self._ours.after(anchors, REACH) for out in self._ours.nodes[at].outputs)
         fitting = ((each, held) for each in (*anchors, *later) if (held := as_held(each)) is not None)
         meetings: list[Meeting] = []
         for (candidate, held), _ in zip(fitting, range(MOST_CANDIDATES), strict=False):
             meetings += filter(None, [self._ahead(name, held, candidate)])
-        self._failures += not meetings
-        return min(meetings, key=lambda each: each.error, default=None)
+        better = [each for each in meetings if not as_it_is or each.error < as_it_is.error / 2]
+        self._failures += not (better or as_it_is)
+        return min(better, key=lambda each: each.error, default=None)
 
     def _ahead(self, name: str, value: Array, candidate: str) -> Meeting | None:
         computed = {name: value}

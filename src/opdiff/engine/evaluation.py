@@ -1,5 +1,7 @@
 """The one run path: a trial is converted, run and judged on a target here, whoever asks."""
 
+import logging
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,6 +21,8 @@ from opdiff.engine.failure import Failure
 from opdiff.engine.open_layout import judge_in_either_layout
 from opdiff.engine.trial import Trial, expected_for
 from opdiff.judge.compare import BUDGET, UNSPECIFIED, if_identical
+
+_log = logging.getLogger(__name__)
 
 # In lower bounds. Each longer tail widens the bound a few times, so past this none is likely to reach.
 FAR = 100
@@ -145,9 +149,11 @@ def _by_lower_bounds(executor: Executor, evaluation: Evaluation, target: Target,
     found = with_tail(None if trial.stand_in else 0)
     if found.unsettled:
         entries = {call.entry for call in trial.program.calls}
-        for tail in range(1, executor.call(expect.count_tails, trial.program.model, entries)):
-            if found.unsettled and (found.result().budget_used or 0) < FAR:
-                found = with_tail(tail)
+        tail, last = 0, executor.call(expect.count_tails, trial.program.model, entries) - 1
+        while found.unsettled and tail < last and (used := found.result().budget_used or FAR) < FAR:
+            _log.info("the outputs use %.2g of the lower bound from tail %d", used, tail)
+            # Independent errors grow with the root of their number, and each tail doubles that number.
+            found = with_tail(tail := min(tail + max(round(math.log2(used)), 1), last))
     return found
 
 
@@ -177,7 +183,7 @@ def _judged(
         judgement.verdict,
         Stage.COMPARE,
         message=judgement.message,
-        rule=_of_last_operators(judgement.rule) if _has_lower_bound(expected) else judgement.rule,
+        rule=_as_lower_bound(judgement.rule) if _has_lower_bound(expected) else judgement.rule,
         budget_used=judgement.budget_used,
         sensitivity=judgement.sensitivity,
         difference=judgement.difference,
@@ -186,10 +192,10 @@ def _judged(
     )
 
 
-def _of_last_operators(rule: str) -> str:
+def _as_lower_bound(rule: str) -> str:
     if not rule.startswith(BUDGET):
         return rule
-    return f"{rule[:-1]}, last operators)" if rule.endswith(")") else f"{rule} (last operators)"
+    return f"{rule[:-1]}, lower bound)" if rule.endswith(")") else f"{rule} (lower bound)"
 
 
 def result_of(info: CaseInfo, target: Target, verdict: Verdict, stage: Stage, **fields: Any) -> Result:

@@ -73,6 +73,9 @@ def for_graph(
     groups: dict[Sampling, dict[str, str]] = {}
     for name, tensor in tensors.items():
         groups.setdefault(walks.sampling(tensor, outputs[name]), {})[name] = tensor
+    if tail and len(tail.nodes) == len(graph.nodes) and MANY_SAMPLES in groups:
+        # Narrow types have no cheaper rules.
+        walks, tail = replace(walks, tail=None), None
     found: dict[str, Expectation] = {}
     for sampling, group in groups.items():
         found |= walks.around(outputs, group, sampling)

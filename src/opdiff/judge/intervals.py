@@ -36,12 +36,6 @@ NARROW_PRODUCT_ULPS = 1.5
 def move(context: Propagation, operation: Operation, inputs: Estimates, uses: Uses) -> Estimates:
     results = {slot: Estimate(value) for slot, value in operation.outputs.items()}
     noisy = noisy_only(inputs)
-    if context.lower_bound and operation.function is Function.RELU and noisy and not uses.mixed:
-        # It needs no probe: an element keeps as much of its bound as reaches above 0.
-        value, radius = noisy[0].value, noisy[0].radius
-        assert radius is not None
-        results[0].radius = np.asarray(np.fmin(np.maximum(value + radius, 0), radius))
-        return results
     if operation.function in SELECTING:
         context.allow_flushing(results)
     if not noisy:

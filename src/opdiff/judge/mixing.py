@@ -1,21 +1,18 @@
 """Operators that mix elements. Intervals would explode here, so noisy samples give the bound."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from opdiff.core.semantics import Function
-from opdiff.core.tensors import Array, DType, as_sequence, is_float, is_sequence
+from opdiff.core.tensors import Array, DType, as_sequence, is_sequence
 from opdiff.judge import rounding
 from opdiff.judge.estimate import Estimate, magnitude, noise, widen
 from opdiff.judge.operators import Kind, Rule
-from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, is_narrow, rounds
+from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, rounds
 from opdiff.judge.probing import Estimates, Operation, furthest
 from opdiff.judge.propagation import Propagation, Uses, is_unknown, noisy_only, with_samples
-from opdiff.judge.sums import least_sum_error, sum_error
-
-_BILINEAR = (Function.MATMUL, Function.DENSE, Function.CONVOLUTION)
+from opdiff.judge.sums import sum_error
 
 
 def mix(context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
@@ -31,8 +28,6 @@ def mix(context: Propagation, operation: Operation, rule: Rule, inputs: Estimate
             ),
         )
     by_formula = rule.kind is Kind.SUM and context.narrowed is None
-    if by_formula and context.lower_bound and (result := _by_variances(operation, inputs, context, uses)):
-        return {0: result}
     noisy = noisy_only(inputs) if by_formula or not floats else context.loosened(rule, inputs)
     if rule.kind is Kind.FUSED and rule.floor == "rms" and 0 in noisy and not inputs[0].noisy:
         noisy[0] = _drifting(context, noisy[0])
@@ -57,42 +52,6 @@ def mix(context: Propagation, operation: Operation, rule: Rule, inputs: Estimate
     if rule.inexact:
         context.allow_flushing(results)
     return results
-
-
-def _by_variances(
-    operation: Operation, inputs: Estimates, context: Propagation, uses: Uses
-) -> Estimate | None:
-    """For a wide sum of products, without samples: independent errors add up by their squares.
-
-    Samples would give more than twice this, since they allow for their own scatter.
-    """
-    value, floats = (
-        operation.outputs[0],
-        {slot: each for slot, each in inputs.items() if rounds(each.value.dtype)},
-    )
-    noisy = noisy_only(inputs)
-    if not is_float(value.dtype) or is_narrow(value.dtype) or noisy.keys() - floats.keys() or len(floats) > 3:
-        return None
-    if (operation.function not in _BILINEAR and len(floats) > 1) or operation.semantics.quantized:
-        return None
-    radius = least_sum_error(operation, arithmetic_of(value.dtype))
-    radius *= 2
-    for slot, estimate in noisy.items():
-        assert estimate.radius is not None
-        # In units of the largest, whose square neither overflows nor vanishes.
-        if slot not in list(floats)[:2] or not 0 < (unit := float(estimate.radius.max(initial=0))) < math.inf:
-            return None
-        squares = {at: np.square(each.value) for at, each in list(floats.items())[:2] if at != slot}
-        squares[slot] = np.square(estimate.radius / unit).astype(estimate.value.dtype, copy=False)
-        squares |= {at: np.zeros_like(each.value) for at, each in list(floats.items())[2:]}
-        (carried,) = operation.probe([squares])
-        # A mean divides squares by its count twice. For a plain sum this is too little, as it may be.
-        share = 1 if len(floats) > 1 else math.sqrt(value.size / max(estimate.value.size, value.size))
-        radius = np.hypot(radius, np.sqrt(np.abs(carried[0])) * (unit * share))
-    if not np.isfinite(radius).all():
-        return None
-    amplitude = radius * context.sampling.amplitude(1 / (2 * DEVIATIONS)) if uses.mixed else None
-    return Estimate(value, radius, amplitude=amplitude)
 
 
 def _spread_unbounded(operation: Operation, inputs: Estimates, results: Estimates) -> None:

@@ -14,7 +14,7 @@ SAMPLE = 65537
 
 def sensitivity(expectation: Expectation) -> float:
     """The median budget over the output's root mean square, or over 1 for an output of zeros."""
-    allowed, size = _finite_elements(expectation)
+    allowed, size = _finite_elements(expectation, zeros=False)
     if not allowed.size:
         return 0.0
     # Every pass comes here, and `np.median` takes several times as long on a small tensor.
@@ -29,8 +29,8 @@ def sensitivity_of_large_elements(expectation: Expectation) -> float:
     return root_mean_square(allowed[np.isfinite(allowed)].astype(np.float64)) / size
 
 
-def _finite_elements(expectation: Expectation) -> tuple[Array, float]:
-    """Their budgets, and their root mean square."""
+def _finite_elements(expectation: Expectation, zeros: bool = True) -> tuple[Array, float]:
+    """Their budgets, and their root mean square. The exact `zeros` of a rectifier say nothing of faults."""
     if expectation.allowed is None or expectation.value.dtype.kind == "O":
         return np.zeros(0), 1.0
     value, allowed = expectation.value.reshape(-1), expectation.allowed.reshape(-1)
@@ -39,13 +39,12 @@ def _finite_elements(expectation: Expectation) -> tuple[Array, float]:
         value, allowed = value[places], allowed[places]
     sizes = np.abs(value if value.dtype.kind == "c" else value.astype(np.float64))
     finite = np.isfinite(sizes)
-    return allowed[finite], root_mean_square(sizes[finite]) or 1.0
+    counted = finite if zeros or not sizes[finite].any() else finite & (sizes > 0)
+    return allowed[counted], root_mean_square(sizes[finite]) or 1.0
 
 
 def percent(share: float) -> str:
     if share >= 1:
         return "100 % or more"
-    if 0 < share < 1e-9:
-        return "under 0.0000001 %"
     digits = np.format_float_positional(share * 100, precision=2, fractional=False, trim="-")
     return f"{digits} %"

@@ -6,9 +6,12 @@ has a standard deviation of 0.35 A units for n terms of mixed signs, and of 0.23
 sign. The bound is six such deviations of the difference between two implementations.
 """
 
+import math
+
 import ml_dtypes
 import numpy as np
 
+from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array
 from opdiff.judge.estimate import magnitude, widen
 from opdiff.judge.precision import Arithmetic, rounds
@@ -30,7 +33,20 @@ GLANCE = 64
 def least_sum_error(operation: Operation, arithmetic: Arithmetic) -> Array:
     """A lower bound of `sum_error` for a wide type, from one run on the operands' magnitudes."""
     (total,) = operation.probe([{slot: _unsigned(value) for slot, value in _floats(operation).items()}])
-    return np.asarray(_bounded(total[0]) * (arithmetic.unit * MIXED_SIGNS))
+    growth = ONE_SIGN * math.sqrt(min(_fewest_terms(operation), arithmetic.longest_sum))
+    bound = np.maximum(_bounded(total[0]) * MIXED_SIGNS, magnitude(operation.outputs[0]) * growth)
+    return np.asarray(bound * arithmetic.unit)
+
+
+def _fewest_terms(operation: Operation) -> float:
+    """From the shapes: one axis of the second factor is the output's, and the others are summed over."""
+    result, (first, *others) = operation.outputs[0], _floats(operation).values()
+    if not others or not others[0].size:
+        return 1
+    if operation.function is Function.MATMUL:
+        return float(min(first.shape[-1], others[0].shape[-2:][0]))
+    kept = [size for size in others[0].shape if size in result.shape]
+    return others[0].size / max(kept) if kept and operation.function is not Function.SUM_OF_PRODUCTS else 1
 
 
 def _floats(operation: Operation) -> dict[int, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 from opdiff.core.graph import Graph, Node
 from opdiff.core.semantics import Function, Open, Quantized
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_sequence
-from opdiff.judge import any_order, random_values
+from opdiff.judge import any_order, lower_bounds, random_values
 from opdiff.judge.alternatives import Results, around_activation, around_infinity, around_nan, other_reading
 from opdiff.judge.choices import Choices, settled, ways
 from opdiff.judge.discontinuities import pooled_indices, ranked, step
@@ -131,7 +131,13 @@ class Walk:
         if body is None:
             return None
         wanted, constants = [*needed, *body.conditions], _joined(body.constants, self._graph.constants)
-        planned = _plan(body.nodes, wanted, constants, replace(uses, mixed=uses.mixed or bool(body.carried)))
+        planned = _plan(
+            body.nodes,
+            wanted,
+            constants,
+            replace(uses, mixed=uses.mixed or bool(body.carried)),
+            self._propagation.lower_bound,
+        )
         outer = {node.inputs[slot]: each for slot, each in inputs.items()}
         found = self._follow(planned, body.constants, outer, wanted, body.carried)
         if any(len(found[name]) > 1 or found[name][0].noisy for name in body.conditions):
@@ -247,6 +253,8 @@ def _through(
     context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses
 ) -> Estimates:
     """`inputs` leaves out the pinned ones."""
+    if context.lower_bound and (results := lower_bounds.through(context, operation, rule, inputs, uses)):
+        return results
     opaque = any(value.dtype.kind == "O" for value in operation.outputs.values())
     match rule.kind:
         case Kind.SUM | Kind.FUSED:
@@ -328,8 +336,9 @@ def _plan(
         planned.append((node, rule, uses))
         inputs = [name for name in node.inputs if name]
         needed.update(inputs)
-        # A lower bound carries errors through a sum without samples.
-        if rule.kind is Kind.FUSED or (not lower_bound if rule.kind is Kind.SUM else uses.mixed):
+        if lower_bound and rule.kind in (Kind.SUM, Kind.FUSED):
+            mixed.update(inputs if lower_bounds.needs_samples(node.semantics.function, rule) else ())
+        elif uses.mixed or rule.kind in (Kind.SUM, Kind.FUSED):
             mixed.update(inputs)
         if rule.kind in (Kind.STEP, Kind.CAST, Kind.RANK) or (
             uses.stepped and rule.kind in (Kind.MOVE, Kind.ELEMENTWISE)

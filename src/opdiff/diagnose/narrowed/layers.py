@@ -32,6 +32,8 @@ from opdiff.judge.quantized import rounding_of
 # all one way. It is named if a straight line explains most of the error and that is this share of the signal.
 LEAST_BIAS = 0.025
 MOST_LEFT_OVER = 0.6
+# Over so many features, noise moves the gain by a twelfth of its own size, and never by half of it.
+WIDE = 144
 FEWEST_ELEMENTS = 32
 FEWEST_STEPS = 8
 # Storing an input may move it this much one way, by clipping or coarse steps, before its readers are excused.
@@ -206,6 +208,8 @@ def _bias(graph: Graph, match: Match, values: TensorStore) -> str:
     offset = float(got.mean() - gain * want.mean())
     line = gain * want + offset
     bias, left_over, error, signal = map(np.linalg.norm, (line - want, got - line, got - want, want))
-    if bias < LEAST_BIAS * signal or left_over > MOST_LEFT_OVER * error:
+    is_wide = exact.ndim <= 3 and exact.shape[-1] >= WIDE and left_over < SIMILAR * signal
+    has_gain = is_wide and abs(gain - 1) * np.linalg.norm(want - want.mean()) > left_over / 2
+    if bias < LEAST_BIAS * signal or (left_over > MOST_LEFT_OVER * error and not has_gain):
         return ""
     return f"on the float model's inputs, its output is {gain:.3f} times the float model's {offset:+.3g}"

@@ -88,6 +88,10 @@ def written_out(node: onnx.NodeProto, taken: int, opset: int) -> Written:
     if node.op_type == "If":
         written.conditions.append(node.input[0])
         results = written.call(attributes["then_branch" if taken else "else_branch"], [], prefix)
+        # A branch runs once, so its nodes can keep their names.
+        own = {each.name for side in ("then", "else") for each in attributes[f"{side}_branch"].node}
+        for each in written.nodes:
+            each.name = name if (name := each.name.removeprefix(f"{prefix}/")) in own else each.name
     else:
         results = (_loop if node.op_type == "Loop" else _scan)(written, node, taken, prefix, opset)
     for result, name in zip(results, node.output, strict=False):
