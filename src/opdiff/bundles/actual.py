@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from opdiff.bundles import bundle_reader, manifest, raw
 from opdiff.bundles.archive import opened
 from opdiff.bundles.manifest import StoredCase, Tensor
+from opdiff.core import edges
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
@@ -47,13 +49,20 @@ def judge_outputs(cases: Sequence[CaseRef], folder: Path, settings: Settings) ->
 
 
 def _outputs(case: StoredCase, folder: Path) -> list[Tensors]:
-    return [
-        {
-            tensor.name: _read(folder / case.folder / manifest.output_file(at, index), tensor)
+    """A device writes each in its file's own dtype."""
+    found = []
+    for at, call in enumerate(case.calls):
+        signature = next(each for each in case.model.signatures if each.name == call.entry)
+        recast = {spec.name: spec.dtype for spec in signature.outputs if spec.outer}
+        written = {
+            tensor.name: _read(
+                folder / case.folder / manifest.output_file(at, index),
+                msgspec.structs.replace(tensor, dtype=recast.get(tensor.name, tensor.dtype)),
+            )
             for index, tensor in enumerate(call.outputs)
         }
-        for at, call in enumerate(case.calls)
-    ]
+        found.append(edges.returned(signature, written))
+    return found
 
 
 def _from_bytes(data: bytes, tensor: Tensor) -> Array:

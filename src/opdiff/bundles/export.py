@@ -4,13 +4,14 @@ import functools
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from opdiff.bundles.archive import AddFile
+from opdiff.core import edges
 from opdiff.core.case import Call, CaseInfo
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
@@ -26,6 +27,7 @@ from opdiff.engine.pool import in_parallel
 from opdiff.engine.run import preload
 from opdiff.engine.settings import Settings
 from opdiff.engine.trial import Trial, build_trial, expected_for
+from opdiff.judge.compare import judge
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Packaged:
 
     files: Mapping[str, bytes] = field(default_factory=dict)
     record: Any = None
+
+
+# What came of a case on one target, and what is to be written for it.
+Outcome: TypeAlias = tuple[Result, list[Packaged]]
 
 
 class Writer(ABC):
@@ -70,30 +76,36 @@ def file_name(text: str) -> str:
 def export(plan: Plan, settings: Settings, writer: Writer, add: AddFile) -> Generator[Result, None, None]:
     """Yields a result for each case and target. A pass means that it was written: no target runs it."""
     preload(plan)
+    jobs = list(enumerate(plan.jobs))
+    with closing(in_parallel(functools.partial(_export_job, writer), jobs, settings)) as done:
+        yield from write(_in_order(done), writer, add)
+
+
+def write(outcomes: Iterable[Outcome], writer: Writer, add: AddFile) -> Generator[Result, None, None]:
     records, results = [], []
-    early: dict[int, list[tuple[Result, list[Packaged]]]] = {}
-    written = 0
-    with closing(
-        in_parallel(functools.partial(_export_job, writer), list(enumerate(plan.jobs)), settings)
-    ) as done:
-        for index, outcomes in done:
-            early[index] = outcomes
-            while written in early:
-                for result, packages in early.pop(written):
-                    for package in packages:
-                        records.append(package.record)
-                        for name, content in package.files.items():
-                            add(name, content)
-                    results.append(result)
-                    yield result
-                written += 1
+    for result, packages in outcomes:
+        for package in packages:
+            records.append(package.record)
+            for name, content in package.files.items():
+                add(name, content)
+        results.append(result)
+        yield result
     for name, content in writer.finish(records, results).items():
         add(name, content)
 
 
+def _in_order(done: Iterable[tuple[int, list[Outcome]]]) -> Iterator[Outcome]:
+    early, written = {}, 0
+    for index, outcomes in done:
+        early[index] = outcomes
+        while written in early:
+            yield from early.pop(written)
+            written += 1
+
+
 def _export_job(
     writer: Writer, executor: Executor, numbered: tuple[int, Job]
-) -> Iterator[tuple[int, list[tuple[Result, list[Packaged]]]]]:
+) -> Iterator[tuple[int, list[Outcome]]]:
     index, job = numbered
     executor.sandbox.replace_if_grown()
     try:
@@ -103,21 +115,37 @@ def _export_job(
     except Failure as failure:
         yield index, [(unbuilt(job.case, target, failure), []) for target in job.targets]
         return
-    outcomes = []
-    for target in job.targets:
-        try:
-            packages = [writer.package(executor, item) for item in _items(executor, trial, target)]
-            outcomes.append((result_of(trial.info, target, Verdict.PASS, Stage.CONVERT), packages))
-        except Failure as failure:
-            outcomes.append((failed(trial.info, target, failure), []))
-    yield index, outcomes
+    yield index, [packaged(executor, trial, target, writer) for target in job.targets]
+
+
+def packaged(
+    executor: Executor, trial: Trial, target: Target, writer: Writer, *, conclusive: bool = False
+) -> Outcome:
+    """With `conclusive`, a trial on which no device could pass is refused."""
+    packages = []
+    try:
+        for item in _items(executor, trial, target):
+            if conclusive:
+                _require_conclusive(item)
+            packages.append(writer.package(executor, item))
+    except Failure as failure:
+        return failed(trial.info, target, failure), []
+    return result_of(trial.info, target, Verdict.PASS, Stage.CONVERT), packages
+
+
+def _require_conclusive(item: Item) -> None:
+    expected = [call.expectations or {} for call in item.calls]
+    right = judge(
+        item.calls, expected, [{name: each.value for name, each in one.items()} for one in expected]
+    )
+    if right.verdict is Verdict.INCONCLUSIVE:
+        advice = "a device gives only outputs, so say with --atol or --rtol how far they may be off"
+        raise Failure(Verdict.INCONCLUSIVE, Stage.BUDGET, f"{right.message}; {advice}")
 
 
 def _items(executor: Executor, trial: Trial, target: Target) -> Iterator[Item]:
     effective = registry.for_case(target, trial.info)
     start = trial.start_for(effective)
-    if isinstance(start.content, Path):
-        start = executor.call(_self_contained, start)
     converted = [
         executor.convert(piece, effective, trial.calibration) for piece in executor.pieces(start, effective)
     ]
@@ -125,11 +153,13 @@ def _items(executor: Executor, trial: Trial, target: Target) -> Iterator[Item]:
     for model in converted:
         entries = [signature.name for signature in model.signatures]
         calls = [
-            Call(call.inputs, call.entry, expectations=expectations)
+            Call(edges.fed(model.signature(call.entry), call.inputs), call.entry, expectations=expectations)
             for call, expectations in zip(trial.program.calls, expected, strict=True)
             if call.entry in entries
         ]
         info = replace(trial.info, id=f"{trial.info.id}@{entries[0]}") if len(converted) > 1 else trial.info
+        if isinstance(model.content, Path):
+            model = executor.call(_self_contained, model)
         yield Item(info, target, model, calls, start)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import html
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +21,6 @@ from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.engine import registry
 from opdiff.engine.executor import Executor
-from opdiff.engine.plan import Plan
 from opdiff.formats.names import Format
 from opdiff.formats.tensorflow import graphdef
 from opdiff.formats.tflite import tflite_model
@@ -61,10 +60,12 @@ class _Record:
 class LiteRTZipWriter(Writer):
     """The driver wants a slash in each label, so every file is in `folder`."""
 
-    def __init__(self, folder: str, plan: Plan, save_graphs: bool = False) -> None:
+    def __init__(
+        self, folder: str, cases: Iterable[tuple[CaseInfo, Target]], save_graphs: bool = False
+    ) -> None:
         self.folder = folder
         self.save_graphs = save_graphs
-        names = {job.case.info.id: _test_name(_label(job.case.info, job.targets[0])) for job in plan.jobs}
+        names = {info.id: _test_name(_label(info, target)) for info, target in cases}
         counts = Counter(names.values())
         self._distinct = {case for case, name in names.items() if counts[name] == 1}
 

@@ -90,7 +90,9 @@ class Manifest(msgspec.Struct):
 def format_for(cases: Sequence[StoredCase]) -> int:
     """Version 1 wherever that holds all the right answers, so that its readers keep working."""
     outputs = (each for case in cases for call in case.calls for each in call.outputs)
-    return FORMAT if any(each.alternatives or each.any_order for each in outputs) else 1
+    specs = (spec for case in cases for each in case.model.signatures for spec in each.outputs)
+    recast = any(spec.outer or spec.keys for spec in specs)
+    return FORMAT if recast or any(each.alternatives or each.any_order for each in outputs) else 1
 
 
 def output_file(call: int, index: int) -> str:

@@ -4,18 +4,17 @@ import argparse
 import math
 import shlex
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from opdiff.cli import terminal
 from opdiff.cli.main import INTERRUPTED
+from opdiff.cli.model_options import add_model_options, files_to_read, request_for
 from opdiff.cli.options import add_engine_options, decisive_flags
 from opdiff.cli.outputs import add_output_options, check_outputs, exit_status, finish
 from opdiff.core import fingerprint
-from opdiff.core.errors import UsageError
 from opdiff.core.result import Result, Verdict
 from opdiff.diagnose.check import plan_check, run_check
 from opdiff.diagnose.request import Request
@@ -26,39 +25,8 @@ from opdiff.judge.sensitivity import percent
 from opdiff.report.messages import count
 from opdiff.report.results_file import Results
 
-T = TypeVar("T")
-
 SHOWN_LAYERS = 5
 LONGEST_NAME = 60
-
-
-def _numbers(text: str, form: str) -> tuple[str, list[float]]:
-    name, _, listed = text.rpartition("=")
-    try:
-        # Whole numbers stay whole, since a float cannot hold every 64-bit integer.
-        numbers = [
-            int(each) if each.strip().lstrip("+-").isdecimal() else float(each) for each in listed.split(",")
-        ]
-    except ValueError:
-        numbers = []
-    if not name.strip() or not numbers:
-        raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
-    return name.strip(), numbers
-
-
-def _dim(text: str) -> tuple[str, list[int]]:
-    form = "NAME=SIZE[,SIZE...]"
-    name, sizes = _numbers(text, form)
-    if not all(isinstance(size, int) for size in sizes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
-    return name, [int(size) for size in dict.fromkeys(sizes)]
-
-
-def _range(text: str) -> tuple[str, tuple[float, float]]:
-    name, bounds = _numbers(text, "NAME=LOW,HIGH")
-    if len(bounds) != 2:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=LOW,HIGH")
-    return name, (bounds[0], bounds[1])
 
 
 def _decibels(text: str) -> float:
@@ -75,32 +43,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", type=Path, metavar="MODEL", help="an .onnx, .tflite, .keras or .h5 file, or a SavedModel"
     )
-    add = parser.add_argument_group("inputs").add_argument
-    for flag, summary in {
-        "--inputs": ".npz, .npy, .json or ONNX .pb, or NAME=FILE; repeatable (default: generated)",
-        "--expected": "the right outputs for --inputs, in place of the reference's",
-        "--calibration": "samples to quantize with, and to measure the cost on",
-    }.items():
-        add(flag, action="append", default=[], metavar="FILE", help=summary)
-    add(
-        "--dim",
-        type=_dim,
-        action="append",
-        default=[],
-        metavar="NAME=SIZES",
-        help="sizes of a dynamic dimension",
-    )
-    add(
-        "--range", type=_range, action="append", default=[], metavar="NAME=LOW,HIGH", help="an input's values"
-    )
-    add("--entry", metavar="NAME", help="the signature to check (default: all, or the first with --inputs)")
+    add_model_options(parser)
     add = parser.add_argument_group("diagnosis").add_argument
-    add(
-        "--against",
-        type=Path,
-        metavar="CONVERTED",
-        help="run this model on the target in place of converting",
-    )
     add("--per-op", action="store_true", help="run each operator alone even if the outputs are right")
     add(
         "--min-sqnr",
@@ -115,29 +59,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_output_options(parser)
 
 
-def _once_each(flag: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
-    if len(dict(pairs)) < len(pairs):
-        raise UsageError(f"{flag} is given twice for one name")
-    return dict(pairs)
-
-
 def run(args: argparse.Namespace) -> int:
-    request = Request(
-        args.model,
-        args.against,
-        args.entry,
-        args.inputs,
-        args.expected,
-        args.calibration,
-        _once_each("--dim", args.dim),
-        _once_each("--range", args.range),
-        args.per_op,
-        args.min_sqnr,
-        args.reproducer,
-    )
+    diagnosis = {"per_op": args.per_op, "min_sqnr": args.min_sqnr, "reproducer": args.reproducer}
+    request = replace(request_for(args.model, args), **diagnosis)
     asked, settings = configured(vars(args))
     plan = plan_check(request, target_text.parse_targets(asked), settings, asked is not None)
-    check_outputs(args, _files_to_read(args))
+    check_outputs(args, files_to_read(request))
     flags = [*_flags(request), *decisive_flags(settings)]
     results: list[Result] = []
     notes = [f"Left out {why}" for why in plan.left_out]
@@ -158,12 +85,6 @@ def run(args: argparse.Namespace) -> int:
     outcome = Results(results, registry.versions(plan.routes), complete, processor=fingerprint.of_processor())
     status = exit_status(args, finish(args, outcome, whole=False, notes=notes))
     return status if complete else INTERRUPTED
-
-
-def _files_to_read(args: argparse.Namespace) -> list[str | Path]:
-    tensors = (*args.inputs, *args.expected, *args.calibration)
-    named = (text.partition("=")[2] for text in tensors)
-    return [each for each in (args.model, args.against, *tensors, *named) if each]
 
 
 def _flags(request: Request) -> Iterator[str]:

@@ -2,26 +2,35 @@
 
 import argparse
 import re
-from contextlib import closing
+from collections.abc import Collection, Generator, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from pathlib import Path
 
-from opdiff.bundles.archive import writing_folder, writing_zip
+from opdiff.bundles.archive import AddFile, writing_folder, writing_zip
 from opdiff.bundles.bundle_writer import BundleWriter, portable_spelling
-from opdiff.bundles.export import Writer, export
+from opdiff.bundles.export import Writer, export, packaged, write
 from opdiff.bundles.litert_zip_writer import LiteRTZipWriter, label_of
 from opdiff.bundles.onnx_folder_writer import OnnxFolderWriter
 from opdiff.cli import terminal
+from opdiff.cli.model_options import add_model_options, files_to_read, request_for
 from opdiff.cli.options import add_engine_options
 from opdiff.cli.selecting import add_selection_options, left_out, plan_for, select
+from opdiff.core.case import CaseInfo
 from opdiff.core.errors import UsageError
 from opdiff.core.files import require_writable
+from opdiff.core.model_format import all_formats
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
+from opdiff.diagnose.check import plan_check, prepared
+from opdiff.diagnose.request import Request
 from opdiff.engine import registry, target_text
+from opdiff.engine.failure import Failure
 from opdiff.engine.options import configured
-from opdiff.engine.plan import Plan
+from opdiff.engine.progress import Status
+from opdiff.engine.registry import Route
 from opdiff.engine.rejections import miscounted
+from opdiff.engine.settings import Settings
 from opdiff.formats.names import Format
 from opdiff.report.messages import count
 
@@ -37,7 +46,8 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_selection_options(parser)
+    add_selection_options(parser, "a model, ")
+    add_model_options(parser)
     add_engine_options(parser)
     add = parser.add_argument_group("exporting").add_argument
     add("--format", type=str.lower, choices=["opdiff", *_FIXED], default="opdiff", help="default: opdiff")
@@ -64,6 +74,9 @@ def run(args: argparse.Namespace) -> int:
     targets = _targets(args, asked)
     as_folder = args.format == "onnx" and args.output.suffix.lower() != ".zip"
     _require_free(args, as_folder)
+    writing = (writing_folder if as_folder else writing_zip)(args.output)
+    if model := _model(args):
+        return _export_model(args, model, targets, settings, asked is not None, writing)
     selection = select(args, settings)
     if not selection.cases:
         return 2
@@ -72,23 +85,82 @@ def run(args: argparse.Namespace) -> int:
             selection, chosen=[case for case in selection.chosen if "int8" in case.info.options]
         )
     plan, gaps = plan_for(selection, targets, settings, asked_for=asked is not None)
+    cases = [(job.case.info, target) for job in plan.jobs for target in job.targets]
+    writer = _writer(args, cases, plan.routes)
+    with writing as add:
+        results = _collected(args, export(plan, settings, writer, add), plan.size)
+    status = _summarized(
+        args, results, miscounted(selection.listed, results, settings), left_out(selection, plan)
+    )
+    return 2 if selection.problems or gaps else status
+
+
+def _model(args: argparse.Namespace) -> Request | None:
+    """None for suites. Raises UsageError for flags of the other kind."""
+    paths = [Path(each) for each in args.suites]
+    formats = (
+        [each for _, each in all_formats([])] if any(path.exists() or path.suffix for path in paths) else []
+    )
+    models = [path for path in paths if any(each.recognizes(path) for each in formats)]
+    request = request_for(models[0] if models else Path(), args)
+    if not models:
+        if request != Request(Path(), inputs=[], expected=[], calibration=[]):
+            raise UsageError("the flags for calling a model, such as --inputs, do not go with suites")
+        return None
+    if len(paths) > 1:
+        raise UsageError(f"a model is exported by itself, and {models[0]} is one")
+    if args.texts or args.ops or args.ids or args.quick or args.shard or args.file_flags:
+        raise UsageError("the flags that choose cases, such as -k, do not go with a model")
+    if any(Path(each).resolve() == args.output.resolve() for each in files_to_read(request)):
+        raise UsageError(f"cannot write {args.output}: this export reads it")
+    return request
+
+
+def _export_model(
+    args: argparse.Namespace,
+    request: Request,
+    targets: Sequence[Target],
+    settings: Settings,
+    asked_for: bool,
+    writing: AbstractContextManager[AddFile],
+) -> int:
+    assert isinstance(request.model, Path)
+    plan = plan_check(request, targets, settings, asked_for)
+    # The folders on this machine are no part of the case's id.
+    with prepared(request.model.resolve().name, request, plan, settings, Status()) as model:
+        trial, caveats = model.trial, model.caveats
+        if isinstance(trial, Failure) or caveats.doubt or caveats.lacking:
+            why = trial.message if isinstance(trial, Failure) else caveats.doubt or caveats.what_is_lacking
+            raise UsageError(f"nothing could be exported; {request.model}: {why}")
+        writer = _writer(args, [(model.info, target) for target in plan.targets], plan.routes)
+        outcomes = (packaged(model.executor, trial, each, writer, conclusive=True) for each in plan.targets)
+        with writing as add:
+            results = _collected(args, write(outcomes, writer, add), len(plan.targets))
+    notes = [*trial.program.model.notes, *trial.notes, *(f"Left out {why}" for why in plan.left_out)]
+    return _summarized(args, results, [], notes)
+
+
+def _collected(args: argparse.Namespace, exported: Generator[Result, None, None], total: int) -> list[Result]:
     results = []
-    with (
-        (writing_folder if as_folder else writing_zip)(args.output) as add,
-        terminal.progress(plan.size) as advance,
-        closing(export(plan, settings, _writer(args, plan), add)) as exported,
-    ):
+    with terminal.progress(total) as advance, closing(exported):
         for result in exported:
             advance(result)
             results.append(_excused(args, result))
-        if not (written := sum(result.verdict is Verdict.PASS for result in results)):
-            raise UsageError(f"nothing could be exported; {results[0].case}: {results[0].message}")
-    results += miscounted(selection.listed, results, settings)
-    if omitted := [result for result in results if result.verdict is not Verdict.PASS]:
+    if not any(result.verdict is Verdict.PASS for result in results):
+        raise UsageError(f"nothing could be exported; {results[0].case}: {results[0].message}")
+    return results
+
+
+def _summarized(
+    args: argparse.Namespace, results: Sequence[Result], further: Sequence[Result], notes: Sequence[str]
+) -> int:
+    """The exit status."""
+    written = sum(result.verdict is Verdict.PASS for result in results)
+    if omitted := [result for result in (*results, *further) if result.verdict is not Verdict.PASS]:
         print("Not exported:")
         terminal.summarize(omitted)
-    print("\n".join([*left_out(selection, plan), f"Wrote {count(written, 'case')} to {args.output}"]))
-    return 2 if selection.problems or gaps else 0 if all(result.ok for result in results) else 1
+    print("\n".join([*notes, f"Wrote {count(written, 'case')} to {args.output}"]))
+    return 0 if all(result.ok for result in omitted) else 1
 
 
 def _targets(args: argparse.Namespace, asked: str | None) -> list[Target]:
@@ -116,12 +188,14 @@ def _require_free(args: argparse.Namespace, as_folder: bool) -> None:
     require_writable(path / "model.onnx" if path.is_dir() and as_folder else path)
 
 
-def _writer(args: argparse.Namespace, plan: Plan) -> Writer:
+def _writer(
+    args: argparse.Namespace, cases: Sequence[tuple[CaseInfo, Target]], routes: Collection[Route]
+) -> Writer:
     if args.format == "tflite-zip":
-        return LiteRTZipWriter(re.sub(r"[^\w-]", "_", args.output.stem), plan, args.save_graphdefs)
+        return LiteRTZipWriter(re.sub(r"[^\w-]", "_", args.output.stem), cases, args.save_graphdefs)
     if args.format == "onnx":
         return OnnxFolderWriter()
-    return BundleWriter(registry.versions(plan.routes), {each for job in plan.jobs for each in job.targets})
+    return BundleWriter(registry.versions(routes), {target for _, target in cases})
 
 
 def _excused(args: argparse.Namespace, result: Result) -> Result:

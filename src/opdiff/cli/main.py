@@ -21,7 +21,7 @@ INTERRUPTED = 130
 COMMANDS = {
     "run": ("run", "Run suites of operator cases on targets"),
     "check": ("check", "Check one model, and name the operator at fault"),
-    "export": ("export", "Write cases with their answers, to run elsewhere"),
+    "export": ("export", "Write cases or a model with their answers, to run elsewhere"),
     "list": ("listing", "List suites, cases or operator coverage"),
     "targets": ("targets", "Show the targets, their versions and routes, and what to install"),
     "diff": ("diff", "Show what changed between two results files"),

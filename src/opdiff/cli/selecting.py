@@ -70,12 +70,12 @@ def _shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def add_selection_options(parser: argparse.ArgumentParser) -> None:
+def add_selection_options(parser: argparse.ArgumentParser, also: str = "") -> None:
     parser.add_argument(
         "suites",
         nargs="*",
         metavar="SUITE",
-        help="a catalog name, a Python file, a folder or a bundle (default: the whole catalog)",
+        help=f"{also}a catalog name, a Python file, a folder or a bundle (default: the whole catalog)",
     )
     parser.set_defaults(file_flags=())
     parser.epilog = "Flags after -- go to test files written for another harness."

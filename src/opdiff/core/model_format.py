@@ -126,6 +126,10 @@ class ModelFormat(Tool):
         """
         return {}
 
+    def foreign_operators(self, model: Model) -> Mapping[str, str]:
+        """For each entry point that has one, an operator that only a runtime with an extension can load."""
+        return {}
+
     def custom_operator(self, message: str) -> str | None:
         """The operator, if this is the reference's complaint that it has never heard of one."""
         return None

@@ -3,7 +3,8 @@
 import os
 import tempfile
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from opdiff.engine.options import configured
 from opdiff.engine.progress import Status
 from opdiff.engine.registry import Route
 from opdiff.engine.settings import Settings
-from opdiff.engine.trial import prepare
+from opdiff.engine.trial import Trial, prepare
 
 SUITE = "check"
 # The time limit grows with what a converter has to read, and with how long the reference took.
@@ -141,18 +142,31 @@ def _obstacle(format_name: str, target: Target) -> str:
     return f"{target}: for {format_name} models, run {' and '.join(route.missing)}" if route.missing else ""
 
 
-def run_check(
-    name: str, request: Request, plan: CheckPlan, settings: Settings, status: Status | None = None
-) -> Generator[Result, None, None]:
+@dataclass(frozen=True)
+class Prepared:
+    """A model with its calls and their right answers, or why it has none. `scratch` is a folder to use."""
+
+    executor: Executor
+    info: CaseInfo
+    trial: Trial | Failure
+    caveats: Caveats
+    scratch: Path
+
+
+@contextmanager
+def prepared(
+    name: str, request: Request, plan: CheckPlan, settings: Settings, status: Status
+) -> Iterator[Prepared]:
     """One worker with all the cores does everything, so that memory holds the model only once."""
     preload(plan.routes)
     # Neither a user's model nor any part of it goes into the cache.
     settings = replace(settings, jobs=1, cache=False)
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, Executor(settings) as executor:
-        status = executor.sandbox.status = status or Status()
+        executor.sandbox.status = status
         status.task("reading the model and finding its right answers")
         started = time.monotonic()
         info, caveats = CaseInfo(name, SUITE, ()), Caveats()
+        trial: Trial | Failure
         try:
             program, caveats = executor.call(
                 build, request, settings.reference, Path(scratch), settings.memory_limit, stage=Stage.BUILD
@@ -164,19 +178,29 @@ def run_check(
                 has_answers=bool(request.expected),
             )
             trial = prepare(executor, info, program)
+            if not settings.timeout_was_set:
+                size, took = executor.call(models.size_of, program.model), time.monotonic() - started
+                executor.sandbox.timeout += round(size / BYTES_A_SECOND + SLOWER * took)
         except Failure as failure:
             if operator := model_format(plan.format).custom_operator(failure.message):
                 problem = f"{name} uses the custom operator {operator}, which the reference cannot run"
                 raise UsageError(f"{problem}; give its outputs with --inputs and --expected") from None
             if caveats.advice and failure.verdict is Verdict.INVALID:
                 failure.message += f"; {caveats.advice}"
-            yield from (failed(info, target, failure) for target in plan.targets)
+            trial = replace(failure)
+        yield Prepared(executor, info, trial, caveats, Path(scratch))
+
+
+def run_check(
+    name: str, request: Request, plan: CheckPlan, settings: Settings, status: Status | None = None
+) -> Generator[Result, None, None]:
+    status = status or Status()
+    with prepared(name, request, plan, settings, status) as model:
+        if isinstance(model.trial, Failure):
+            yield from (failed(model.info, target, model.trial) for target in plan.targets)
             return
-        if not settings.timeout_was_set:
-            size = executor.call(models.size_of, program.model)
-            executor.sandbox.timeout += round(size / BYTES_A_SECOND + SLOWER * (time.monotonic() - started))
-        checker = Checker(executor, request, trial, caveats, Path(scratch))
+        checker = Checker(model.executor, request, model.trial, model.caveats, model.scratch)
         for target in plan.targets:
-            executor.sandbox.replace_if_grown()
+            model.executor.sandbox.replace_if_grown()
             status.task(str(target))
             yield checker.result(target)

@@ -1,14 +1,13 @@
 """From one target's answers to a verdict on a user's model, with its culprits and what to do about them."""
 
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from opdiff.core.case import Call
 from opdiff.core.result import Difference, Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.diagnose import coarse, draws
+from opdiff.diagnose import coarse, draws, entries
 from opdiff.diagnose.culprits import Diagnosis
 from opdiff.diagnose.findings import Findings, as_alone, is_fault, with_findings
 from opdiff.diagnose.models import spilled
@@ -39,10 +38,17 @@ class Checker:
         self._diagnosis = Diagnosis(executor, trial, scratch, MOST_RUNS)
 
     def result(self, target: Target) -> Result:
+        def check(trial: Trial) -> Result:
+            scratch = Path(tempfile.mkdtemp(dir=self._scratch))
+            return Checker(self._executor, self._request, trial, Caveats(), scratch).result(target)
+
         result = self._with_draws_given(target) or self._result(target)
+        result = entries.with_the_others(self._executor, self._trial, target, result, check)
         if self._caveats.doubt and result.verdict is Verdict.PASS:
             result = replace(result, verdict=Verdict.INCONCLUSIVE, message=self._caveats.doubt)
-        return _without_entry_points(result, self._caveats.lacking) if self._caveats.lacking else result
+        if self._caveats.lacking:
+            return _without_entry_points(result, self._caveats.what_is_lacking)
+        return result
 
     def _result(self, target: Target) -> Result:
         executor, trial, found = self._executor, self._trial, Findings()
@@ -157,10 +163,10 @@ class Checker:
     def _with_draws_given(self, target: Target) -> Result | None:
         """Judges the random operators by their draws, and the rest on the reference's. None without any."""
         executor, program = self._executor, self._trial.program
-        entries = dict.fromkeys(call.entry for call in program.calls)
+        called = dict.fromkeys(call.entry for call in program.calls)
         try:
             if self._request.expected or not any(
-                executor.call(draws.has_draws, program.model, e) for e in entries
+                executor.call(draws.has_draws, program.model, e) for e in called
             ):
                 return None
             executor.run(self._trial.start_for(target), target, program.calls, self._trial.calibration)
@@ -222,8 +228,7 @@ def _by_its_culprits(result: Result, found: Findings, screened: bool) -> Result:
     return as_alone(result, found.faults[0]) if found.faults else result
 
 
-def _without_entry_points(result: Result, lacking: Sequence[str]) -> Result:
-    message = f"--against lacks the entry point {', '.join(map(repr, lacking))}; --entry checks just one"
+def _without_entry_points(result: Result, message: str) -> Result:
     if result.verdict not in _UNFAULTED:
         return replace(result, notes=(*result.notes, message))
     found = replace(

@@ -18,7 +18,7 @@ from opdiff.core.model_format import ON_LOADING, model_format, reference_of
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_dtype, is_inexact, is_integer
-from opdiff.diagnose import models
+from opdiff.diagnose import entries, models
 from opdiff.diagnose.generation import dimensions
 from opdiff.diagnose.generation.attempts import Reference
 from opdiff.diagnose.generation.calls import CALLS_WITH_STATE, declared_ranges, generate
@@ -65,6 +65,10 @@ class Caveats:
     advice: str = ""
     lacking: tuple[str, ...] = ()
 
+    @property
+    def what_is_lacking(self) -> str:
+        return f"--against lacks the entry point {', '.join(map(repr, self.lacking))}; --entry takes just one"
+
 
 def build(
     request: Request, reference: Target | None, scratch: Path, memory: int | None = None
@@ -74,6 +78,9 @@ def build(
     effects = side_effects.side_effects(model)
     signatures = _chosen(model, request, effects)
     model = side_effects.without(model, effects) if effects else model
+    if not request.expected:
+        signatures, model = entries.for_the_reference(model, signatures)
+    model = entries.without_unused_foreign(model, signatures)
     against, lacking, stateful = None, list[Signature](), model.stateful
     if request.against is not None:
         converted = models.read(request.against, scratch / "against", memory)
@@ -138,7 +145,8 @@ def _paired(converted: Model, wanted: Model) -> Model:
     effects, against = side_effects.side_effects(converted), aligned(converted, wanted)
     if called := side_effects.side_effects(against) if effects else {}:
         raise UsageError(f"--against: {side_effects.refusal(called, min(called))}")
-    return aligned(side_effects.without(converted, effects), wanted) if effects else against
+    converted = side_effects.without(converted, effects) if effects else converted
+    return aligned(entries.without_unused_foreign(converted, against.signatures), wanted)
 
 
 def _sets(

@@ -45,6 +45,9 @@ class TFLite(ModelFormat):
     def side_effects(self, model: Model) -> Mapping[str, str]:
         return side_effects.side_effects(model)
 
+    def foreign_operators(self, model: Model) -> Mapping[str, str]:
+        return tflite_model.foreign_operators(model)
+
     def custom_operator(self, message: str) -> str | None:
         found = re.search(r"unresolved custom op: (\S+?)\.?(?:\s|$)", message)
         return found and found[1]

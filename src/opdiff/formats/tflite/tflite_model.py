@@ -20,6 +20,8 @@ schema = lazy("ai_edge_litert.schema_py_generated")
 IDENTIFIER = b"TFL3"
 DEFAULT_SIGNATURE = "serving_default"
 PLUMBING = frozenset({"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE"})
+# The custom operators that LiteRT's own resolvers register.
+_REGISTERED = frozenset({"AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess"})
 
 
 def parse(model: Model) -> Any:
@@ -153,6 +155,28 @@ def called_subgraphs(operator: Any) -> Iterator[int]:
                 yield value
             elif key.endswith("SubgraphIndices"):
                 yield from listed(value)
+
+
+def operators_by_entry(model: Model) -> dict[str, list[tuple[str, Any]]]:
+    """The name and the `OperatorT` of all that each entry point reaches."""
+    root, parsed = schema.Model.GetRootAs(model.read(), 0), parse(model)
+    names = operator_names(root)
+    return {
+        signature.name: [
+            (names[operator.opcodeIndex], operator)
+            for at in sorted(reached_subgraphs(parsed, subgraph_index(root, signature)))
+            for operator in parsed.subgraphs[at].operators or ()
+        ]
+        for signature in model.signatures
+    }
+
+
+def foreign_operators(model: Model) -> dict[str, str]:
+    known = {*_enum_names("BuiltinOperator").values(), *_REGISTERED}
+    if known.issuperset(operator_names(schema.Model.GetRootAs(model.read(), 0))):
+        return {}
+    reached = operators_by_entry(model).items()
+    return {entry: name for entry, each in reached for name, _ in reversed(each) if name not in known}
 
 
 def with_only(model: Model, signatures: Sequence[Signature]) -> Model:
