@@ -15,7 +15,7 @@ _COPYING = (Function.IDENTITY, Function.RESHAPE, Function.MOVE)
 
 
 def weight_only_products(graph: Graph) -> list[str]:
-    """The results of the products of floats with a matrix of quantized constants."""
+    """The results of the products of more than 8 bits with a matrix of quantized constants."""
     dequantized = {
         node.outputs[0]: node for node in graph.nodes if node.semantics.function is Function.DEQUANTIZE
     }
@@ -27,11 +27,17 @@ def weight_only_products(graph: Graph) -> list[str]:
         stored = graph.constants[sources[0]]
         return stored.ndim == 2 and stored.itemsize == 1
 
+    def has_eight_bits(name: str) -> bool:
+        zero_point = dequantized[name].inputs[2:3] if name in dequantized else None
+        return zero_point is not None and all(
+            graph.constants[each].itemsize == 1 for each in zero_point if each in graph.constants
+        )
+
     return [
         node.outputs[0]
         for node in graph.nodes
         if node.semantics.function in (Function.MATMUL, Function.DENSE)
-        and node.inputs[0] not in dequantized
+        and not has_eight_bits(node.inputs[0])
         and are_weights(node.inputs[1])
     ]
 

@@ -262,10 +262,18 @@ _ML: dict[str, Row] = {
     "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor": F.TREES,
 }
 
+_BLOCKED: dict[str, Row] = {
+    "ReorderInput ReorderOutput": F.MOVE,
+    "MaxPool GlobalMaxPool": Semantics(F.MIN_MAX, Open.NAN),
+    "AveragePool GlobalAveragePool": F.SUM_OF_PRODUCTS,
+    "Upsample": lambda use: Semantics(_resampling(use)),
+}
+
 DOMAINS = {
     "": OperatorTable(_DEFAULT),
     "ai.onnx.ml": OperatorTable(_ML),
     "com.microsoft": OperatorTable(_MICROSOFT),
+    "com.microsoft.nchwc": OperatorTable(_BLOCKED),
 }
 
 

@@ -3,6 +3,7 @@
 from opdiff.formats.onnx.reference import (
     activations,
     attention,
+    blocked,
     control_flow,
     convolution,
     corrections,
@@ -20,6 +21,7 @@ from opdiff.formats.onnx.reference.operation import Table
 KERNELS: Table = {
     **activations.KERNELS,
     **attention.KERNELS,
+    **blocked.KERNELS,
     **control_flow.KERNELS,
     **convolution.KERNELS,
     **corrections.KERNELS,
