@@ -13,7 +13,7 @@ from opdiff.core.tensors import Array, is_float
 from opdiff.judge import rounding
 from opdiff.judge.estimate import Estimate
 from opdiff.judge.operators import Kind, Rule
-from opdiff.judge.precision import DEVIATIONS, arithmetic_of, is_narrow, rounds
+from opdiff.judge.precision import LOWER_DEVIATIONS, arithmetic_of, is_narrow, rounds
 from opdiff.judge.probing import Estimates, Operation
 from opdiff.judge.propagation import Propagation, Uses
 from opdiff.judge.sums import least_sum_error
@@ -65,7 +65,7 @@ def through(
         return None
     if radius is None or not np.isfinite(radius).all():
         return None
-    amplitude = radius * context.sampling.amplitude(1 / (2 * DEVIATIONS)) if uses.mixed else None
+    amplitude = radius * context.sampling.amplitude(1 / LOWER_DEVIATIONS) if uses.mixed else None
     return {0: Estimate(value, np.asarray(radius), amplitude=amplitude)}
 
 

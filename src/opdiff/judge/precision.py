@@ -13,6 +13,8 @@ REACH = 2.0
 LEAST_REACH = 1.25
 # An operator's own bound is taken as this many standard deviations of its real error.
 DEVIATIONS = 5.0
+# And a lower bound of the budget as this many, since it takes twice a sum's own bound.
+LOWER_DEVIATIONS = 2 * DEVIATIONS
 # A uniform draw from ±1 has this standard deviation.
 UNIFORM_DEVIATION = 3**-0.5
 # WebNN gives float16 1 ulp for exp and sqrt, and 2 for pow and div. It has no bfloat16.
