@@ -107,6 +107,9 @@ class SavedModel(_TensorFlowFormat):
         keras_model.export(given, scratch, "the model")
         return scratch
 
+    def self_contained(self, model: Model) -> Model:
+        return saved_model.self_contained(model)
+
     def write(self, model: Model, folder: Path, stem: str) -> Model:
         with saved_model.folder(model) as source:
             shutil.copytree(source, folder / stem)

@@ -202,6 +202,11 @@ def as_default_signature(model: Model) -> Model:
     return replace(model, content=content, signatures=(replace(signature, symbol=DEFAULT_SIGNATURE),))
 
 
+def self_contained(model: Model) -> Model:
+    with folder(model) as path:
+        return replace(model, content=zipped(_proto(path), path))
+
+
 def zipped(proto: Any, path: Path | None = None) -> bytes:
     """A zip of the graph and a folder's other files, which depends only on their names and content."""
     buffer = io.BytesIO()
