@@ -20,7 +20,8 @@ def network(front, name="t"):
         f"{name}c{at} = Conv<pads = [1, 1, 1, 1]>({name}{at}, k{at}) {name}{at + 1} = Elu({name}c{at})"
         for at in range(LAYERS)
     )
-    return f"g (float[1,3,12,12] x) => (float[1,6,12,12] y) {{ {front} {' '.join(layers)} y = Neg({name}{LAYERS}) }}"
+    body = f"{front} {' '.join(layers)} y = Neg({name}{LAYERS})"
+    return f"g (float[1,3,12,12] x) => (float[1,6,12,12] y) {{ {body} }}"
 
 
 @pytest.mark.parametrize(
@@ -40,8 +41,9 @@ def test_other_preprocessing_is_named_at_the_front(onnx_from, front):
     assert result.verdict == "mismatch" and named and named <= {"centred", "t0", "tc0"}
 
 
-LOOP = """g (float[4,8] x) => (float[4,8] y) { y = Loop(steps, yes, x) <body = b (int64 at, bool on, float[4,8] s)
-    => (bool still, float[4,8] t) { still = Identity(on) m = MatMul(s, w) a = %s(m) t = Add(a, x) }> }"""
+LOOP = """g (float[4,8] x) => (float[4,8] y) { y = Loop(steps, yes, x)
+    <body = b (int64 at, bool on, float[4,8] s) => (bool still, float[4,8] t)
+    { still = Identity(on) m = MatMul(s, w) a = %s(m) t = Add(a, x) }> }"""
 SCAN = """g (float[5,4,8] x) => (float[4,8] y) { y = Scan(start, x) <num_scan_inputs = 1,
     body = b (float[4,8] s, float[4,8] e) => (float[4,8] t) { m = MatMul(s, w) a = %s(m) t = Add(a, e) }> }"""
 

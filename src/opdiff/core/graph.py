@@ -2,7 +2,6 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,9 +11,10 @@ import numpy as np
 
 from opdiff.core.edges import inward
 from opdiff.core.model import Model, Signature
+from opdiff.core.remembered_runs import RememberedRuns, Run
 from opdiff.core.semantics import UNKNOWN, Function, Semantics
 from opdiff.core.tails import tails
-from opdiff.core.tensors import Array, DType, Tensors, same_bits
+from opdiff.core.tensors import Array, DType, Tensors
 
 # Smaller constants, such as shapes and axes, are read so often that they are worth keeping.
 SMALL = 1024
@@ -22,7 +22,6 @@ SMALL = 1024
 WORK_OF_A_NODE = 32 << 10
 # From this much work on, a budget takes long enough to notice, some tenths of a second.
 COSTLY = 8 << 20
-REMEMBERED_RUNS = 4
 
 _log = logging.getLogger(__name__)
 
@@ -90,15 +89,6 @@ class LeafRows:
     on_thresholds: Array
     leaves: int
     reached: int
-
-
-@dataclass(frozen=True, slots=True)
-class _Run:
-    """`kept` are the tensors that the graph's tails read, if the run was costly."""
-
-    inputs: Tensors
-    outputs: Tensors
-    kept: Tensors | None
 
 
 class Constants(Mapping[str, Array]):
@@ -265,14 +255,13 @@ class Graph(ABC):
         return self._run(inputs).kept if self.tails else None
 
     @cached_property
-    def _runs(self) -> deque[_Run]:
-        return deque(maxlen=REMEMBERED_RUNS)
+    def _runs(self) -> RememberedRuns:
+        return RememberedRuns()
 
-    def _run(self, inputs: Tensors, watch: Watch | None = None) -> _Run:
+    def _run(self, inputs: Tensors, watch: Watch | None = None) -> Run:
         inputs = {spec.name: inputs[spec.name] for spec in self.signature.inputs}
-        for known in self._runs:
-            if all(same_bits(value, known.inputs[name]) for name, value in inputs.items()):
-                return known
+        if known := self._runs.on(inputs):
+            return known
         read = {name for tail in self.tails for name in read_from_outside(tail)}
         wanted = read | {spec.tensor for spec in self.signature.outputs}
         found, work = {spec.tensor: inputs[spec.name] for spec in self.signature.inputs}, 0
@@ -290,9 +279,9 @@ class Graph(ABC):
             for spec in self.signature.outputs
         }
         if work < COSTLY:
-            return _Run(inputs, outputs, None)
-        self._runs.append(_Run(inputs, outputs, {name: found[name] for name in read & found.keys()}))
-        return self._runs[-1]
+            return Run(inputs, outputs, None)
+        self._runs.add(run := Run(inputs, outputs, {name: found[name] for name in read & found.keys()}))
+        return run
 
 
 def each_sample(

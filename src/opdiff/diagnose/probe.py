@@ -86,7 +86,9 @@ def _with_either_rounding(executor: Executor, evaluation: Evaluation) -> Evaluat
 
 
 def _kept(outcome: Outcome, evaluation: Evaluation) -> Outcome:
-    return replace(outcome, evaluation=evaluation) if outcome.is_fault else outcome
+    if not outcome.is_fault:
+        return outcome
+    return replace(outcome, evaluation=replace(evaluation, trial=replace(evaluation.trial, budgets={})))
 
 
 def try_program(

@@ -143,6 +143,13 @@ def for_converted(
     return widened
 
 
+def may_add_rounding(model: Model, converted: Model) -> bool:
+    """Spares the expectations a way to the worker and back, where `for_converted` would change nothing."""
+    own, entries = model_format(converted.format), (each.name for each in converted.signatures)
+    quantizes = any(own.quantized_operators(converted, entry) for entry in entries)
+    return quantizes or added_narrow_tensors(model, converted) is not None
+
+
 def added_narrow_tensors(model: Model, converted: Model) -> NarrowTensors | None:
     narrow = model_format(converted.format).narrow_tensors(converted)
     if narrow and (before := model_format(model.format).narrow_tensors(model)):

@@ -13,13 +13,14 @@ from opdiff.core.model_format import model_format
 from opdiff.core.plugins import VIA
 from opdiff.core.result import Result, Suspect, Verdict
 from opdiff.core.target import Target
-from opdiff.core.tensors import Tensors
+from opdiff.core.tensors import Array, Tensors, is_inexact, is_sequence
 from opdiff.engine import peers, registry
 from opdiff.engine.closer import real_errors
 from opdiff.engine.evaluation import Evaluation
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial
+from opdiff.judge.blockwise import blockwise
 from opdiff.judge.compare import judge, with_choices_of
 from opdiff.judge.tolerance import fixed
 
@@ -153,19 +154,25 @@ class _CrossCheck:
 
 def _centred(expected: Expectations, actual: Tensors) -> Expectations:
     """The budget around the target's own answer, twice as wide since both sides now round."""
-    centred = dict(fixed(actual, _ALIKE, "alike"))
+    centred = {}
     for name, value in actual.items():
         right = expected.get(name)
         if right is not None and right.allowed is not None and right.allowed.shape == value.shape:
-            loose = centred[name].allowed
-            with np.errstate(all="ignore"):
-                allowed = np.maximum(2 * right.allowed, 0 if loose is None else np.abs(value) * 1e-5)
-            centred[name] = Expectation(value, allowed)
+            centred[name] = Expectation(value, _doubled(right.allowed, value))
         elif right is not None and right.value.shape == value.shape:
             centred[name] = Expectation(value)
+        else:
+            centred |= fixed({name: value}, _ALIKE, "alike")
         if right is not None and (right.value.shape, right.value.dtype) == (value.shape, value.dtype):
             centred[name] = with_choices_of(right, centred[name])
     return centred
+
+
+@blockwise
+def _doubled(allowed: Array, value: Array) -> Array:
+    with np.errstate(all="ignore"):
+        least = np.abs(value) * 1e-5 if is_inexact(value.dtype) or is_sequence(value) else 0
+        return np.asarray(np.maximum(2 * allowed, least))
 
 
 def with_suspect(executor: Executor, evaluation: Evaluation) -> Result:

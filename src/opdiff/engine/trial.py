@@ -226,16 +226,10 @@ def _expected(
             entries = {signature.name for signature in converted.signatures}
             own = [at for at, call in enumerate(program.calls) if call.entry in entries]
             calls, narrow = [program.calls[at] for at in own], [budgets[at] for at in own]
-            widened = executor.call(
-                expect.for_converted,
-                program.model,
-                converted,
-                calls,
-                narrow,
-                quantizes,
-                _may_saturate(trial),
-                stage=Stage.BUDGET,
-            )
+            models, widened = (program.model, converted), narrow
+            if executor.call(expect.may_add_rounding, *models, stage=Stage.BUDGET):
+                arguments = (*models, calls, narrow, quantizes, _may_saturate(trial))
+                widened = executor.call(expect.for_converted, *arguments, stage=Stage.BUDGET)
             for at, each in zip(own, widened, strict=True):
                 budgets[at] = edges.with_rounding(converted.signature(program.calls[at].entry), each)
     return [

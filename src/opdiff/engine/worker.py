@@ -1,5 +1,6 @@
 """The process in which frameworks run. It calls the functions that it is sent, and announces each stage."""
 
+import ctypes
 import faulthandler
 import gc
 import logging
@@ -29,6 +30,8 @@ T = TypeVar("T")
 
 # The owner of whatever no converter, runtime or suite has announced.
 OURSELVES = "opdiff"
+# An answer with tensors of so many bytes took several times as many to make.
+RELEASE_AFTER = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,18 @@ def serve(descriptor: int) -> None:
     with suppress(EOFError, ConnectionError):
         _settle(connection.recv())
         while True:
-            messages.send(connection, _answer(*messages.receive(connection)))
+            answer = _answer(*messages.receive(connection))
+            messages.send(connection, answer)
+            size = sum(each.nbytes for each in answer[1])
+            del answer
+            if size >= RELEASE_AFTER:
+                _release_free_memory()
+
+
+def _release_free_memory() -> None:
+    """glibc would keep all that lies below the last block in use."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def attempt(stage: Stage, function: Callable[..., T], *arguments: Any) -> T:

@@ -11,13 +11,22 @@ from opdiff.core.graph import Graph, Node, needed_for, read_from_outside
 from opdiff.core.semantics import Quantized
 from opdiff.core.tensors import Array, DType, Tensors, as_dtype, as_sequence, is_float, is_sequence, same_bits
 from opdiff.judge import any_order
+from opdiff.judge.blockwise import blockwise
 from opdiff.judge.choices import Choices, settled
 from opdiff.judge.compare import BUDGET, RANGE, UNSPECIFIED
 from opdiff.judge.distance import gap, measuring_dtype
 from opdiff.judge.estimate import Estimate, magnitude
 from opdiff.judge.fallback import by_precision
 from opdiff.judge.operators import draws_at_random
-from opdiff.judge.precision import FEW_SAMPLES, MANY_SAMPLES, Sampling, arithmetic_of, is_narrow, rounds
+from opdiff.judge.precision import (
+    FEW_SAMPLES,
+    MANY_SAMPLES,
+    Arithmetic,
+    Sampling,
+    arithmetic_of,
+    is_narrow,
+    rounds,
+)
 from opdiff.judge.probing import CannotEvaluate
 from opdiff.judge.propagation import Propagation
 from opdiff.judge.walk import Reading, Walk
@@ -246,7 +255,11 @@ def allowance(radius: Array, value: Array, precision: str | None = None) -> Arra
         )
     if not rounds(value.dtype):
         return np.asarray(radius, np.float64)
-    arithmetic = arithmetic_of(value.dtype, _narrowed(precision))
+    return _with_underflow(value, radius, arithmetic_of(value.dtype, _narrowed(precision)))
+
+
+@blockwise
+def _with_underflow(value: Array, radius: Array, arithmetic: Arithmetic) -> Array:
     # float16's smallest normal number is 6e-5, which is too much to give to every element.
     least = arithmetic.smallest_normal if arithmetic.smallest_normal < 1e-30 else 2 * arithmetic.smallest
     tiny = magnitude(value) < arithmetic.smallest_normal

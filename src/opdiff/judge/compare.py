@@ -83,14 +83,13 @@ def fits(expectation: Expectation, actual: Array) -> bool:
 
 def if_identical(right: Sequence[Tensors], actual: Sequence[Tensors]) -> list[Expectations] | None:
     """Expectations without a budget, if `actual` has the very bits of `right`."""
-
-    def bits(calls: Sequence[Tensors]) -> list[dict[str, bytes]]:
-        return [{name: array.tobytes() for name, array in outputs.items()} for outputs in calls]
-
-    # The bytes of strings and sequences are only addresses.
-    if any(array.dtype.kind == "O" for outputs in right for array in outputs.values()):
+    if [each.keys() for each in right] != [each.keys() for each in actual]:
         return None
-    if bits(right) != bits(actual):
+    if not all(
+        same_bits(value, got[name])
+        for each, got in zip(right, actual, strict=True)
+        for name, value in each.items()
+    ):
         return None
     return [{name: Expectation(value, rule=IDENTICAL) for name, value in each.items()} for each in right]
 
@@ -165,7 +164,7 @@ def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
     elif most == np.inf:
         badness = np.where(used == np.inf, gap(want, got), 0)
     else:
-        badness = np.where(wrong, used, 0)
+        badness = np.multiply(used, wrong, out=used)
     difference = Difference(
         "non-finite" if non_finite.any() else "values",
         output.name,

@@ -5,6 +5,7 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation
 from opdiff.core.tensors import Array, DType, is_inexact
+from opdiff.judge.blockwise import blockwise
 
 
 def measuring_dtype(dtype: DType) -> DType:
@@ -12,6 +13,7 @@ def measuring_dtype(dtype: DType) -> DType:
     return dtype if dtype.kind == "c" or dtype.itemsize == 8 else np.dtype(np.float32)
 
 
+@blockwise
 def gap(first: Array, second: Array) -> Array:
     """|first - second|: 0 for the same infinity or two NaNs, and infinite for any other non-finite pair."""
     if first.dtype.kind == "O":
@@ -38,6 +40,7 @@ def _integer_gap(first: Array, second: Array) -> Array:
     return np.asarray(np.subtract(high, low), np.float64)
 
 
+@blockwise
 def budgets_used(expected: Array, actual: Array, allowed: Array | None) -> Array:
     """Each element's error as a multiple of what it is allowed; infinite where nothing is."""
     distance = gap(expected, actual)

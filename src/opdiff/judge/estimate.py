@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from opdiff.core.tensors import Array
+from opdiff.judge.blockwise import blockwise
 from opdiff.judge.distance import measuring_dtype
 from opdiff.judge.precision import arithmetic_of, rounds
 
@@ -85,6 +86,7 @@ def widen(value: Array) -> Array:
     return value.astype(measuring_dtype(value.dtype), copy=False)
 
 
+@blockwise
 def magnitude(value: Array) -> Array:
     """|value|, and 0 where it is not finite: an infinity or a NaN is not rounded."""
     size = np.abs(widen(value))

@@ -100,15 +100,19 @@ def _summed(operation: Operation, radii: dict[int, Array]) -> Array | None:
     factors, terms = floats[:2], floats[2:]
     if (len(floats) > 1 and operation.function not in _BILINEAR) or radii.keys() - set(factors):
         return None
-    carried = []
-    for slot, radius in radii.items():
-        # In units of the largest, whose square neither overflows nor vanishes.
-        if not 0 < (unit := float(radius.max(initial=0))) < math.inf:
-            return None
-        squares = {at: np.square(radius / unit if at == slot else operation.inputs[at]) for at in factors}
+    # In units of the largest, whose square neither overflows nor vanishes.
+    units = {slot: float(radius.max(initial=0)) for slot, radius in radii.items()}
+    if not all(0 < unit < math.inf for unit in units.values()):
+        return None
+
+    def carried(slot: int) -> Array:
+        squares = {
+            at: np.square(radii[at] / units[at] if at == slot else operation.inputs[at]) for at in factors
+        }
         squares |= {at: np.zeros_like(operation.inputs[at]) for at in terms}
         (summed,) = operation.probe([{at: np.asarray(each, value.dtype) for at, each in squares.items()}])
         # A mean divides squares by its count twice. For a plain sum this is too little, as it may be.
-        share = 1 if len(floats) > 1 else math.sqrt(value.size / max(radius.size, value.size))
-        carried.append(np.sqrt(np.abs(summed[0])) * (unit * share))
-    return _root_of_squares(2 * least_sum_error(operation, arithmetic_of(value.dtype)), *carried)
+        share = 1 if len(floats) > 1 else math.sqrt(value.size / max(radii[slot].size, value.size))
+        return np.asarray(np.sqrt(np.abs(summed.pop(0))) * (units[slot] * share))
+
+    return _root_of_squares(2 * least_sum_error(operation, arithmetic_of(value.dtype)), *map(carried, radii))

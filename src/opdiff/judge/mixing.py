@@ -95,6 +95,7 @@ def _mixing_error(context: Propagation, operation: Operation, slot: int, rule: R
     last = magnitude(value) * arithmetic.relative(rule.ulps)
     # Wide types can afford twice the bound, and the backward error of an elementwise operator.
     bound = summed if native.narrow else 2 * summed + native.backward * typical
+    del typical
     return bound + last, (summed + last) / DEVIATIONS
 
 

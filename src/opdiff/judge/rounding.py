@@ -9,6 +9,7 @@ import numpy as np
 
 from opdiff.core.semantics import Function, Number
 from opdiff.core.tensors import Array
+from opdiff.judge.blockwise import blockwise
 from opdiff.judge.estimate import magnitude, root_mean_square, widen
 from opdiff.judge.operators import GENERIC, RULES, Kind, Rule
 from opdiff.judge.precision import Arithmetic, rounds
@@ -28,6 +29,7 @@ _BASIC: dict[Function, Callable[..., Any]] = {
 }
 
 
+@blockwise
 def backward_error(value: Array, arithmetic: Arithmetic) -> Array:
     size = magnitude(value)
     error = np.asarray(size * arithmetic.backward)
@@ -37,6 +39,7 @@ def backward_error(value: Array, arithmetic: Arithmetic) -> Array:
     return error
 
 
+@blockwise
 def subnormal_part(value: Array, arithmetic: Arithmetic) -> Array:
     """What flushing to zero would take away, which TOSA allows before and after any arithmetic."""
     size = magnitude(value)

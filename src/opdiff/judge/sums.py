@@ -13,6 +13,7 @@ import numpy as np
 
 from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array
+from opdiff.judge.blockwise import blockwise
 from opdiff.judge.estimate import magnitude, widen
 from opdiff.judge.precision import Arithmetic, rounds
 from opdiff.judge.probing import Operation
@@ -34,8 +35,12 @@ def least_sum_error(operation: Operation, arithmetic: Arithmetic) -> Array:
     """A lower bound of `sum_error` for a wide type, from one run on the operands' magnitudes."""
     (total,) = operation.probe([{slot: _unsigned(value) for slot, value in _floats(operation).items()}])
     growth = ONE_SIGN * math.sqrt(min(_fewest_terms(operation), arithmetic.longest_sum))
-    bound = np.maximum(_bounded(total[0]) * MIXED_SIGNS, magnitude(operation.outputs[0]) * growth)
-    return np.asarray(bound * arithmetic.unit)
+    return _least_error(total[0], operation.outputs[0], growth, arithmetic.unit)
+
+
+@blockwise
+def _least_error(total: Array, result: Array, growth: float, unit: float) -> Array:
+    return np.asarray(np.maximum(_bounded(total) * MIXED_SIGNS, magnitude(result) * growth) * unit)
 
 
 def _fewest_terms(operation: Operation) -> float:
@@ -63,31 +68,46 @@ def sum_error(operation: Operation, arithmetic: Arithmetic) -> tuple[Array, Arra
     if len(operands) == 1 and terms.max(initial=0) < 2:  # A mean, which divides by its count.
         terms = np.asarray(next(iter(operands.values())).size / max(result.size, 1), total.dtype)
     terms = np.maximum(terms, 1)
-    run = np.minimum(terms, arithmetic.longest_sum)
-    partial, growth = magnitude(result), ONE_SIGN * np.sqrt(run)
-    mixed = total
+    mixed, is_sorted, repeats = total, False, False
     if terms.max(initial=0) > SHORT:
         if len(operands) > 1 and not arithmetic.narrow:
             (squares,) = operation.probe([{slot: _unsigned(value) ** 2 for slot, value in operands.items()}])
-            mixed = np.maximum(total, np.fmin(UNEVEN * np.sqrt(_bounded(squares[0])), total) * np.sqrt(terms))
+            mixed = _uneven(total, squares.pop(0), terms)
         factors = [_corner(value) for value in list(operands.values())[:2]]
-        if all(map(_signs_are_sorted, factors)):
-            partial = np.maximum(partial, total / 2)
-        if all(map(_repeats, factors)):
-            growth = np.maximum(growth, REPEATED * run)
+        is_sorted, repeats = all(map(_signs_are_sorted, factors)), all(map(_repeats, factors))
+    return _error(result, total, mixed, terms, arithmetic, is_sorted, repeats), total / np.sqrt(terms)
+
+
+@blockwise
+def _uneven(total: Array, squares: Array, terms: Array) -> Array:
+    return np.asarray(np.maximum(total, np.fmin(UNEVEN * np.sqrt(_bounded(squares)), total) * np.sqrt(terms)))
+
+
+@blockwise
+def _error(
+    result: Array,
+    total: Array,
+    mixed: Array,
+    terms: Array,
+    arithmetic: Arithmetic,
+    is_sorted: bool,
+    repeats: bool,
+) -> Array:
+    run = np.minimum(terms, arithmetic.longest_sum)
+    partial = np.maximum(magnitude(result), total / 2) if is_sorted else magnitude(result)
+    growth = np.maximum(ONE_SIGN * np.sqrt(run), REPEATED * run if repeats else 0)
     bound = np.hypot(
         arithmetic.unit * MIXED_SIGNS * np.sqrt(run / terms) * mixed, arithmetic.unit * growth * partial
     )
     # Each term may underflow.
-    return np.asarray(bound + np.where(total > 0, np.sqrt(terms) * arithmetic.smallest, 0)), total / np.sqrt(
-        terms
-    )
+    return np.asarray(bound + np.where(total > 0, np.sqrt(terms) * arithmetic.smallest, 0))
 
 
 def _unsigned(value: Array) -> Array:
     return magnitude(value).astype(value.dtype, copy=False)
 
 
+@blockwise
 def _bounded(result: Array) -> Array:
     largest = float(ml_dtypes.finfo(result.dtype).max)
     return np.asarray(np.fmin(np.abs(widen(result)), largest))
