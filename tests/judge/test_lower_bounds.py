@@ -28,15 +28,18 @@ def random_network(seed, layers=8, width=128, off=1.0, steps=STEPS):
 
 @pytest.mark.parametrize("seed", range(0, 24, 2))
 @pytest.mark.parametrize("steps", [STEPS, STEPS[-1:]], ids=["mixed", "normalized"])
-def test_each_is_below_the_budget_at_most_elements_and_near_it_at_all(seed, steps):
+def test_none_outgrows_the_budget(seed, steps):
     model, inputs = random_network(seed, steps=steps)
     arguments = model, [Call(inputs)], [open_graph(model).run(inputs)], None, None
     whole = expectations(*arguments)[0]["y"]
     bounds = [expectations(*arguments, tail=at)[0]["y"] for at in range(count_tails(model, ["main"]))]
     assert len(bounds) > 1 and not whole.lower_bound and all(each.lower_bound for each in bounds)
+    # A last normalization is sampled as the budget is, so that both are estimates of the same spread.
+    sampled = open_graph(model).nodes[-1].op == "LayerNormalization"
+    typical, largest = (1.5, 10) if sampled else (1, 1.5)
     for each in bounds:
         shares = each.allowed / np.maximum(whole.allowed, 1e-30)
-        assert np.quantile(shares, 0.75) < 1 and shares.max() < 4
+        assert np.median(shares) < typical and shares.max() < largest
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 
 # In lower bounds. Each longer tail widens the bound a few times, so past this none is likely to reach.
 FAR = 100
+# Where a longer tail leaves more than this share of the excess, the error comes from far before it.
+STALLED = 0.9
 
 
 @dataclass(frozen=True)
@@ -150,10 +152,12 @@ def _by_lower_bounds(executor: Executor, evaluation: Evaluation, target: Target,
     if found.unsettled:
         entries = {call.entry for call in trial.program.calls}
         tail, last = 0, executor.call(expect.count_tails, trial.program.model, entries) - 1
+        before = math.inf
         while found.unsettled and tail < last and (used := found.result().budget_used or FAR) < FAR:
             _log.info("the outputs use %.2g of the lower bound from tail %d", used, tail)
             # Independent errors grow with the root of their number, and each tail doubles that number.
-            found = with_tail(tail := min(tail + max(round(math.log2(used)), 1), last))
+            step = max(round(math.log2(used)), 1) if used < STALLED * before else last
+            found, before = with_tail(tail := min(tail + step, last)), used
     return found
 
 

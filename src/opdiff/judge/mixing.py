@@ -9,7 +9,7 @@ from opdiff.core.tensors import Array, DType, as_sequence, is_sequence
 from opdiff.judge import rounding
 from opdiff.judge.estimate import Estimate, magnitude, noise, widen
 from opdiff.judge.operators import Kind, Rule
-from opdiff.judge.precision import DEVIATIONS, REACH, arithmetic_of, rounds
+from opdiff.judge.precision import DEVIATIONS, LOWER_DEVIATIONS, REACH, arithmetic_of, rounds
 from opdiff.judge.probing import Estimates, Operation, furthest
 from opdiff.judge.propagation import Propagation, Uses, is_unknown, noisy_only, with_samples
 from opdiff.judge.sums import sum_error
@@ -43,6 +43,10 @@ def mix(context: Propagation, operation: Operation, rule: Rule, inputs: Estimate
             result.radius = (
                 _scaled(furthest(result.value, result.samples or ())) if opaque else context.reach(result)
             )
+            if context.lower_bound and uses.computed and not opaque:
+                # Later nodes read it as so many deviations, and any more would compound at each layer.
+                share = min(LOWER_DEVIATIONS / context.sampling.quantile, 1)
+                result.radius = np.asarray(result.radius * share)
         _spread_unbounded(operation, noisy, results)
     for slot, result in results.items():
         if rule.inexact and rounds(result.value.dtype):

@@ -11,15 +11,7 @@ from opdiff.judge import rounding
 from opdiff.judge.distance import gap
 from opdiff.judge.estimate import Estimate, jitter
 from opdiff.judge.operators import Rule
-from opdiff.judge.precision import (
-    LEAST_REACH,
-    LOWER_DEVIATIONS,
-    REACH,
-    Arithmetic,
-    Sampling,
-    arithmetic_of,
-    rounds,
-)
+from opdiff.judge.precision import LEAST_REACH, REACH, Arithmetic, Sampling, arithmetic_of, rounds
 from opdiff.judge.probing import Estimates, Operands, Operation, furthest
 
 # The standard deviation, in units, of the difference between two roundings of one number.
@@ -111,10 +103,7 @@ class Propagation:
         # As shares of the largest, whose squares cannot overflow or vanish.
         squares = sum(np.square(gap(value, each) / largest) for each in samples)
         times = np.sqrt(squares / len(samples)) * (self.sampling.quantile / self.sampling.gain)
-        reach = largest * np.fmin(np.maximum(times, LEAST_REACH), REACH)
-        # Later nodes read a lower bound as so many deviations, and any more would compound at each layer.
-        share = min(LOWER_DEVIATIONS / self.sampling.quantile, 1) if self.lower_bound else 1
-        return np.asarray(reach * share)
+        return np.asarray(largest * np.fmin(np.maximum(times, LEAST_REACH), REACH))
 
     def allow_flushing(self, results: Estimates) -> None:
         for result in results.values():
