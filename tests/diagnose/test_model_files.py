@@ -12,6 +12,7 @@ import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import opdiff
+from opdiff.converters.iree_import import MOST_WEIGHTS_AS_TEXT
 
 RNG = np.random.default_rng(0)
 CNN = """g (float[N,3,16,16] x) => (float[N,10] y) { c = Conv<pads = [1, 1, 1, 1]>(x, k) r = Relu(c)
@@ -146,3 +147,14 @@ def test_a_model_too_large_for_the_memory_is_refused_before_it_runs(cli, saved):
     model = saved("g (float[16384,16384] x) => (float[16384,16384] y) { y = Neg(x) }")
     outcome = cli("check", model, "-t", "onnxruntime", "--memory", "2G")
     assert outcome.status == 2 and "needs at least 6,145 MiB, and --memory allows 2,048 MiB" in outcome.err
+
+
+def test_iree_takes_large_weights_as_bytecode_from_an_old_opset(onnx_from, tmp_path):
+    weights = np.random.default_rng(0).normal(0, 0.02, (2200, 2048)).astype("f")
+    proto = onnx_from(
+        "g (float[2,2200] x) => (float[2,2048] y) { m = MatMul(x, w) y = Softmax(m) }", w=weights
+    )
+    proto.opset_import[0].version = 11
+    (result,) = opdiff.check(linked(proto, tmp_path), targets="iree")
+    assert weights.nbytes > MOST_WEIGHTS_AS_TEXT and result.verdict == "pass", result.message
+    assert any("opset raised from 11" in note for note in result.notes)

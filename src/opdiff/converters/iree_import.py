@@ -1,5 +1,6 @@
 """IREE's importer of ONNX models."""
 
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,12 +12,14 @@ from opdiff.core.plugins import Converter, Lines
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
-from opdiff.formats.onnx import onnx_model, onnx_opsets
+from opdiff.formats.onnx import external_data, onnx_model, onnx_opsets
 from opdiff.frameworks import lazy
 
 onnx = lazy("onnx")
 
 OLDEST_OPSET = 17
+# In bytes. Text takes twice the room, and several copies to make.
+MOST_WEIGHTS_AS_TEXT = 16 << 20
 
 
 class IreeImportOnnx(Converter):
@@ -28,7 +31,7 @@ class IreeImportOnnx(Converter):
     declines = (r"(?i)\bunsupported\b|\bnot supported|\bunhandled\b|Unknown ONNX tensor element type",)
 
     def prepared(self, model: Model, target: Target) -> Model:
-        return replace(model, content=_importable(model)[0].SerializeToString())
+        return replace(model, content=external_data.content(_importable(model)[0]))
 
     def script(self, model: Model, settings: Mapping[str, str]) -> Lines:
         return """
@@ -52,13 +55,13 @@ class IreeImportOnnx(Converter):
                 what = spec.dtype if spec.kind == "tensor" else spec.kind
                 raise Unsupported(f"IREE has no {what} inputs or outputs, such as {spec.name}")
         proto, notes = _importable(model)
-        text = _imported(onnx.shape_inference.infer_shapes(proto, data_prop=True))
+        content = _imported(onnx.shape_inference.infer_shapes(proto, data_prop=True))
         signatures = (replace(signature, symbol="main"),)
-        return Model(Format.TORCH_MLIR, text.encode(), signatures, model.ops, notes=notes)
+        return Model(Format.TORCH_MLIR, content, signatures, model.ops, notes=notes)
 
 
 def _importable(model: Model) -> tuple[Any, tuple[str, ...]]:
-    proto, notes = onnx_model.parse(model), model.notes
+    proto, notes = onnx_model.outline(model), model.notes
     opset = onnx_model.opset_of(proto)
     if opset is not None and opset < OLDEST_OPSET:
         proto = onnx_opsets.raised(proto, OLDEST_OPSET)
@@ -68,18 +71,22 @@ def _importable(model: Model) -> tuple[Any, tuple[str, ...]]:
     return proto, notes
 
 
-def _imported(proto: Any) -> str:
+def _imported(outline: Any) -> bytes:
     from iree.compiler import ir
     from iree.compiler.extras import onnx_importer
 
     context = ir.Context()
     context.enable_multithreading(False)
-    described = onnx_importer.ModelInfo(proto)
+    as_bytecode = external_data.size(outline) > MOST_WEIGHTS_AS_TEXT
+    described = onnx_importer.ModelInfo(external_data.loaded(outline))
     module = described.create_module(context=context).operation
     onnx_importer.NodeImporter.define_function(described.main_graph, module).import_all()
     try:
         module.verify()
     except ir.MLIRError as error:
         raise ToolError(mlir_diagnostic(str(error)), str(error)) from error
+    if as_bytecode:
+        module.write_bytecode(written := io.BytesIO())
+        return written.getvalue()
     # The locations are the nodes' names, which the compiler's errors then give.
-    return str(module.get_asm(assume_verified=True, enable_debug_info=True))
+    return str(module.get_asm(assume_verified=True, enable_debug_info=True)).encode()

@@ -204,6 +204,7 @@ class _Finder:
         self.values = values
         self.twins = Twins(reference, values, other)
         self._lossy = lossy
+        self._weights_unit = _unit_of_weights(other)
         self._producers = {name: node for node in reference.nodes for name in node.outputs if name in values}
         self._by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
         for name in self._producers:
@@ -228,10 +229,15 @@ class _Finder:
             real(self.reference, name, self.values[name]), value
         ):
             return name
-        return next((each for each, _ in self._nearest(value, _same(value))), None) if is_variable else None
+        return (
+            next((each for each, _ in self._nearest(value, self._same(value))), None) if is_variable else None
+        )
 
     def similar(self, value: Array) -> tuple[str, float] | None:
-        return next(self._nearest(value, SIMILAR if self._lossy or is_narrow(value.dtype) else SAME), None)
+        return next(
+            self._nearest(value, SIMILAR if self._lossy or is_narrow(value.dtype) else self._same(value)),
+            None,
+        )
 
     def likeliest(self, node: Node, name: str, value: Array, is_variable: bool) -> str | None:
         if name in self._certain:
@@ -273,11 +279,15 @@ class _Finder:
             self._largest[name] = float(magnitude(self.values[name]).max(initial=0))
         return self._largest[name] <= float(ml_dtypes.finfo(value.dtype).max)
 
+    def _same(self, value: Array) -> float:
+        own = arithmetic_of(value.dtype).unit if is_float(value.dtype) else 0
+        return max(SAME, SAME_UNITS * max(own, self._weights_unit))
+
     def _is_close(self, expected: Array, value: Array) -> bool:
         if not is_float(value.dtype):
             return value.dtype.kind != "O" and np.array_equal(expected, value)
         want, got = _sample(expected), _sample(value)
-        return bool(np.linalg.norm(got - want) <= _same(value) * np.linalg.norm(want))
+        return bool(np.linalg.norm(got - want) <= self._same(value) * np.linalg.norm(want))
 
     def _nearest(self, value: Array, limit: float) -> Iterator[tuple[str, float]]:
         """The tensors of its shape, by their relative error. One of one value throughout equals too many."""
@@ -306,8 +316,11 @@ class _Finder:
         return same and bool(read) and read <= set(candidate.inputs)
 
 
-def _same(value: Array) -> float:
-    return max(SAME, SAME_UNITS * arithmetic_of(value.dtype).unit) if is_float(value.dtype) else SAME
+def _unit_of_weights(graph: Graph) -> float:
+    """The rounding of weights that are stored in 16 bits and widened for use, or else 0."""
+    casts = (node.inputs[0] for node in graph.nodes if node.semantics.function is Function.CAST)
+    dtypes = {graph.constants[name].dtype for name in casts if name in graph.constants}
+    return max((arithmetic_of(each).unit for each in dtypes if is_narrow(each)), default=0)
 
 
 @lru_cache(maxsize=64)

@@ -148,17 +148,18 @@ class Cost:
         assert isinstance(run, Run)
         calls, copy = trial.program.calls, self.narrowing.copy or trial.start_for(self._target)
         reference = model_format(copy.format).reference
+        plain = [Call(call.inputs, call.entry) for call in calls]
         try:
             if self.model_is_quantized and not self.narrowing.half:
-                plain = (Call(call.inputs, call.entry) for call in calls)
-                exact, own = (
-                    [executor.call(outputs.without_rounding, self._model, c) for c in plain],
-                    trial.outputs,
-                )
-            elif reference and (trial.program.against or self.narrowing.copy):
+                exact = [executor.call(outputs.without_rounding, self._model, each) for each in plain]
+                own = trial.outputs
+            elif not (trial.program.against or self.narrowing.copy):
+                return False
+            elif reference:
                 exact, own = trial.outputs, executor.run(copy, reference, calls).outputs
             else:
-                return False
+                exact = trial.outputs
+                own = [executor.call(outputs.operator_by_operator, copy, each) for each in plain]
         except Failure as failure:
             _log.info("the reference does not run the narrowed model: %s", failure)
             return False

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from opdiff.core import edges
 from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
 from opdiff.core.graph import Graph, Node, fixed_tensors, needed_for, read_from_outside
@@ -76,6 +77,13 @@ def _pieces(graph: Graph, inputs: Tensors, left_out: set[str]) -> dict[str, dict
         masks = {computing[name].name: numbered == at for name, at in numbers.items() if name in computing}
         found[spec.name] = {name: mask for name, mask in masks.items() if mask.any()}
     return found
+
+
+def operator_by_operator(model: Model, call: Call) -> Tensors:
+    """The outputs with nothing fused, for a format that has no reference."""
+    announce(Stage.REFERENCE, "the reference", slow=True)
+    graph = open_graph(model, call.entry)
+    return edges.returned(graph.signature, graph.run(call.inputs))
 
 
 def without_rounding(model: Model, call: Call) -> Tensors:
