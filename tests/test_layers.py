@@ -19,7 +19,18 @@ MIDDLE = [
 WORDS = {"command", "freeze"}
 TOOLS = {name for group in entry_points.table() for name in entry_points.names(group, built_in=True)} - WORDS
 NAMES = re.compile(
-    "|".join([*map(re.escape, TOOLS), "keras", "saved_model", "xnnpack", "grappler"]), re.IGNORECASE
+    # So short a name is also the end of many words.
+    "|".join(
+        [
+            *map(re.escape, TOOLS - {"ort"}),
+            "(?<![a-z])ort(?![a-z])",
+            "keras",
+            "saved_model",
+            "xnnpack",
+            "grappler",
+        ]
+    ),
+    re.IGNORECASE,
 )
 OPERATORS = {schema.name for schema in onnx.defs.get_all_schemas()} | set(
     filter(str.isupper, vars(BuiltinOperator))
@@ -46,6 +57,7 @@ def named_in(text):
         "Format.SAVED_MODEL",
         "from a import tflite_model",
         'op == "Conv"',
+        "Format.ORT",
         'Target("iree")',
     ],
 )

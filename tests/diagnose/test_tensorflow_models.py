@@ -125,7 +125,8 @@ def test_inputs_beyond_the_calibrated_range_accuse_no_operator(files):
     (result,) = opdiff.check(
         files / "network.keras", against=against, targets="litert", inputs=3 * IMAGES[:1]
     )
-    assert result.culprits == () and result.quantization[0].sqnr < 15
+    assert [culprit.ops for culprit in result.culprits] == [("input",)]
+    assert result.rule == "lost answer" and "outside the calibrated range" in result.message
 
 
 def test_a_plain_function_is_traced_and_its_reproducer_keeps_the_optimizer_on(tmp_path):

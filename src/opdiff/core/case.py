@@ -12,13 +12,17 @@ from opdiff.core.tensors import Tensors, add_tensors
 
 @dataclass(frozen=True)
 class Call:
-    """`expected` replaces the reference's outputs; `expectations` replace its outputs and the budget."""
+    """`expected` replaces the reference's outputs; `expectations` replace its outputs and the budget.
+
+    `traced` says that `expected` is what the reference gave, and nobody's own answer.
+    """
 
     inputs: Tensors
     entry: str = MAIN
     expected: Tensors | None = None
     expectations: Expectations | None = None
     tolerance: Tolerance | None = None
+    traced: bool = False
 
 
 @dataclass(frozen=True)

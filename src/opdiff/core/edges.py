@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from opdiff.core.expectation import Answer, Expectation, Expectations
 from opdiff.core.model import Signature, TensorSpec
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float, is_integer
+from opdiff.frameworks import lazy
+
+# A target's own environment may lack it.
+ml_dtypes = lazy("ml_dtypes")
 
 
 def inward(spec: TensorSpec, value: Array) -> Array:

@@ -136,7 +136,7 @@ def changed(program: Program, change: Change, reference: Target | None) -> tuple
         built.append(_rebuilt(graph, inputs, constants, None if built else reference))
     (model, outputs), *others = built
     against = tuple(each for each, _ in others)
-    return Program(model, (Call(inputs, expected=outputs),), against=against), frozenset(drawn)
+    return Program(model, (Call(inputs, expected=outputs, traced=True),), against=against), frozenset(drawn)
 
 
 def _rebuilt(

@@ -285,7 +285,9 @@ class Cutter:
         inputs = {spec.name: values[spec.name] for each in models for spec in each.signature().inputs}
         # Stored answers count as right, which a stand-in's may not be. The reference then runs, and says so.
         doubtful = any(trace.stood_in.intersection(node.outputs) for node in sources)
-        call = Call(inputs, expected=None if doubtful else {name: values[name] for name in wanted})
+        call = Call(
+            inputs, expected=None if doubtful else {name: values[name] for name in wanted}, traced=True
+        )
         return Program(models[0], (call,), against=tuple(models[1:]))
 
     def _sources(self, wanted: Sequence[str], read: set[str]) -> list[Node]:

@@ -43,7 +43,8 @@ def _wide_run(executor: Executor, trial: Trial, at: int) -> WideRun | None:
     """None too if the right answers are not those of the format's own reference."""
     model, call = trial.program.model, trial.program.calls[at]
     own = executor.settings.reference in (None, model_format(model.format).reference)
-    if not own or trial.info.has_answers or call.expectations or _is_large_and_wide(trial.outputs[at]):
+    stored = call.expectations or (call.expected is not None and not call.traced)
+    if not own or stored or _is_large_and_wide(trial.outputs[at]):
         return None
     if at not in trial.wide_runs:
         try:
