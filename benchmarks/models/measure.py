@@ -143,6 +143,17 @@ def shipped():
         planted = onnx_models.plant(form or model, "planted.onnx", *fault)
         measured = check(model, "--against", "planted.onnx", "-t", "onnxruntime")
         yield line(f"  with {planted} {fault[1] - 1:.0%} off", measured, planted)
+    onnx_models.save_with_image_size("resnet50/model.onnx", model := "resnet50.onnx")
+    planted = onnx_models.plant(model, "planted.onnx", "Conv", 1.05)
+    for title, source, fault in (
+        ("ResNet-50 as IR", model, None),
+        (f"  with {planted} 5% off", "planted.onnx", planted),
+    ):
+        yield line(
+            title,
+            check(model, "--against", onnx_models.save_as_ir(source, "ir.xml"), "-t", "openvino"),
+            fault,
+        )
 
 
 def main():

@@ -6,6 +6,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from opdiff.frameworks import lazy
+
+ov = lazy("openvino")
+
 
 def _save(path, nodes, weights, shape):
     ends = [helper.make_tensor_value_info(name, 1, shape) for name in ("x", nodes[-1].output[0])]
@@ -48,6 +52,12 @@ def save_with_image_size(source, path):
     for axis, size in zip(model.graph.input[0].type.tensor_type.shape.dim[1:], (3, 224, 224), strict=True):
         axis.dim_value = size
     onnx.save(model, path)
+
+
+def save_as_ir(source, path):
+    """With OpenVINO's default of float16 weights."""
+    ov.save_model(ov.convert_model(source), path)
+    return path
 
 
 def _all_nodes(graph):
