@@ -18,6 +18,8 @@ ROUNDING, BEYOND_ROUNDING = 2e-6, 1e-4
 # A part stands out if its error is so many times that of its inputs.
 JUMP = 4
 MOST_JUDGED = 16
+# Where rounding alone adds up over many nodes, no small group exists. The whole budget then decides.
+MOST_RUNS_FOR_A_GROUP = 96
 
 
 def faults(probe: Probe) -> list[Fault]:
@@ -64,8 +66,10 @@ def _at_jumps(probe: Probe) -> Iterator[Fault]:
 
 
 def _in_a_group(probe: Probe) -> Iterator[Fault]:
+    spare = max(probe.runs_left - MOST_RUNS_FOR_A_GROUP, 0)
+
     def is_off(group: Sequence[Part]) -> bool:
-        return probe.runs_left > 0 and max(probe.errors(group).values(), default=0) > BEYOND_ROUNDING
+        return probe.runs_left > spare and max(probe.errors(group).values(), default=0) > BEYOND_ROUNDING
 
     if is_off(probe.parts):
         group = smallest_failing(probe.parts, is_off)
