@@ -19,7 +19,7 @@ ROUNDING, BEYOND_ROUNDING = 2e-6, 1e-4
 JUMP = 4
 MOST_JUDGED = 16
 # Where rounding alone adds up over many nodes, no small group exists. The whole budget then decides.
-MOST_RUNS_FOR_A_GROUP = 96
+MOST_RUNS_FOR_A_GROUP = 48
 
 
 def faults(probe: Probe) -> list[Fault]:
