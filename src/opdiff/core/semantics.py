@@ -128,6 +128,10 @@ class Function(Enum):
     SHUFFLE = auto()  # along the first axis
 
 
+# Their results are elements of their operands.
+COPYING = (Function.IDENTITY, Function.RESHAPE, Function.MOVE)
+
+
 class Open(Flag):
     """Where the format's specification leaves a result open. Elsewhere there is one right answer."""
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opdiff.core.semantics import Function
+from opdiff.core.semantics import COPYING, Function
 from opdiff.core.tensors import Array, is_float
 from opdiff.judge import rounding
 from opdiff.judge.estimate import Estimate
@@ -19,7 +19,6 @@ from opdiff.judge.propagation import Propagation, Uses
 from opdiff.judge.sums import least_sum_error
 
 _BILINEAR = (Function.MATMUL, Function.DENSE, Function.CONVOLUTION)
-_COPYING = (Function.IDENTITY, Function.RESHAPE, Function.MOVE)
 # An input is moved by so many times its error, which would otherwise round away.
 STEP = 8
 
@@ -52,7 +51,7 @@ def through(
         return None
     elif function is Function.RELU:
         radius = np.fmin(np.maximum(inputs[0].value + radii[0], 0), radii[0])
-    elif function in _COPYING:
+    elif function in COPYING:
         floats = (slot for slot, each in inputs.items() if each.value.dtype == value.dtype)
         moved = {
             slot: np.asarray(radii.get(slot, 0) + np.zeros_like(inputs[slot].value), value.dtype)

@@ -7,11 +7,9 @@ import numpy as np
 
 from opdiff.core.expectation import Answer, Expectation
 from opdiff.core.graph import Graph, Node
-from opdiff.core.semantics import Function
+from opdiff.core.semantics import COPYING, Function
 from opdiff.core.tensors import Array, Tensors
 from opdiff.judge.probing import CannotEvaluate, evaluate
-
-_COPYING = (Function.IDENTITY, Function.RESHAPE, Function.MOVE)
 
 
 def weight_only_products(graph: Graph) -> list[str]:
@@ -49,7 +47,7 @@ def computed_from(graph: Graph, sources: Collection[str], inputs: Tensors) -> di
         read = [name for name in node.inputs if name and (name in whole or name not in graph.constants)]
         if node.semantics.function is Function.SHAPE or not any(n in whole or n in partly for n in read):
             continue
-        joins = node.semantics.function in _COPYING and not whole.issuperset(read)
+        joins = node.semantics.function in COPYING and not whole.issuperset(read)
         (partly if joins else whole).update(set(node.outputs).difference(sources))
     tensors = {spec.name: spec.tensor for spec in graph.signature.outputs}
     # Only an output that joins both kinds is worth a run of the graph.

@@ -12,15 +12,13 @@ from opdiff.core.graph import Graph, Node, fixed_tensors, needed_for, read_from_
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format, open_graph
 from opdiff.core.result import Stage
-from opdiff.core.semantics import Function
+from opdiff.core.semantics import COPYING, Function
 from opdiff.core.tensors import Array, Tensors, as_dtype, is_float
 from opdiff.engine.worker import announce
 from opdiff.judge import quantized
 from opdiff.judge.operators import RULES, Kind
 
 _log = logging.getLogger(__name__)
-
-_COPYING = (Function.IDENTITY, Function.RESHAPE, Function.MOVE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +57,7 @@ def _pieces(graph: Graph, inputs: Tensors, left_out: set[str]) -> dict[str, dict
         name: node
         for node in graph.nodes
         for name in node.outputs
-        if node.semantics.function not in _COPYING and name not in left_out
+        if node.semantics.function not in COPYING and name not in left_out
     }
     floats = (spec for spec in graph.signature.outputs if is_float(as_dtype(spec.dtype)))
     joined: dict[str, list[Node]] = {}
