@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from opdiff.assertions import assert_same
     from opdiff.core.errors import ToolError, Unsupported, UsageError
     from opdiff.core.model import Model
+    from opdiff.core.model_format import ModelFormat
     from opdiff.core.plugins import Converter, Option, Runtime, Session
     from opdiff.core.result import Result, Verdict
     from opdiff.core.target import Target
     from opdiff.diagnose.check import check
+    from opdiff.formats.jax.builder import JaxCase, jax_suite
     from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
     from opdiff.formats.tensorflow.builder import ModuleCase, TensorFlowCase, module_suite, tensorflow_suite
+    from opdiff.formats.torch.builder import TorchCase, torch_suite
     from opdiff.suites.grid import grid, pairwise
     from opdiff.suites.values import ascending, permutation, uniform
 
@@ -27,6 +30,9 @@ _MODULES = {
     "assertions": ("assert_same",),
     "core.errors": ("ToolError", "Unsupported", "UsageError"),
     "core.model": ("Model",),
+    "core.model_format": ("ModelFormat",),
+    "formats.jax.builder": ("JaxCase", "jax_suite"),
+    "formats.torch.builder": ("TorchCase", "torch_suite"),
     "core.plugins": ("Converter", "Option", "Runtime", "Session"),
     "core.result": ("Result", "Verdict"),
     "core.target": ("Target",),
@@ -39,7 +45,9 @@ _MODULES = {
 
 __all__ = [
     "Converter",
+    "JaxCase",
     "Model",
+    "ModelFormat",
     "ModuleCase",
     "OnnxCase",
     "Option",
@@ -49,6 +57,7 @@ __all__ = [
     "Target",
     "TensorFlowCase",
     "ToolError",
+    "TorchCase",
     "Unsupported",
     "UsageError",
     "Verdict",
@@ -56,6 +65,7 @@ __all__ = [
     "assert_same",
     "check",
     "grid",
+    "jax_suite",
     "module_suite",
     "onnx_suite",
     "pairwise",
@@ -63,6 +73,7 @@ __all__ = [
     "run",
     "run_node",
     "tensorflow_suite",
+    "torch_suite",
     "uniform",
 ]
 

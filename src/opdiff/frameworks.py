@@ -29,6 +29,8 @@ WORKER_ENVIRONMENT = {
     # Converters walk sets, and the same model must convert to the same bytes.
     "PYTHONHASHSEED": "0",
     "TF_CPP_MIN_LOG_LEVEL": "1",
+    # The reference is the processor, and workers would each claim most of a GPU's memory.
+    "JAX_PLATFORMS": "cpu",
 }
 
 
@@ -60,6 +62,9 @@ class _LazyModule:
             disable_telemetry()
             self.__module = importlib.import_module(self.__name)
         return getattr(self.__module, attribute)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.__name,)
 
 
 def lazy(name: str) -> Any:

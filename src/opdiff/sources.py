@@ -14,7 +14,7 @@ from opdiff.core.model_format import ModelFormat, all_formats, model_format
 from opdiff.formats.names import Format
 from opdiff.suites.discovery import suite_files
 
-ONNX_BACKEND = "onnx-backend"
+ONNX_BACKEND, TORCH_OPINFO = "onnx-backend", "torch-opinfo"
 _NATIVE = "opdiff.suites.files:load"
 _TEST_DATA = "opdiff.compat.onnx_data:load_folder"
 
@@ -49,7 +49,9 @@ def resolve(names: Sequence[str], arguments: Sequence[str] = ()) -> Sources:
 
 
 def _format_of(source: Source) -> ModelFormat:
-    return model_format(catalog.suites()[source.location].format if catalog.owns(source) else Format.ONNX)
+    if catalog.owns(source):
+        return model_format(catalog.suites()[source.location].format)
+    return model_format(Format.TORCH if source.location == TORCH_OPINFO else Format.ONNX)
 
 
 def _identity(source: Source) -> object:
@@ -60,6 +62,8 @@ def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
     path, folded = Path(name), name.strip().lower()
     if folded == ONNX_BACKEND:
         return [Source("opdiff.compat.onnx_data:load_backend", ONNX_BACKEND, plain=True)]
+    if folded == TORCH_OPINFO:
+        return [Source("opdiff.compat.torch_opinfo:load", TORCH_OPINFO, arguments, plain=True)]
     if name and path.is_file():
         return bundles.sources(path) if path.suffix.lower() == ".zip" else [_file(path, arguments)]
     # A folder that merely shares a catalog name, such as `onnx` in ONNX's checkout, is written ./onnx.
@@ -71,7 +75,7 @@ def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
         raise UsageError(f"{name} holds no suite: no Python file with suites or tests, and no ONNX test data")
     if path.suffix or name.startswith((".", "/")):
         raise UsageError(f"no such file or folder: {name}")
-    raise unknown("suite", name, [*catalog.names(), ONNX_BACKEND])
+    raise unknown("suite", name, [*catalog.names(), ONNX_BACKEND, TORCH_OPINFO])
 
 
 def _file(path: Path, arguments: tuple[str, ...]) -> Source:

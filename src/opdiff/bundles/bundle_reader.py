@@ -11,6 +11,7 @@ from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Answer, Expectation
 from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.core.tensors import Array
 
 
@@ -33,6 +34,10 @@ def verify(archive: Archive, cases: Sequence[StoredCase]) -> None:
 
 
 def _verify_case(archive: Archive, case: StoredCase) -> None:
+    if model_format(case.model.format).is_live:
+        raise UsageError(
+            f"{archive.path} is not read, since the model of {case.id} would run code on loading"
+        )
     tensors = [tensor for call in case.calls for tensor in call.inputs + call.outputs]
     used = {case.model.file, *(name for each in tensors for name in each.files)}
     entries = {signature.name for signature in case.model.signatures}

@@ -149,6 +149,8 @@ def _items(executor: Executor, trial: Trial, target: Target) -> Iterator[Item]:
     converted = [
         executor.convert(piece, effective, trial.calibration) for piece in executor.pieces(start, effective)
     ]
+    if any(model_format(each.format).is_live for each in converted):
+        raise cannot_hold(f"{target} runs the Python object itself, which a bundle does not hold")
     expected = expected_for(executor, trial, effective, converted)
     for model in converted:
         entries = [signature.name for signature in model.signatures]

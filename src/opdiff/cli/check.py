@@ -4,7 +4,8 @@ import argparse
 import math
 import shlex
 import statistics
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +17,13 @@ from opdiff.cli.options import add_engine_options, decisive_flags
 from opdiff.cli.outputs import add_output_options, check_outputs, exit_status, finish
 from opdiff.core import fingerprint
 from opdiff.core.result import Result, Verdict
-from opdiff.diagnose.check import plan_check, run_check
+from opdiff.diagnose import python_files
+from opdiff.diagnose.check import CheckPlan, plan_check, run_check
 from opdiff.diagnose.request import Request
 from opdiff.engine import registry, target_text
 from opdiff.engine.options import configured
 from opdiff.engine.progress import Status
+from opdiff.engine.settings import Settings
 from opdiff.judge.sensitivity import percent
 from opdiff.report.messages import count
 from opdiff.report.results_file import Results
@@ -41,7 +44,10 @@ def _decibels(text: str) -> float:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="an .onnx, .tflite, .keras or .h5 file, or a SavedModel"
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="FILE.py:NAME, a .pt2, .onnx, .tflite, .keras or .h5 file, or a SavedModel",
     )
     add_model_options(parser)
     add = parser.add_argument_group("diagnosis").add_argument
@@ -63,9 +69,19 @@ def run(args: argparse.Namespace) -> int:
     diagnosis = {"per_op": args.per_op, "min_sqnr": args.min_sqnr, "reproducer": args.reproducer}
     request = replace(request_for(args.model, args), **diagnosis)
     asked, settings = configured(vars(args))
-    plan = plan_check(request, target_text.parse_targets(asked), settings, asked is not None)
+    targets = target_text.parse_targets(asked)
     check_outputs(args, files_to_read(request))
     flags = [*_flags(request), *decisive_flags(settings)]
+    with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
+        request = python_files.resolved(request, settings, Path(scratch))
+        return _checked(
+            args, request, plan_check(request, targets, settings, asked is not None), settings, flags
+        )
+
+
+def _checked(
+    args: argparse.Namespace, request: Request, plan: CheckPlan, settings: Settings, flags: Sequence[str]
+) -> int:
     results: list[Result] = []
     notes = [f"Left out {why}" for why in plan.left_out]
     try:
@@ -99,6 +115,7 @@ def _flags(request: Request) -> Iterator[str]:
         ("--min-sqnr", request.min_sqnr),
     ]
     yield from (word for flag, value in pairs if value is not None for word in (flag, str(value)))
+    yield from ["--example-only"] if request.example_only else []
     yield from ["--per-op"] if request.per_op else []
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import tempfile
 from collections.abc import Collection, Generator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
@@ -22,6 +23,7 @@ from opdiff.core.files import require_writable
 from opdiff.core.model_format import all_formats
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
+from opdiff.diagnose import python_files
 from opdiff.diagnose.check import plan_check, prepared
 from opdiff.diagnose.request import Request
 from opdiff.engine import registry, target_text
@@ -76,7 +78,12 @@ def run(args: argparse.Namespace) -> int:
     _require_free(args, as_folder)
     writing = (writing_folder if as_folder else writing_zip)(args.output)
     if model := _model(args):
-        return _export_model(args, model, targets, settings, asked is not None, writing)
+        assert isinstance(model.model, Path)
+        # The folders on this machine are no part of the case's id.
+        name = model.model.resolve().name
+        with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
+            model = python_files.resolved(model, settings, Path(scratch))
+            return _export_model(args, name, model, targets, settings, asked is not None, writing)
     selection = select(args, settings)
     if not selection.cases:
         return 2
@@ -101,7 +108,9 @@ def _model(args: argparse.Namespace) -> Request | None:
     formats = (
         [each for _, each in all_formats([])] if any(path.exists() or path.suffix for path in paths) else []
     )
-    models = [path for path in paths if any(each.recognizes(path) for each in formats)]
+    models = [
+        path for path in paths if python_files.file_of(path) or any(each.recognizes(path) for each in formats)
+    ]
     request = request_for(models[0] if models else Path(), args)
     if not models:
         if request != Request(Path(), inputs=[], expected=[], calibration=[]):
@@ -118,20 +127,19 @@ def _model(args: argparse.Namespace) -> Request | None:
 
 def _export_model(
     args: argparse.Namespace,
+    name: str,
     request: Request,
     targets: Sequence[Target],
     settings: Settings,
     asked_for: bool,
     writing: AbstractContextManager[AddFile],
 ) -> int:
-    assert isinstance(request.model, Path)
     plan = plan_check(request, targets, settings, asked_for)
-    # The folders on this machine are no part of the case's id.
-    with prepared(request.model.resolve().name, request, plan, settings, Status()) as model:
+    with prepared(name, request, plan, settings, Status()) as model:
         trial, caveats = model.trial, model.caveats
         if isinstance(trial, Failure) or caveats.doubt or caveats.lacking:
             why = trial.message if isinstance(trial, Failure) else caveats.doubt or caveats.what_is_lacking
-            raise UsageError(f"nothing could be exported; {request.model}: {why}")
+            raise UsageError(f"nothing could be exported; {name}: {why}")
         writer = _writer(args, [(model.info, target) for target in plan.targets], plan.routes)
         outcomes = (packaged(model.executor, trial, each, writer, conclusive=True) for each in plan.targets)
         with writing as add:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from opdiff.core.errors import UsageError
+from opdiff.diagnose import python_files
 from opdiff.diagnose.request import Request
 
 T = TypeVar("T")
@@ -59,6 +60,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--range", type=_range, action="append", default=[], metavar="NAME=LOW,HIGH", help="an input's values"
     )
+    add("--example-only", action="store_true", help="try no other values or sizes than a model's own example")
     add("--entry", metavar="NAME", help="the signature to check (default: all, or the first with --inputs)")
     add("--against", type=Path, metavar="CONVERTED", help="take this file in place of converting the model")
 
@@ -72,12 +74,24 @@ def _once_each(flag: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
 def request_for(model: Path, args: argparse.Namespace) -> Request:
     dims, ranges = _once_each("--dim", args.dim), _once_each("--range", args.range)
     return Request(
-        model, args.against, args.entry, args.inputs, args.expected, args.calibration, dims, ranges
+        model,
+        args.against,
+        args.entry,
+        args.inputs,
+        args.expected,
+        args.calibration,
+        dims,
+        ranges,
+        example_only=args.example_only,
     )
 
 
 def files_to_read(request: Request) -> list[str | Path]:
     tensors = (*request.inputs, *request.expected, *request.calibration)
     named = (text.partition("=")[2] for text in tensors)
-    models = (each for each in (request.model, request.against) if isinstance(each, Path))
+    models = (
+        python_files.file_of(each) or each
+        for each in (request.model, request.against)
+        if isinstance(each, Path)
+    )
     return [each for each in (*models, *tensors, *named) if each]

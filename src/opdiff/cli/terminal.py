@@ -123,7 +123,7 @@ def _details(result: Result) -> Iterator[str]:
     if result.suspect:
         yield f"suspect: {result.suspect}" + (f" ({result.evidence})" if result.evidence else "")
     for culprit in result.culprits:
-        where = f"culprit: {', '.join(culprit.nodes)} ({', '.join(culprit.ops)})"
+        where = f"culprit: {culprit}"
         yield (
             f"{where}: {culprit.message}" if culprit.message and culprit.message != result.message else where
         )

@@ -1,9 +1,31 @@
 """The one line that matters in a compiler's output."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opdiff.core.errors import ToolError, Unsupported, UsageError, is_slip
 
 LONGEST = 400
 ERROR_LINE = re.compile(r"\berror: |LLVM ERROR|Assertion .* failed")
+
+
+@contextmanager
+def briefly() -> Iterator[None]:
+    """For exporters that wrap the cause in pages of advice: its first lines are the message."""
+    try:
+        yield
+    except (ToolError, Unsupported, UsageError):
+        raise
+    except Exception as error:
+        if is_slip(error):
+            raise
+        causes: list[BaseException] = [error]
+        while causes[-1].__cause__ and len(causes) < 8:
+            causes.append(causes[-1].__cause__)
+        said = [re.sub(r"\x1b\[[\d;]*m", "", f"{type(each).__name__}: {each}") for each in causes[::-1]]
+        first = " ".join(said[0].strip().partition("\n\n")[0].splitlines()[:3])
+        raise ToolError(first[:LONGEST], "\n".join(said)) from error
 
 
 def mlir_diagnostic(log: str) -> str:

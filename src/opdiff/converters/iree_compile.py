@@ -17,7 +17,12 @@ from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
 from opdiff.frameworks import threads
 
-INPUT_TYPES = {Format.STABLEHLO: "stablehlo", Format.TORCH_MLIR: "onnx", Format.TOSA: "tosa"}
+INPUT_TYPES = {
+    Format.STABLEHLO: "stablehlo",
+    Format.TORCH_MLIR: "onnx",
+    Format.ATEN_MLIR: "torch",
+    Format.TOSA: "tosa",
+}
 # Only models without float64 are demoted: their lowering makes float64 scalars that cannot compile otherwise.
 DEMOTE = "--iree-input-demote-f64-to-f32"
 FLOAT64_TENSOR = rb"[x,<]f64>"

@@ -1,14 +1,11 @@
 """onnx2tf, which pins its own ONNX, NumPy and TensorFlow and so lives in an environment of its own."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-
-import platformdirs
 
 from opdiff.converters import onnx2tf_child
+from opdiff.converters.environments import ONNX2TF
 from opdiff.core import foreign
 from opdiff.core.errors import Unsupported
 from opdiff.core.model import Model
@@ -22,34 +19,10 @@ from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 
-# The last release for Python 3.11.
-REQUIREMENT = "onnx2tf==1.29.24"
-SETUP_COMMAND = "opdiff setup onnx2tf"
-FOLDER_VARIABLE = "OPDIFF_ONNX2TF"
-# Written last, so that an interrupted setup does not count.
-READY = "opdiff-ready"
 # What the ONNX Runtime that it pins can load. onnx2tf runs the model there to work out layouts.
 NEWEST_OPSET, NEWEST_IR_VERSION = 23, 10
 # Keras keeps a little of every model.
 CONVERSIONS_PER_PROCESS = 400
-
-
-def folder() -> Path:
-    chosen = os.environ.get(FOLDER_VARIABLE)
-    return (
-        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("opdiff") / "onnx2tf"
-    )
-
-
-def python() -> str:
-    return str(folder() / "bin" / "python")
-
-
-def version() -> str | None:
-    """None if the environment has not been set up."""
-    if not (folder() / READY).is_file() or not Path(python()).exists():
-        return None
-    return foreign.installed(python()).get("onnx2tf")
 
 
 class Onnx2Tf(Converter):
@@ -71,13 +44,13 @@ class Onnx2Tf(Converter):
         self._conversions = 0
 
     def python(self, target: Target) -> str | None:
-        return python() if version() else None
+        return ONNX2TF.python if ONNX2TF.versions() else None
 
     def versions(self, target: Target | None = None) -> Mapping[str, str]:
-        return {**super().versions(), **({"onnx2tf": number} if (number := version()) else {})}
+        return {**super().versions(), **ONNX2TF.versions()}
 
     def missing(self, target: Target | None = None) -> list[str]:
-        return super().missing() + ([] if version() else [SETUP_COMMAND])
+        return super().missing() + ([] if ONNX2TF.versions() else [ONNX2TF.setup_command])
 
     def convert_in(
         self, python: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]
@@ -86,8 +59,8 @@ class Onnx2Tf(Converter):
         return self.convert(model, settings, calibration)
 
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-        if not version():
-            raise Unsupported(f"the route from ONNX to TensorFlow needs: {SETUP_COMMAND}")
+        if not ONNX2TF.versions():
+            raise Unsupported(f"the route from ONNX to TensorFlow needs: {ONNX2TF.setup_command}")
         signature = model.signature()
         for spec in (*signature.inputs, *signature.outputs):
             if spec.kind != "tensor":
@@ -96,9 +69,9 @@ class Onnx2Tf(Converter):
                 )
         self._conversions += 1
         if self._conversions % CONVERSIONS_PER_PROCESS == 0:
-            foreign.shared("onnx2tf", python()).close()
+            foreign.shared("onnx2tf", ONNX2TF.python).close()
         content, notes = _old_enough(model)
-        answer = foreign.shared("onnx2tf", python()).call(onnx2tf_child.convert, content, signature)
+        answer = foreign.shared("onnx2tf", ONNX2TF.python).call(onnx2tf_child.convert, content, signature)
         graph_def = tf.compat.v1.GraphDef.FromString(answer.graph)
         with tf.Graph().as_default() as graph:
             tf.graph_util.import_graph_def(graph_def, name="")

@@ -1,9 +1,14 @@
 """The exceptions that carry a meaning across layers."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 _LONGEST_MESSAGE = 500
+PACKAGE = Path(__file__).parents[1]
+# Raised by a line of ours, these are slips in our code. Native code reports by other types.
+_SLIPS = (AssertionError, AttributeError, LookupError, NameError, StopIteration, TypeError)
 
 
 class UsageError(Exception):
@@ -24,6 +29,11 @@ class ToolError(Exception):
 
 class ToolCrash(ToolError):
     """A child process of a converter or runtime died."""
+
+
+def is_slip(error: BaseException) -> bool:
+    innermost = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    return isinstance(error, _SLIPS) and innermost.is_relative_to(PACKAGE)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -12,6 +12,7 @@ import numpy as np
 from opdiff.core.edges import inward
 from opdiff.core.model import Model, Signature
 from opdiff.core.remembered_runs import RememberedRuns, Run
+from opdiff.core.result import Culprit
 from opdiff.core.semantics import UNKNOWN, Function, Semantics
 from opdiff.core.tails import tails
 from opdiff.core.tensors import Array, DType, Tensors
@@ -31,7 +32,8 @@ class Node:
     """An operator under its own framework's names. An omitted optional input or output is "".
 
     `inputs` end with the outer tensors that its subgraphs read. `op` is for people, and `attributes` are
-    for the format itself: all else goes by `semantics`.
+    for the format itself: all else goes by `semantics`. `module` is the path of the layer that it belongs
+    to, and `line` where its user wrote it, as in "model.py:41".
     """
 
     name: str
@@ -40,6 +42,8 @@ class Node:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     semantics: Semantics = UNKNOWN
+    module: str = ""
+    line: str = ""
 
     def __str__(self) -> str:
         return self.op
@@ -130,6 +134,9 @@ class Graph(ABC):
     constants: Tensors
     # Whether it has `cast_edges`, so that its tensors can be compared with floats of another width.
     casts_edges = False
+    # Whether the model's own code looked at values while it was traced, so that others may give another
+    # graph.
+    reads_values = False
 
     @abstractmethod
     def evaluate(self, node: Node, inputs: Slots) -> Slots:
@@ -315,6 +322,16 @@ def fixed_tensors(graph: Graph) -> frozenset[str]:
         if node.semantics.function is not Function.SHAPE and variable.intersection(node.inputs):
             variable.update(filter(None, node.outputs))
     return frozenset(name for node in graph.nodes for name in node.outputs if name not in variable)
+
+
+def culprit_of(nodes: Sequence[Node], message: str = "") -> Culprit:
+    modules, lines = (
+        tuple(dict.fromkeys(filter(None, each)))
+        for each in ([n.module for n in nodes], [n.line for n in nodes])
+    )
+    return Culprit(
+        tuple(node.name for node in nodes), tuple(node.op for node in nodes), message, modules, lines
+    )
 
 
 def read_from_outside(nodes: Sequence[Node]) -> list[str]:

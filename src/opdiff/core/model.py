@@ -1,11 +1,15 @@
 """A serialized graph and its entry points."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
+
+from opdiff.core.tensors import Tensors, add_tensors
 
 MAIN = "main"
 
@@ -38,6 +42,9 @@ class TensorSpec:
     `other_order` is a transposition that an output may or may not need, since its converter does not say.
     With `outer`, calls give and get that type, and `core/edges.py` converts between the two.
     An output that is a list of maps is held as a matrix, with a column for each of its `keys`.
+    `limits` are the least and the largest size of each axis, where the model states any.
+    An output that `updates` an input, named by its `tensor`, is what the model left in that. An input that
+    `is_state` is one that the model keeps for itself, so each call takes it from the one before.
     """
 
     name: str
@@ -48,6 +55,9 @@ class TensorSpec:
     other_order: tuple[int, ...] = ()
     outer: Outer | None = None
     keys: tuple[int | str, ...] = ()
+    limits: tuple[tuple[int, int | None], ...] = ()
+    updates: str = ""
+    is_state: bool = False
 
     @property
     def is_static(self) -> bool:
@@ -64,12 +74,34 @@ class Signature:
     symbol: str = ""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Example:
+    """Inputs by `TensorSpec.tensor`. It compares by their values."""
+
+    inputs: Tensors
+
+    @cached_property
+    def digest(self) -> str:
+        add_tensors(digest := hashlib.sha256(), self.inputs)
+        return digest.hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Example) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"Example({self.digest})"
+
+
 @dataclass(frozen=True)
 class Model:
     """Only the entry points in `signatures` count, even if the content has more.
 
     `content` is a path only for a user's own file or folder, which must never be changed.
     `notes` say what was done to the model that its user would not assume, such as a raised opset.
+    A model with `examples` is traced on the first, by converters and for its graph.
     """
 
     format: str
@@ -78,6 +110,7 @@ class Model:
     ops: tuple[str, ...] = ()
     stateful: bool = False
     notes: tuple[str, ...] = ()
+    examples: tuple[Example, ...] = ()
 
     @property
     def suffix(self) -> str:
@@ -88,6 +121,15 @@ class Model:
     def signature(self, entry: str | None = None) -> Signature:
         """The entry point of that name, or the first."""
         return next(each for each in self.signatures if entry in (None, each.name))
+
+    def for_call(self, inputs: Tensors) -> "Model":
+        """The model whose graph is what runs on these inputs, which go by name."""
+        from opdiff.core.model_format import model_format
+
+        if not model_format(self.format).is_traced:
+            return self
+        specs = self.signature().inputs
+        return replace(self, examples=(Example({spec.tensor: inputs[spec.name] for spec in specs}),))
 
     def read(self) -> bytes:
         return self.content.read_bytes() if isinstance(self.content, Path) else self.content

@@ -8,7 +8,7 @@ import functools
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -54,6 +54,18 @@ class NarrowTensors:
     names: frozenset[str]
 
 
+@dataclass(frozen=True)
+class Arguments:
+    """The example inputs that came with an object, as their user gave them, and none or more calls of it.
+
+    `dynamic_shapes` are in the framework's own form.
+    """
+
+    calls: Sequence[Any] = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    dynamic_shapes: Any = None
+
+
 class ModelFormat(Tool):
     # What people call the framework, and the end of a model file's name.
     title: ClassVar[str] = ""
@@ -78,6 +90,11 @@ class ModelFormat(Tool):
     slow_cases: ClassVar[bool] = False
     # Whether its runtimes take and give floats for quantized inputs and outputs, where a spec asks for that.
     scales_edges: ClassVar[bool] = False
+    # Whether its graph is what one call runs, on the first of the model's `examples`.
+    is_traced: ClassVar[bool] = False
+    # Whether a model is a Python object, which runs code when it loads. It is never stored, nor read from a
+    # file. It is its own definition, takes any size that it runs on, and its tensors go by position.
+    is_live: ClassVar[bool] = False
 
     # Reading and writing.
 
@@ -88,9 +105,13 @@ class ModelFormat(Tool):
         """Raises UsageError for a bad file. It may write to the new path `scratch`."""
         raise NotImplementedError
 
-    def from_object(self, given: Any, example: Any, scratch: Path) -> Model | Path | None:
-        """None for an object of another framework. `example` are its inputs, or None."""
+    def from_object(self, given: Any, example: Arguments, scratch: Path) -> Model | Path | None:
+        """None for an object of another framework."""
         return None
+
+    def completed(self, model: Model) -> Model:
+        """What `from_object` gave, with all that only running it tells."""
+        return model
 
     def external_bytes(self, model: Model) -> int:
         """How much of a model that was read lies in other files than its own."""
@@ -211,13 +232,16 @@ def reference_of(name: str) -> Target:
 
 
 def open_graph(model: Model, entry: str | None = None) -> Graph:
-    """Raises Unsupported if the model's operators cannot be run one at a time. A file's graph is shared."""
+    """Raises Unsupported if the model's operators cannot be run one at a time. A file's graph is shared.
+
+    A model with examples has a graph for each call: see `Model.for_call`.
+    """
     if model.stateful:
         raise Unsupported("the model keeps state between calls")
     if not isinstance(model.content, Path):
         return model_format(model.format).graph(model, entry)
     status, signature = model.content.stat(), model.signature(entry)
-    alone = Model(model.format, model.content, (signature,), model.ops)
+    alone = Model(model.format, model.content, (signature,), model.ops, examples=model.examples[:1])
     return _graph_in_file(alone, status.st_mtime_ns, status.st_size)
 
 

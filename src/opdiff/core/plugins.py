@@ -120,7 +120,7 @@ class Session(ABC):
 
 
 class Runtime(Tool, ABC):
-    # The formats that it loads without a converter.
+    # The formats that it loads without a converter, the preferred one first.
     formats: ClassVar[tuple[str, ...]]
     # Its place among the default targets, counting from 1. Only built-in runtimes can have one.
     default_rank: ClassVar[int] = 0
@@ -187,6 +187,8 @@ class Converter(Tool, ABC):
     produces: ClassVar[str]
     # Whether it guesses from the model as a whole. Then it gets no packs, and confirms no one's answer.
     guesses: ClassVar[bool] = False
+    # Whether a route takes it only where the target names it with `via`.
+    on_request: ClassVar[bool] = False
 
     def python(self, target: Target) -> str | None:
         python = target.options.get(PYTHON.name)

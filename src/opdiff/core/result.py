@@ -67,11 +67,20 @@ class Difference:
 
 @dataclass(frozen=True, slots=True)
 class Culprit:
-    """An operator that is wrong alone, or the smallest group that is wrong together."""
+    """An operator that is wrong alone, or the smallest group that is wrong together.
+
+    `modules` and `lines` are where its nodes come from, if the framework says.
+    """
 
     nodes: tuple[str, ...]
     ops: tuple[str, ...]
     message: str = ""
+    modules: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        origin = ", ".join((*self.modules, *self.lines))
+        return f"{', '.join(self.nodes)} ({', '.join(self.ops)})" + (f" in {origin}" if origin else "")
 
 
 @dataclass(frozen=True, slots=True)

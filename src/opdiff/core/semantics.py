@@ -147,6 +147,7 @@ class Open(Flag):
     # One of a few values is.
     NAN = auto()  # in an ordering, NaN wins or is passed over
     NAN_IN_ACTIVATION = auto()  # it or its `activation` keeps NaN, or makes it its `low` or `high`
+    TIES = auto()  # of equal elements, any may give its index
     ORDER = auto()  # TOP_K gives its elements in any order
     UNBOUNDED_INFINITY = auto()  # on a side with no `low` or `high`, it stays or becomes the largest float
     ONLY_MINUS_INFINITY = auto()  # the largest of nothing else is that, or the lowest float

@@ -12,10 +12,10 @@ from typing import Any
 from opdiff.core.case import CaseInfo
 from opdiff.core.errors import UsageError
 from opdiff.core.model import Model
-from opdiff.core.model_format import model_format, reference_of
+from opdiff.core.model_format import Arguments, model_format, reference_of
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.diagnose import models
+from opdiff.diagnose import models, python_files
 from opdiff.diagnose.checker import Checker
 from opdiff.diagnose.reproducer import require_folder
 from opdiff.diagnose.request import Caveats, Request, build
@@ -40,6 +40,9 @@ def check(
     targets: str | Sequence[str] | None = None,
     against: Any = None,
     inputs: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    example_only: bool = False,
     expected: Any = None,
     entry: str | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
@@ -57,20 +60,26 @@ def check(
 
     `model` and `against` are each a path, or a framework's own model or function.
     `inputs`, `expected` and `calibration` are a path, arrays by name or by position, or a list of paths or of
-    dictionaries for several calls.
+    dictionaries for several calls. For a module or a function that is traced, `inputs` and `kwargs` are the
+    example, nested in any way, and `dynamic_shapes` is as for its framework's exporter.
     """
     asked, settings = configured(
         {"targets": targets, "reference": reference, "rtol": rtol, "atol": atol, "timeout": timeout}
     )
     chosen = target_text.parse_targets(asked)
     sets = _as_sets(inputs)
-    example = sets[0] if sets and not isinstance(sets[0], str) else None
+    files = bool(sets) and isinstance(sets[0], str)
+    example = Arguments([] if files else models.as_calls(inputs), kwargs or {}, dynamic_shapes)
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
+        own = _as_model(model, example, Path(scratch, "model"))
+        has_examples = isinstance(own, Model) and bool(own.examples)
+        if not has_examples and (kwargs or dynamic_shapes):
+            raise UsageError("kwargs and dynamic_shapes are for a module or a function that is traced")
         request = Request(
-            _as_model(model, example, Path(scratch, "model")),
+            own,
             None if against is None else _as_model(against, example, Path(scratch, "against")),
             entry,
-            sets,
+            [] if has_examples and not files else sets,
             _as_sets(expected),
             _as_sets(calibration),
             {
@@ -81,14 +90,16 @@ def check(
             per_op,
             min_sqnr,
             None if reproducer is None else Path(reproducer),
+            example_only,
         )
+        request = python_files.resolved(request, settings, Path(scratch))
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else "model"
         return list(
             run_check(name, request, plan_check(request, chosen, settings, asked is not None), settings)
         )
 
 
-def _as_model(given: Any, example: Any, scratch: Path) -> Path | Model:
+def _as_model(given: Any, example: Arguments, scratch: Path) -> Path | Model:
     return (
         Path(given) if isinstance(given, str | os.PathLike) else models.from_object(given, example, scratch)
     )
@@ -124,7 +135,9 @@ def plan_check(request: Request, targets: Sequence[Target], settings: Settings, 
     start = other[0] if other else own
     problems = {target: _obstacle(start, target) for target in targets}
     kept = [target for target in targets if not problems[target]]
-    left_out = [problem for problem in problems.values() if problem]
+    # A default target that no route could ever reach is not worth a line.
+    told = (each for each in targets if asked_for or not kept or registry.route(start, each))
+    left_out = [problems[each] for each in told if problems[each]]
     if not kept or (asked_for and left_out):
         raise UsageError("; ".join(left_out))
     if request.reproducer:

@@ -66,6 +66,9 @@ class Checker:
             result = with_suspect(executor, _settled(executor, evaluation))
             notes = (*result.notes, f"diagnosis stopped: {failure.message}")
             result = replace(result, target=str(target), notes=notes)
+        if result.difference and (how := self._caveats.variations.get(result.difference.call)):
+            only = "; the example itself passes" if evaluation.passes_first_call() else ""
+            result = replace(result, message=f"{result.message}; that call has {how}{only}")
         if (folder := self._request.reproducer) and (is_fault(result) or found.faults):
             on = evaluation.target if found.faults else target
             result = with_reproducers(executor, cost.showing_the_loss(), on, result, found.faults, folder)

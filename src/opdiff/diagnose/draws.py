@@ -6,6 +6,7 @@ import numpy as np
 
 from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
+from opdiff.core.graph import culprit_of
 from opdiff.core.model import Model
 from opdiff.core.result import Culprit
 from opdiff.core.tensors import Array, Tensors
@@ -44,9 +45,7 @@ def wrong_distribution(probe: Probe, part: Part) -> Culprit | None:
     if np.abs(below[0] - below[1]).max() <= bound:
         return None
     said = [f"a mean of {each.mean():.3g} and a deviation of {each.std():.3g}" for each in (got, right)]
-    return Culprit(
-        part.names, part.ops, f"its {got.size} draws have {said[0]}, and the reference's {said[1]}"
-    )
+    return culprit_of(part.named, f"its {got.size} draws have {said[0]}, and the reference's {said[1]}")
 
 
 def _pooled(calls: list[Tensors]) -> Array:

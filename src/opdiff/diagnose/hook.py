@@ -4,7 +4,8 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from opdiff.core.result import Culprit, Result
+from opdiff.core.graph import culprit_of
+from opdiff.core.result import Result
 from opdiff.core.target import Target
 from opdiff.diagnose.culprits import Diagnosis
 from opdiff.diagnose.findings import Findings, is_fault
@@ -49,7 +50,7 @@ class Diagnose:
     ) -> Result:
         entry = trial.program.calls[result.difference.call if result.difference else 0].entry
         nodes = executor.call(computing_nodes, trial.program.model, entry)
-        found = Findings(culprits=[Culprit((node.name,), (node.op,)) for node in nodes])
+        found = Findings(culprits=[culprit_of([node]) for node in nodes])
         if len(nodes) > 1:
             costly = executor.route(trial.start_for(target), target).cost >= COSTLY_SECONDS
             most_runs = MOST_COSTLY_RUNS if costly and not self.reproducer else MOST_RUNS

@@ -1,5 +1,6 @@
 """Pairs a converted file's entry points, inputs and outputs with those of its original."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,17 +16,19 @@ def aligned(against: Model, model: Model) -> Model:
     own = {signature.name: signature for signature in against.signatures}
     pairs = [(each, own[each.name]) for each in model.signatures if each.name in own]
     pairs = pairs or [(model.signature(), against.signature())]
-    signatures = tuple(_as(wanted, found, against) for wanted, found in pairs)
+    signatures = tuple(
+        _as(wanted, found, against, model_format(model.format).is_live) for wanted, found in pairs
+    )
     # A fused recurrent layer has state that its original has not, and which is reset before each call.
     return replace(against, signatures=signatures, stateful=against.stateful and model.stateful)
 
 
-def _as(wanted: Signature, found: Signature, against: Model) -> Signature:
+def _as(wanted: Signature, found: Signature, against: Model, by_position: bool) -> Signature:
     own = model_format(against.format)
     steps = own.edge_steps(against, found.name)
 
     def side(theirs: Sequence[TensorSpec], ours: Sequence[TensorSpec], role: str) -> tuple[TensorSpec, ...]:
-        partners = _partners(theirs, ours, role)
+        partners = (_in_order if by_position else _partners)(theirs, ours, role)
         return tuple(
             _named(spec, partners[spec], steps.get(spec.tensor), own.scales_edges)
             for spec in theirs
@@ -50,10 +53,35 @@ def _partners(
             free = [each for each in wanted if key(each) == key(spec) and each not in partners.values()]
             if free:
                 partners[spec] = free[0]
+    return _complete(partners, found, wanted, role)
+
+
+def _in_order(
+    found: Sequence[TensorSpec], wanted: Sequence[TensorSpec], role: str
+) -> dict[TensorSpec, TensorSpec]:
+    """For a callable's tensors: by name if all are found so, and else by position, which exporters keep."""
+    own = [spec for spec in wanted if not (spec.updates or spec.is_state)]
+    named = {spec.name: spec for spec in wanted}
+    partners = {spec: named[spec.name] for spec in found if spec.name in named}
+    if len(partners) < len(found) and (role == "input" or not {*own} <= {*partners.values()}):
+        if role == "input" and len(found) < len(own):  # An unused one was dropped.
+            return _partners(found, own, role)
+        numbered = all(re.fullmatch(r"(args|output)_\d+", spec.name) for spec in found)
+        ordered = sorted(found, key=lambda spec: int(spec.name.partition("_")[2])) if numbered else found
+        partners = dict(zip(ordered, own, strict=False))
+    return _complete(partners, found, own, role)
+
+
+def _complete(
+    partners: dict[TensorSpec, TensorSpec],
+    found: Sequence[TensorSpec],
+    wanted: Sequence[TensorSpec],
+    role: str,
+) -> dict[TensorSpec, TensorSpec]:
     # A converter may drop an input that is not used, and may add outputs.
     needed = found if role == "input" else wanted
     misfit = role == "input" and any(not _can_feed(wanted, found) for found, wanted in partners.items())
-    if len(partners) < len(needed) or misfit:
+    if not {*needed} <= {*partners, *partners.values()} or misfit:
         raise UsageError(
             f"--against has the {role}s {describe(found)}, but the model's are {describe(wanted)}"
         )

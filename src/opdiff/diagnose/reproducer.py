@@ -90,7 +90,7 @@ def _failing_call(trial: Trial, target: Target, result: Result) -> Program:
     at = result.difference.call if result.difference else 0
     call, program = trial.program.calls[at], trial.program
     model, *against = (
-        replace(each, signatures=(each.signature(call.entry),))
+        replace(each, signatures=(each.signature(call.entry),)).for_call(call.inputs)
         for each in (program.model, *([trial.start_for(target)] if program.against else ()))
     )
     route = registry.route(trial.start_for(target).format, target)

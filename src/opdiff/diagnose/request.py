@@ -18,11 +18,12 @@ from opdiff.core.model_format import ON_LOADING, model_format, reference_of
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_dtype, is_inexact, is_integer
-from opdiff.diagnose import entries, models
+from opdiff.diagnose import entries, examples, models
 from opdiff.diagnose.generation import dimensions
 from opdiff.diagnose.generation.attempts import Reference
 from opdiff.diagnose.generation.calls import CALLS_WITH_STATE, declared_ranges, generate
 from opdiff.diagnose.generation.recipe import Range
+from opdiff.diagnose.generation.variations import Variation
 from opdiff.diagnose.pairing import aligned
 from opdiff.diagnose.trace import graph_of
 from opdiff.engine import side_effects, steps
@@ -45,6 +46,7 @@ class Request:
     per_op: bool = False
     min_sqnr: float | None = None
     reproducer: Path | None = None
+    example_only: bool = False
 
     def __post_init__(self) -> None:
         if self.inputs and self.dims:
@@ -59,11 +61,15 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Caveats:
-    """`doubt` and `advice` are those of `Generated`. `against` is `lacking` these entry points."""
+    """`doubt` and `advice` are those of `Generated`. `against` is `lacking` these entry points.
+
+    `variations` says, by the number of a call, how it differs from the example.
+    """
 
     doubt: str = ""
     advice: str = ""
     lacking: tuple[str, ...] = ()
+    variations: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def what_is_lacking(self) -> str:
@@ -92,6 +98,8 @@ def build(
         lacking = [each for each in signatures if each.name not in present]
         signatures = tuple(each for each in signatures if each.name in present)
     model = replace(model, signatures=signatures)
+    if model.examples:
+        return _with_examples(model, against, request, reference or reference_of(model.format))
     program, caveats = _with_calls(model, against, request, reference, stateful)
     return program, replace(caveats, lacking=tuple(each.symbol or each.name for each in lacking))
 
@@ -119,6 +127,48 @@ def _with_calls(
     if stateful and len(calls) == 1 and not request.expected:
         calls *= CALLS_WITH_STATE
     return replace(program, calls=calls), Caveats()
+
+
+def _with_examples(
+    model: Model, against: Model | None, request: Request, reference: Target
+) -> tuple[Program, Caveats]:
+    model = examples.like(model, against) if against else examples.with_dynamic(model, request.dims)
+    own, variations, notes = model.signature(), list[Variation](), list[str]()
+    _check_ranges(request.ranges, own.inputs)
+    sets = (
+        _sets(request.inputs, examples.given_inputs(own), "input")
+        if request.inputs
+        else examples.own_calls(model)
+    )
+    calls = _with_expected(
+        request, sets, replace(own, outputs=tuple(e for e in own.outputs if not e.updates))
+    )
+    if not (request.inputs or request.expected or request.example_only):
+        variations, notes = examples.varied(model, reference, request.dims, request.ranges)
+    hows = {len(calls) + at: each.how for at, each in enumerate(variations)}
+    calls += tuple(Call(each.inputs, own.name) for each in variations)
+    if any(spec.is_state for spec in own.inputs) and not request.expected:
+        calls += calls[:1] * (CALLS_WITH_STATE - len(calls))
+    calls = examples.with_state(model, calls, reference)
+    notes += [f"besides the example, it was called with {'; '.join(hows.values())}"] if hows else []
+    model = replace(examples.for_calls(model, calls), notes=(*model.notes, *notes))
+    # A file need not give back what the model writes to, and nor does a user.
+    shown = {
+        spec.name
+        for spec in (against or model).signature().outputs
+        if not (spec.updates and request.expected)
+    }
+    own = model.signature()
+    model = replace(
+        model, signatures=(replace(own, outputs=tuple(e for e in own.outputs if e.name in shown)),)
+    )
+    given = [spec for spec in own.inputs if not spec.is_state]
+    samples = _sets(request.calibration, given, "input", stacked=True) if request.calibration else []
+    state = {spec.name: calls[0].inputs[spec.name] for spec in own.inputs if spec.is_state}
+    calibration = tuple({**each, **state} for each in samples)
+    return Program(model, calls, (against,) if against else (), calibration=calibration), Caveats(
+        variations=hows
+    )
 
 
 def _chosen(model: Model, request: Request, effects: Mapping[str, str]) -> tuple[Signature, ...]:
@@ -159,6 +209,10 @@ def _sets(
 
 def _given_calls(request: Request, signature: Signature) -> tuple[Call, ...]:
     inputs = _sets(request.inputs, signature.inputs, "input") if request.inputs else [{}]
+    return _with_expected(request, inputs, signature)
+
+
+def _with_expected(request: Request, inputs: Sequence[Tensors], signature: Signature) -> tuple[Call, ...]:
     if not request.expected:
         return tuple(Call(each, signature.name) for each in inputs)
     expected = _sets(request.expected, signature.outputs, "output")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from opdiff.core.graph import culprit_of
 from opdiff.core.result import Culprit, Result, Verdict
 from opdiff.diagnose.probe import Outcome, Probe
 from opdiff.diagnose.trace import Part
@@ -25,13 +26,13 @@ class Fault:
 
     @property
     def culprit(self) -> Culprit:
-        nodes = dict(node for part in self.group for node in zip(part.names, part.ops, strict=True))
+        nodes = {node.name: node for part in self.group for node in part.named}
         message, steps = self.outcome.message, self.outcome.steps
         if steps and self.group[0].quantized:
             message = f"{steps:g} steps from the reference kernel; {message}"
         elif len(self.group) > 1:
             message = f"each is right alone; together, {message}"
-        return Culprit(tuple(nodes), tuple(nodes.values()), message)
+        return culprit_of(list(nodes.values()), message)
 
 
 def packs(parts: Sequence[Part]) -> list[list[Part]]:
@@ -103,8 +104,7 @@ def _fuse(probe: Probe, group: Sequence[Part]) -> None:
     writes = tuple(name for part in group for name in part.writes)
     whole = replace(
         group[-1],
-        names=tuple(name for part in group for name in part.names),
-        ops=tuple(op for part in group for op in part.ops),
+        named=tuple(node for part in group for node in part.named),
         nodes=frozenset().union(*(part.nodes for part in group)),
         reads=frozenset().union(*(part.reads for part in group)).difference(writes),
         writes=writes,

@@ -92,7 +92,10 @@ def _hash(value: Array) -> bytes:
 
 
 def _graphs(program: Program) -> list[Graph]:
-    return [open_graph(model, program.calls[0].entry) for model in (program.model, *program.against)]
+    call = program.calls[0]
+    return [
+        open_graph(model.for_call(call.inputs), call.entry) for model in (program.model, *program.against)
+    ]
 
 
 def contents_of(program: Program) -> Contents:

@@ -39,13 +39,12 @@ _traces: dict[Path, "Cutter"] = {}
 class Part:
     """The least that can run alone: one node, or the nodes of a second graph between shared tensors.
 
-    `names` and `ops` are those of the reference's nodes. `nodes` are positions in the graph that the target
+    `named` are the reference's nodes, without attributes. `nodes` are positions in the graph that the target
     runs, and `reads` and `writes` its tensors. `size` counts the bytes of those and of its weights.
     `main` is the name that it goes by. A `twin` is the same in both graphs, and one that `nests` has bodies.
     """
 
-    names: tuple[str, ...]
-    ops: tuple[str, ...]
+    named: tuple[Node, ...]
     nodes: frozenset[int]
     reads: frozenset[str]
     writes: tuple[str, ...]
@@ -57,6 +56,14 @@ class Part:
     nests: bool = False
     quantized: bool = False
     narrow: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.named)
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        return tuple(node.op for node in self.named)
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +153,7 @@ def trace_call(
     announce(Stage.REFERENCE, "the reference", slow=True)
     graph_of.cache_clear()
     _traces.clear()
+    model, against = model.for_call(call.inputs), against and against.for_call(call.inputs)
     try:
         graph = graph_of(model, call.entry)
         values = record_values(graph, stored_inputs(graph, call.inputs), path, reference)
@@ -250,8 +258,7 @@ class Cutter:
         size = sum(values.bytes_of(shared[name]) for name in (*reads, *writes))
         size += sum(self._running.constants[name].nbytes for name in outside if name not in shared)
         return Part(
-            tuple(each.name for each in named),
-            tuple(each.op for each in named),
+            tuple(replace(each, attributes={}) for each in named),
             frozenset(nodes),
             reads,
             writes,

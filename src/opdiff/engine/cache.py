@@ -83,6 +83,7 @@ def key(
     # As it is stored, so that a model from the cache has the key of a fresh one.
     digest.update(msgspec.json.encode((_header_of(model), sorted(settings.items()), len(model.content))))
     digest.update(model.content)
+    digest.update(repr(model.examples[:1]).encode())
     for sample in calibration:
         add_tensors(digest, sample)
     return digest.hexdigest()

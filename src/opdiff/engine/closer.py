@@ -27,7 +27,7 @@ def _run_wide(model: Model, call: Call) -> WideRun | None:
     """Runs in a worker."""
     announce(Stage.REFERENCE, "the reference", slow=True)
     try:
-        return run_wide(open_graph(model, call.entry), call.inputs)
+        return run_wide(open_graph(model.for_call(call.inputs), call.entry), call.inputs)
     except (Unsupported, ModuleNotFoundError) as error:
         _log.info("no run in float64: %s", error)
         return None

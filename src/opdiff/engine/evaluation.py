@@ -65,6 +65,13 @@ class Evaluation:
             return replace(result, suspect="converter" if failure.stage is Stage.CONVERT else "runtime")
         return result
 
+    def passes_first_call(self) -> bool:
+        run = self.outcome
+        if not isinstance(run, Run):
+            return False
+        first = self.trial.program.calls[:1], self.expected[:1], run.outputs[:1]
+        return judge_in_either_layout(*first, run.loaded).verdict is Verdict.PASS
+
     def _judgement(self, run: Run, outputs: Collection[str] | None) -> Judgement:
         whole = (
             self._whole

@@ -8,6 +8,7 @@ from typing import Self
 from opdiff.core import edges
 from opdiff.core.case import Call, Source
 from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.core.plugins import IN_PACK
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
@@ -102,7 +103,9 @@ class Executor:
             converter = registry.converter(name)
             settings = {**converter.settings(target), **({IN_PACK: ""} if is_pack else {})}
             samples = calibration() if converter.calibrates(settings) else ()
-            outcome = self._convert_once(name, model, settings, samples, converter.python(target), stored)
+            # An object's content names code that it does not hold.
+            lasts = stored and not model_format(model.format).is_live
+            outcome = self._convert_once(name, model, settings, samples, converter.python(target), lasts)
             if isinstance(outcome, Failure):
                 raise replace(outcome)
             made.append(model := outcome)

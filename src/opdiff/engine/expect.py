@@ -1,5 +1,6 @@
 """The expectations of a case: its right values with an error budget. Runs in a worker."""
 
+import functools
 import logging
 import textwrap
 from collections.abc import Callable, Collection, Sequence
@@ -67,10 +68,10 @@ def _by_operator(
     quantizes: str,
     tail: int | None,
 ) -> list[Expectations]:
-    graphs = {entry: open_graph(model, entry) for entry in {call.entry for call in calls}}
+    opened = functools.lru_cache(maxsize=1)(open_graph)
     expected = []
     for call, values in zip(calls, outputs, strict=True):
-        graph = graphs[call.entry]
+        graph = opened(model.for_call(call.inputs), call.entry)
         last = None if tail is None else budget.tail_of(graph, call.inputs, tail)
         quantizing = _quantizing(graph, quantizes)
         expected.append(budget.for_graph(graph, call.inputs, values, precision, quantizing, last))
@@ -171,7 +172,9 @@ def _narrowed(
     throughout = expectations(model, calls, outputs, narrow.dtype, lambda calls: [])
     try:
         masks = [
-            narrowing.computed_from(open_graph(converted, call.entry), narrow.names, call.inputs)
+            narrowing.computed_from(
+                open_graph(converted.for_call(call.inputs), call.entry), narrow.names, call.inputs
+            )
             for call in calls
         ]
     except (Unsupported, ValueError, budget.CannotEvaluate) as error:
@@ -196,6 +199,7 @@ def with_rounding(
     operators = model_format(converted.format).quantized_operators(converted, call.entry)
     if not operators:
         return expected
+    converted = converted.for_call(call.inputs)
     try:
         equivalent = model_format(converted.format).float_equivalent(converted, call.entry)
         quantizing = _quantizing(open_graph(converted, call.entry), quantizes) if quantizes else {}

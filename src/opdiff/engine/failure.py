@@ -6,15 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opdiff.core.errors import ToolCrash, ToolError, Unsupported, one_line
+from opdiff.core.errors import PACKAGE, ToolCrash, ToolError, Unsupported, is_slip, one_line
 from opdiff.core.model import Model
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
 
 LONGEST_LOG = 4000
-_PACKAGE = Path(__file__).parents[1]
-# Raised by a line of ours, these are slips in our code. Native code reports by other types.
-_SLIPS = (AssertionError, AttributeError, LookupError, NameError, StopIteration, TypeError)
 _NEVER_REJECTIONS = (
     NameError,
     AttributeError,
@@ -70,7 +67,7 @@ def is_rejection(error: Exception, suite: Path) -> bool:
         return False
     frame = traceback.extract_tb(error.__traceback__)[-1]
     innermost = Path(frame.filename).resolve()
-    if innermost.is_relative_to(_PACKAGE):
+    if innermost.is_relative_to(PACKAGE):
         # A framework's native code has no frame of its own, but has its own exceptions.
         return type(error).__module__ != "builtins"
     in_suite = innermost.is_relative_to(suite.resolve().parent) and "site-packages" not in innermost.parts
@@ -107,8 +104,7 @@ def blame(error: Exception, stage: Stage, name: str, tool: Tool, model: Model) -
     """The failure for what a converter or runtime raised."""
     if isinstance(error.__cause__, StopIteration):  # Python wraps one that leaves a generator.
         error = error.__cause__
-    innermost = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-    if isinstance(error, _SLIPS) and innermost.is_relative_to(_PACKAGE):
+    if is_slip(error):
         return raised(Verdict.INTERNAL, stage, error)
     said = f"{error}\n{error.log}" if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
     if isinstance(error, ToolCrash):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opdiff.core.model import MAIN, Model, Signature, TensorSpec
+from opdiff.core.model import MAIN, Example, Model, Signature, TensorSpec
 from opdiff.core.model_format import PackTraits, model_format
 from opdiff.core.tensors import Array, Tensors
 
@@ -55,7 +55,10 @@ def pack(models: Sequence[Model]) -> Model:
     )
     merged = model_format(models[0].format).merge(models, [_prefix(index) for index in range(len(models))])
     ops = tuple(dict.fromkeys(op for model in models for op in model.ops))
-    return Model(models[0].format, merged, (signature,), ops)
+    examples = [model.examples[0].inputs for model in models if model.examples]
+    return Model(
+        models[0].format, merged, (signature,), ops, examples=(Example(merge(examples)),) if examples else ()
+    )
 
 
 def merge(tensors: Sequence[Tensors]) -> Tensors:

@@ -132,7 +132,11 @@ def _after_failure(members: Sequence[Trial], failure: Failure) -> list[tuple[Seq
 
     named = {int(index) for index in re.findall(packing.PREFIX_PATTERN, f"{failure.message}\n{failure.log}")}
     blamed = [kind(members[index]) for index in named if index < len(members)]
-    words = set(re.findall(r"\w+", failure.message))
+    words = {
+        word
+        for pattern in (r"\w+", r"\w+\.\w+")
+        for word in re.findall(pattern, failure.message.replace("::", "."))
+    }
     blamed = blamed or [kind(trial) for trial in members if words.intersection(trial.program.model.ops)]
     if blamed:
         return [([trial for trial in members if kind(trial) not in blamed], 1)]

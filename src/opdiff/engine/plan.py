@@ -53,7 +53,7 @@ def list_cases(sources: Sequence[Source], settings: Settings) -> Listing:
     listed: dict[Source, list[CaseRef] | str] = {}
     listed.update((source, steps.list_cases(source)) for source in sources if source.light)
     if others := [source for source in sources if source not in listed]:
-        preload([], [each for source in others for each in _worth_preloading(source)])
+        preload([], [each for source in others for each in worth_preloading(source)])
         listed.update(in_parallel(_list, others, settings))
     listing = Listing([], {})
     homes: dict[str, CaseRef] = {}
@@ -90,7 +90,7 @@ def _namesake(case: CaseRef, homes: Mapping[str, CaseRef]) -> CaseRef | None:
     return None if case.info.origin and case.info.origin == other.info.origin else other
 
 
-def _worth_preloading(source: Source) -> list[str | Source]:
+def worth_preloading(source: Source) -> list[str | Source]:
     if source.plain:
         return [source]
     path = Path(source.location)

@@ -1,7 +1,7 @@
 """The runtimes and converters that are installed, and the routes from a format to a target."""
 
 import functools
-from collections import deque
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -112,17 +112,19 @@ def _chain(source: str, loaded: tuple[str, ...], named: frozenset[str]) -> tuple
 def _shortest(
     source: str, loaded: tuple[str, ...], named: frozenset[str], names: list[str]
 ) -> tuple[str, ...] | None:
-    queue: deque[tuple[str, tuple[str, ...]]] = deque([(source, ())])
-    seen = {(source, named)}
-    while queue:
-        reached, chain = queue.popleft()
-        if reached in loaded and named.issubset(chain):
-            return chain
-        for name in names:
-            state = converter(name).produces, named.difference(chain, [name])
-            if reached in converter(name).sources and state not in seen:
+    """Of equally short ones, that to the format which the runtime lists first."""
+    reached: dict[tuple[str, frozenset[str]], tuple[str, ...]] = {(source, named): ()}
+    seen = set(reached)
+    while reached:
+        if arrived := [each for each in loaded if (each, frozenset()) in reached]:
+            return reached[arrived[0], frozenset()]
+        before, reached = reached, {}
+        for ((at, lacking), chain), name in itertools.product(before.items(), names):
+            tool = converter(name)
+            state = tool.produces, lacking - {name}
+            if at in tool.sources and (name in named or not tool.on_request) and state not in seen:
                 seen.add(state)
-                queue.append((state[0], (*chain, name)))
+                reached[state] = (*chain, name)
     return None
 
 

@@ -54,18 +54,18 @@ def _load(source: Source) -> Mapping[str, Case | ScriptCase]:
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        raise UsageError(f"{_place(error, source)}: {describe(error)}") from error
+        raise UsageError(f"{place_of(error, source.location)}: {describe(error)}") from error
     return cases
 
 
-def _place(error: BaseException, source: Source) -> str:
+def place_of(error: BaseException, location: str) -> str:
     """The last line of the user's file that led to the error."""
-    path = Path(source.location).resolve()
+    path = Path(location).resolve()
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))
     lines = [line for name, line in places if Path(name).resolve() == path]
-    return f"{source.location}:{lines[-1]}" if lines else source.location
+    return f"{location}:{lines[-1]}" if lines else location
 
 
 def list_cases(source: Source) -> list[CaseRef]:
@@ -114,7 +114,7 @@ def _skipped(reason: str) -> Failure:
 
 def _raised_in(source: Source, verdict: Verdict, stage: Stage, error: Exception) -> Failure:
     failure = raised(verdict, stage, error)
-    if (place := _place(error, source)) != source.location:
+    if (place := place_of(error, source.location)) != source.location:
         failure.message = f"{place}: {failure.message}"
     return failure
 

@@ -130,6 +130,11 @@ class _CrossCheck:
         if self.trial.info.made_for and self.trial.program.against:
             # Only the converted model was kept, and its answers say nothing of the reference.
             return False
+        if (
+            model_format(model.format).is_live
+            and self.trial.reference == model_format(model.format).reference
+        ):
+            return False
         own = model_format(model.format).reference
         judges = {self.target.runtime, self.trial.reference.runtime if self.trial.reference else ""}
         others = [peer for peer in (*([own] if own else []), *peers.of(model)) if peer.runtime not in judges]

@@ -10,7 +10,12 @@ class Format(StrEnum):
     ORT = "ort"  # ONNX Runtime's own
     OPENVINO_IR = "openvino-ir"  # an .xml file with its .bin, or the bytes of a zip of both
     TFLITE = "tflite"
+    TORCH = "torch"  # a module, live
+    PT2 = "pt2"  # an exported program whose arguments and results are flat tensors
+    PTE = "pte"  # ExecuTorch's
+    JAX = "jax"  # a function, live
     STABLEHLO = "stablehlo"
-    TORCH_MLIR = "torch-mlir"
+    TORCH_MLIR = "torch-mlir"  # ONNX's operators in the Torch dialect
+    ATEN_MLIR = "aten-mlir"  # PyTorch's
     TOSA = "tosa"
     VMFB = "vmfb"

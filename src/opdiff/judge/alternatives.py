@@ -75,7 +75,9 @@ def _ranked(operation: Operation, results: Results) -> Results:
     """With NaN again among the values, where an infinity stood for it."""
     if operation.function is Function.TOP_K and 1 in results:
         nans, (axis,) = np.isnan(operation.inputs[0]), operation.axes()
-        picked = np.take_along_axis(nans, results[1][0].value.astype(np.int64), axis)
+        indices = results[1][0].value.astype(np.int64)
+        along = indices if indices.ndim == nans.ndim else np.expand_dims(indices, axis)
+        picked = np.take_along_axis(nans, along, axis).reshape(indices.shape)
         results[0] = [each.filled(picked, np.nan) for each in results[0]]
     return results
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opdiff.core.semantics import Function
+from opdiff.core.semantics import Function, Open
 from opdiff.core.tensors import Array
 from opdiff.judge.any_order import order_like
 from opdiff.judge.choices import MOST_CHOICES, MOST_WAYS, Choices
@@ -20,17 +20,23 @@ FURTHEST_RIVAL = 64
 def rank(operation: Operation, source: Estimate) -> dict[int, Choices]:
     outputs, radius = operation.outputs, source.radius
     results = {slot: [Estimate(value)] for slot, value in outputs.items()}
+    if Open.TIES in operation.semantics.open:
+        # Any error lets equal elements contend.
+        radius = np.maximum(np.zeros(source.value.shape) if radius is None else radius, np.float64(1e-300))
     if not source.value.size or not source.value.ndim or radius is None:
         return results
     values, axes = source.value, operation.axes()
     if operation.function is Function.ONE_HOT_MAX:
         return {0: [Estimate(outputs[0], _contested(values, radius, axes))]}
     with_values = operation.function is Function.TOP_K
-    if with_values:
+    if with_values and source.noisy:
         # The reference's order may be its own, and change with the values.
         probes = (each[0] for each in operation.probe(together({0: source})))
         ordered = (
-            np.take_along_axis(each, order_like(outputs[0], each, axes[0]), axes[0]) for each in probes
+            np.take_along_axis(each, order_like(outputs[0], each, axes[0]), axes[0])
+            if each.ndim == values.ndim
+            else each
+            for each in probes
         )
         results[0][0].radius = furthest(outputs[0], ordered)
     slot = 1 if with_values else 0

@@ -23,7 +23,7 @@ def _lines(result: Result) -> Iterator[str]:
             f"allowed {element.allowed}{operands}"
         )
     for culprit in result.culprits:
-        yield f"culprit: {', '.join(culprit.nodes)} ({', '.join(culprit.ops)})"
+        yield f"culprit: {culprit}"
     labelled = {
         "suspect": result.suspect,
         "evidence": result.evidence,

@@ -83,7 +83,7 @@ def _title(finding: Finding) -> str:
 def _detailed(finding: Finding) -> str:
     example = finding.example
     lines = [shorten(example.case, _LONGEST_LINE), shorten(first_line(example.message), _LONGEST_LINE)]
-    lines += [f"culprit: {shorten(', '.join(each.nodes), _LONGEST_LINE)}" for each in example.culprits[:5]]
+    lines += [f"culprit: {shorten(str(each), _LONGEST_LINE)}" for each in example.culprits[:5]]
     if example.suspect:
         lines.append(shorten(f"suspect: {example.suspect}; {example.evidence}", _LONGEST_LINE))
     if example.advice:

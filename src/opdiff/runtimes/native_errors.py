@@ -1,8 +1,10 @@
 """Errors of C++ runtimes, without the source paths and signatures that come before the reason."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from opdiff.core.errors import ToolError, Unsupported, UsageError
 
@@ -21,6 +23,22 @@ NOISE = re.compile(
         )
     )
 )
+
+
+@contextmanager
+def captured_log() -> Iterator[Callable[[], str]]:
+    """Gives a function for what native code has printed in the block, which a worker keeps in a file."""
+    start = os.fstat(2).st_size
+
+    def printed() -> str:
+        try:
+            with Path("/dev/fd/2").open("rb") as log:
+                log.seek(start)
+                return log.read().decode(errors="replace")
+        except OSError:  # It is a terminal or a pipe.
+            return ""
+
+    yield printed
 
 
 @contextmanager

@@ -40,7 +40,7 @@ class OpenVino(PortableRuntime):
     preload = ("openvino",)
     default_rank = 4
     cost = 0.05
-    formats = (Format.ONNX, Format.GRAPHDEF, Format.SAVED_MODEL, Format.TFLITE, Format.OPENVINO_IR)
+    formats = (Format.OPENVINO_IR, Format.ONNX, Format.GRAPHDEF, Format.SAVED_MODEL, Format.TFLITE)
     packs = True
     options = (
         Option("bf16", "let it compute in bfloat16 (default: float32)"),

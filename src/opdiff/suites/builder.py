@@ -1,7 +1,7 @@
 """What the `case` argument of a suite's function does in any framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdiff.core.case import Call, Program
@@ -36,6 +36,10 @@ class Builder(ABC):
         resolved = as_dtype("float32" if dtype is None else dtype)
         draw = values or default_draw(resolved)
         return as_array(draw(generator(self.id, seed), tuple(shape), resolved)).astype(resolved, copy=False)
+
+    def build(self, function: Callable[[Any], Any]) -> Program:
+        """`function` is the suite's, with the case's parameters bound."""
+        return self.finish(function(self))
 
     @abstractmethod
     def finish(self, returned: Any) -> Program: ...

@@ -6,6 +6,7 @@ import importlib.util
 import sys
 import traceback
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
@@ -15,6 +16,12 @@ from opdiff.suites.suite import Suite, recording
 
 
 def run_file(path: Path) -> ModuleType:
+    with running(path) as module:
+        return module
+
+
+@contextmanager
+def running(path: Path) -> Iterator[ModuleType]:
     """Runs a user's file as a module that can import its neighbours, and leaves nothing beside it."""
     path = path.resolve()
     name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
@@ -28,11 +35,11 @@ def run_file(path: Path) -> ModuleType:
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         loader.exec_module(module)
+        yield module
     finally:
         sys.dont_write_bytecode = writes_bytecode
         sys.path.remove(str(path.parent))
         _forget_neighbours(path.parent, sys.modules.keys() - known)
-    return module
 
 
 def _forget_neighbours(folder: Path, imported: Collection[str]) -> None:

@@ -17,15 +17,15 @@ class AsDefined:
         self._function = function
         if isinstance(function, FunctionType):
             _definitions.setdefault(id(function.__code__), []).append(function.__code__)
-            names = function.__globals__.keys() & _names(function.__code__)
+            names = function.__globals__.keys() & names_in(function.__code__)
             self._globals = {name: function.__globals__[name] for name in names}
             self._cells = tuple(map(_copied, function.__closure__ or ()))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._bound(*arguments, **keywords)
+        return self.bound(*arguments, **keywords)
 
     @cached_property
-    def _bound(self) -> Callable[..., Any]:
+    def bound(self) -> Callable[..., Any]:
         own = self._function
         if not isinstance(own, FunctionType) or len(_definitions[id(own.__code__)]) == 1:
             return own
@@ -36,11 +36,11 @@ class AsDefined:
         return bound
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)
 
 
 def _copied(cell: CellType) -> CellType:

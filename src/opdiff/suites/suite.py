@@ -132,7 +132,7 @@ class Suite:
         seed = int(generator(identity).integers(2**31))
         np.random.seed(seed)
         with model_format(self.format).builder(identity, {**self.defaults, **params}, seed) as case:
-            program: Program = case.finish(self._call(case, **arguments))
+            program: Program = case.build(functools.partial(self._call.bound, **arguments))
         return program
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
-from opdiff.core.graph import Graph, Node
+from opdiff.core.graph import Graph, Node, culprit_of
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format, open_graph
 from opdiff.core.quantization import FLOAT16, FloatEquivalent, Levels
@@ -57,7 +57,12 @@ def causes(model: Model, copy: Model | None, half: str | None, call: Call) -> li
                 each.step is FLOAT16.step for each in equivalent.levels_of.values()
             )
             if half or stores_halves:
-                found += _in_halves(open_graph(model, call.entry), call.inputs, half or "float16", bool(half))
+                found += _in_halves(
+                    open_graph(model.for_call(call.inputs), call.entry),
+                    call.inputs,
+                    half or "float16",
+                    bool(half),
+                )
     except Unsupported as error:
         _log.info("no cause is sought, since %s", error)
     return ([each for each in found if each.certain] or found)[:MOST_CAUSES]
@@ -72,7 +77,7 @@ def _as_in(copy: Model, entry: str, found: Sequence[Cause]) -> Iterator[Cause]:
 
 
 def _cause(node: Node | None, name: str, message: str, certain: bool = True) -> Cause:
-    return Cause(Culprit((node.name if node else name,), (node.op if node else "input",), message), certain)
+    return Cause(culprit_of([node], message) if node else Culprit((name,), ("input",), message), certain)
 
 
 def _real(levels: Levels, value: Array | float) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 
 from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
-from opdiff.core.graph import Graph, Node, fixed_tensors, needed_for, read_from_outside
+from opdiff.core.graph import Graph, Node, culprit_of, fixed_tensors, needed_for, read_from_outside
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
 from opdiff.core.quantization import FloatEquivalent
@@ -79,7 +79,11 @@ def by_layer(
     A mix is sought if an SQNR is `wanted`.
     """
     announce(Stage.REFERENCE, "the reference", slow=True)
+    model, copy = (each.for_call(calls[0].inputs) for each in (model, copy))
     exact, graph = (graph_of(each, calls[0].entry) for each in (model, copy))
+    if model.examples:  # A traced graph holds its sizes.
+        shapes = [[value.shape for value in call.inputs.values()] for call in calls]
+        calls = [call for call, each in zip(calls, shapes, strict=True) if each == shapes[0]]
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         samples = [record_values(exact, call.inputs, Path(folder, str(at))) for at, call in enumerate(calls)]
         comparison = _Comparison(exact, samples[0], copy, graph)
@@ -142,7 +146,7 @@ class _Comparison:
         if problem:
             main = [node for node in nodes if not _converts([node]) and node.outputs[0] not in self._fixed]
             named = main[-1:] if len(main) > FEW_NODES else main or [match.node]
-            self.culprits.append(Culprit(tuple(n.name for n in named), tuple(n.op for n in named), problem))
+            self.culprits.append(culprit_of(named, problem))
 
     @cached_property
     def _fixed(self) -> frozenset[str]:

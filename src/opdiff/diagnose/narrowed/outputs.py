@@ -35,7 +35,7 @@ class Makeup:
 def makeup(model: Model, call: Call) -> Makeup:
     announce(Stage.REFERENCE, "the reference", slow=True)
     try:
-        graph = open_graph(model, call.entry)
+        graph = open_graph(model.for_call(call.inputs), call.entry)
     except Unsupported as error:
         _log.info("the outputs are taken as wholes, since %s", error)
         return Makeup()
@@ -80,7 +80,7 @@ def _pieces(graph: Graph, inputs: Tensors, left_out: set[str]) -> dict[str, dict
 def operator_by_operator(model: Model, call: Call) -> Tensors:
     """The outputs with nothing fused, for a format that has no reference."""
     announce(Stage.REFERENCE, "the reference", slow=True)
-    graph = open_graph(model, call.entry)
+    graph = open_graph(model.for_call(call.inputs), call.entry)
     return edges.returned(graph.signature, graph.run(call.inputs))
 
 
@@ -89,7 +89,7 @@ def without_rounding(model: Model, call: Call) -> Tensors:
     announce(Stage.REFERENCE, "the reference", slow=True)
     equivalent = model_format(model.format).float_equivalent(model, call.entry)
     names = {spec.tensor: spec.name for spec in equivalent.signature.outputs}
-    graph, inputs = open_graph(model, call.entry), dict(call.inputs)
+    graph, inputs = open_graph(model.for_call(call.inputs), call.entry), dict(call.inputs)
     for spec in equivalent.signature.inputs:
         if scale := graph.quantization(spec.tensor):
             inputs[spec.name] = scale.real(inputs[spec.name])

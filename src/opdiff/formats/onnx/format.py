@@ -11,7 +11,15 @@ from typing import Any, ClassVar
 from opdiff.core.errors import UsageError
 from opdiff.core.graph import Graph
 from opdiff.core.model import Model, Steps
-from opdiff.core.model_format import ON_LOADING, Datum, ModelFormat, NarrowTensors, PackTraits, as_written
+from opdiff.core.model_format import (
+    ON_LOADING,
+    Arguments,
+    Datum,
+    ModelFormat,
+    NarrowTensors,
+    PackTraits,
+    as_written,
+)
 from opdiff.core.quantization import FloatEquivalent
 from opdiff.core.semantics import Function
 from opdiff.core.target import Target
@@ -44,7 +52,7 @@ class Onnx(ModelFormat):
     def read(self, path: Path, scratch: Path) -> Model:
         return onnx_model.read(path)
 
-    def from_object(self, given: Any, example: Any, scratch: Path) -> Model | None:
+    def from_object(self, given: Any, example: Arguments, scratch: Path) -> Model | None:
         if "onnx" not in sys.modules or not isinstance(given, onnx.ModelProto):
             return None
         if not given.graph.output:
@@ -137,7 +145,7 @@ class Ort(Onnx):
     def read(self, path: Path, scratch: Path) -> Model:
         return onnx_model.read_ort(path)
 
-    def from_object(self, given: Any, example: Any, scratch: Path) -> None:
+    def from_object(self, given: Any, example: Arguments, scratch: Path) -> None:
         return None
 
     def self_contained(self, model: Model) -> Model:

@@ -26,12 +26,13 @@ from opdiff.core.graph import (
 from opdiff.core.model import Model
 from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array, DType, Tensors
+from opdiff.formats.fusing import Fusing
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import external_data, onnx_model, unrolling
 from opdiff.formats.onnx.functions import captured, inline, opsets_of
 from opdiff.formats.onnx.kernels import Context, Kernel
 from opdiff.formats.onnx.leaf_rows import leaf_rows
-from opdiff.formats.onnx.semantics import Fusing, Vocabulary
+from opdiff.formats.onnx.semantics import Vocabulary
 from opdiff.formats.onnx.values import from_native, to_native, value_info
 
 # The attributes that list what an encoder or a vectorizer knows.
@@ -246,7 +247,7 @@ def _nodes_of(model: onnx.ModelProto, stored: dict[str, Any]) -> dict[Node, onnx
         names.add(name)
         inputs = (*proto.input, *captured(proto))
         attributes = _attributes(proto)
-        semantics = fusing.in_turn(proto, vocabulary.semantics(proto, attributes))
+        semantics = fusing.in_turn(proto.input, proto.output, vocabulary.semantics(proto, attributes))
         protos[Node(name, proto.op_type, inputs, tuple(proto.output), attributes, semantics)] = proto
     return protos
 

@@ -6,14 +6,12 @@ zero, or of NaN in a minimum, a maximum or a ranking, so those are open.
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from opdiff.core.semantics import UNKNOWN, Coordinates, Lookup, Open, Operand, Quantized, Semantics, Window
 from opdiff.core.semantics import Function as F
 from opdiff.formats.onnx.onnx_model import DEFAULT_DOMAINS
 from opdiff.formats.operator_table import OperatorTable, Row, Use
-from opdiff.judge.operators import RULES
 
 # `TensorProto.FLOAT`.
 FLOAT = 1
@@ -290,27 +288,6 @@ class Vocabulary:
             return UNKNOWN
         use = Use(attributes, self._opsets.get(domain, 1), sum(map(bool, node.output)))
         return DOMAINS[domain].semantics(node.op_type, use)
-
-
-class Fusing:
-    """Runtimes make one fixed-point kernel of an operator between DequantizeLinear and QuantizeLinear."""
-
-    def __init__(self) -> None:
-        self._dequantized: set[str] = set()
-        self._computed: set[str] = set()
-
-    def in_turn(self, node: Any, semantics: Semantics) -> Semantics:
-        """Given each node in order, it lets the quantizer of such a kernel be a step off."""
-        function, first = semantics.function, next(iter(node.input), "")
-        if function is F.DEQUANTIZE:
-            self._dequantized.update(node.output)
-        elif function is F.QUANTIZE:
-            return replace(semantics, quantized=Quantized.RESULTS) if first in self._computed else semantics
-        elif (first in self._computed and function in (F.RELU, F.CLIP)) or (
-            RULES[function].inexact and first in self._dequantized
-        ):
-            self._computed.update(node.output)
-        return semantics
 
 
 def _domain(name: str) -> str:

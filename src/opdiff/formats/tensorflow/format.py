@@ -2,7 +2,6 @@
 
 import inspect
 import shutil
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,9 +10,10 @@ from typing import Any
 
 from opdiff.core.graph import Graph
 from opdiff.core.model import Model, Signature
-from opdiff.core.model_format import Datum, ModelFormat, PackTraits, as_written
+from opdiff.core.model_format import Arguments, Datum, ModelFormat, PackTraits, as_written
 from opdiff.core.semantics import Function
 from opdiff.core.target import Target
+from opdiff.formats.callables import is_written_in
 from opdiff.formats.names import Format
 from opdiff.formats.tensorflow import graphdef, keras_model, packing, saved_model, side_effects, stored_data
 from opdiff.formats.tensorflow.semantics import OPERATORS
@@ -44,13 +44,14 @@ class GraphDef(_TensorFlowFormat):
     suffix = ".pb"
     suite_decorator = "tensorflow_suite"
 
-    def from_object(self, given: Any, example: Any, scratch: Path) -> Model | None:
+    def from_object(self, given: Any, example: Arguments, scratch: Path) -> Model | None:
+        first = next(iter(example.calls), None)
         if hasattr(given, "get_concrete_function"):
-            return graphdef.from_function(graphdef.traced(given, example))
+            return graphdef.from_function(graphdef.traced(given, first))
         if hasattr(given, "structured_input_signature"):
             return graphdef.from_function(given)
-        if "tensorflow" in sys.modules and inspect.isroutine(given):
-            return graphdef.from_function(graphdef.traced(tf.function(given), example))
+        if inspect.isroutine(given) and is_written_in("tensorflow", given, example):
+            return graphdef.from_function(graphdef.traced(tf.function(given), first))
         return None
 
     def write(self, model: Model, folder: Path, stem: str) -> Model:
@@ -101,7 +102,7 @@ class SavedModel(_TensorFlowFormat):
             return saved_model.read(scratch)
         return saved_model.read(path)
 
-    def from_object(self, given: Any, example: Any, scratch: Path) -> Path | None:
+    def from_object(self, given: Any, example: Arguments, scratch: Path) -> Path | None:
         if not keras_model.is_model(given):
             return None
         keras_model.export(given, scratch, "the model")

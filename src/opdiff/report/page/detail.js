@@ -25,8 +25,11 @@ function factsView(result, detail) {
     ["Suspect", detail.suspect && [html("b", {}, detail.suspect), detail.evidence && `: ${detail.evidence}`]],
     ["Evidence", !detail.suspect && detail.evidence],
     ["Advice", detail.advice],
-    ...(detail.culprits ?? []).map(({ nodes, ops, message }) =>
-      ["Culprit", [html("code", {}, nodes.join(", ")), ` (${ops.join(", ")})`, message && `: ${message}`]]),
+    ...(detail.culprits ?? []).map(({ nodes, ops, message, modules = [], lines = [] }) => {
+      const origin = [...modules, ...lines].join(", ");
+      const words = [` (${ops.join(", ")})`, origin && ` in ${origin}`, message && `: ${message}`];
+      return ["Culprit", [html("code", {}, nodes.join(", ")), ...words]];
+    }),
     ["Stage", detail.stage !== "compare" && detail.stage],
     ["Judged by", joined([detail.rule, used, detail.sensitivity && `sensitivity ${figureText(detail.sensitivity * 100)} %`])],
     ["Ran with", joined(Object.entries(detail.ran ?? {}).map(([name, value]) => value && `${name}: ${value}`))],

@@ -1,0 +1,93 @@
+"""Sending a user's object to a worker. The bytes run code when they load, so they are never stored."""
+
+import functools
+import io
+import pickle
+import site
+import sys
+import sysconfig
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from typing import Any
+
+from opdiff.core.errors import UsageError, one_line
+from opdiff.core.model import Model
+from opdiff.frameworks import lazy
+
+cloudpickle = lazy("cloudpickle")
+
+_registering = threading.Lock()
+
+
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    own = (sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
+    return (*own, *site.getsitepackages(), site.getusersitepackages())
+
+
+@functools.cache
+def _installed() -> frozenset[str]:
+    """Those that are installed for editing lie outside the libraries' folders."""
+    return frozenset(metadata.packages_distributions())
+
+
+def is_users(module: str) -> bool:
+    """Such code is sent as it is now. Imported anew, it might lack an edit, or draw other weights."""
+    top = module.partition(".")[0]
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    if module == "__main__" or module not in sys.modules:
+        return True
+    outside = isinstance(file, str) and file.startswith("/") and not file.startswith(_libraries())
+    return outside and top != "opdiff" and top not in _installed()
+
+
+@contextmanager
+def _by_value() -> Iterator[None]:
+    with _registering:
+        names = {name for name in list(sys.modules) if is_users(name)}
+        names -= cloudpickle.list_registry_pickle_by_value()
+        modules = [each for name in names if getattr(each := sys.modules.get(name), "__name__", "") == name]
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            yield
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+class Calling:
+    """Calls the function as it is unpickled."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+def dumps(body: Any, *first: Calling, reduce: Callable[[Any], Any] = lambda value: NotImplemented) -> bytes:
+    """`reduce` is a `reducer_override`. Raises UsageError for what cannot be sent."""
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined,misc]
+        def reducer_override(self, value: Any) -> Any:
+            found = reduce(value)
+            return super().reducer_override(value) if found is NotImplemented else found
+
+    buffer = io.BytesIO()
+    try:
+        with _by_value():
+            Pickler(buffer, protocol=5).dump((first, body))
+    except (pickle.PicklingError, TypeError, RuntimeError, AttributeError) as error:
+        raise UsageError(f"the model cannot be copied to a worker: {one_line(str(error))}") from error
+    return buffer.getvalue()
+
+
+def load(model: Model) -> Any:
+    """A copy of the caller's own."""
+    # PyTorch warns of its own classes.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return pickle.loads(model.read())[1]

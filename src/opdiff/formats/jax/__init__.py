@@ -1,0 +1,1 @@
+"""JAX: live functions."""

@@ -1,0 +1,1 @@
+"""PyTorch: live modules, and the programs that `torch.export` makes of them."""
