@@ -23,11 +23,13 @@ pytree = lazy("torch.utils._pytree")
 SUITE = "torch-opinfo"
 # An operator runs in the first of these that it has, unless the flags name others.
 _USUAL = ("float32", "int64", "complex64", "bool", "float64", "int32", "uint8")
-# By the operators' names, why no two implementations need agree.
+# By the operators' names, why they cannot be judged.
 _OPEN = {
     r"(linalg\.)?(svd|eig|eigh|eigvals|qr|geqrf)|(svd|pca)_lowrank": "its factors have no one order or sign",
     r"nn\.functional\.max_unpool\dd": "its samples write to one place twice, in no defined order",
     r"nn\.functional\.fractional_max_pool\dd": "it draws its windows at random",
+    r"cauchy|exponential|geometric|log_normal": "its draws have no bounds to be judged by",
+    r"jiterator_\w+": "it runs only on a GPU",
 }
 
 

@@ -4,10 +4,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from opdiff.core import foreign
 from opdiff.core.plugins import installed_version
+from opdiff.frameworks import lazy
+
+# These environments, which import their converters' modules, lack it.
+platformdirs = lazy("platformdirs")
 
 # Written last, so that an interrupted setup does not count.
 READY = "opdiff-ready"
@@ -37,7 +39,7 @@ class Environment:
         return (
             Path(chosen).expanduser().absolute()
             if chosen
-            else platformdirs.user_data_path("opdiff") / self.name
+            else Path(platformdirs.user_data_path("opdiff"), self.name)
         )
 
     @property

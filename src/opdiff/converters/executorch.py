@@ -65,19 +65,21 @@ class ExecuTorchLowering(Converter):
                 module(*(torch.from_numpy(sample[name]) for name in inputs))
             program = torch.export.export(convert_pt2e(module), program.example_inputs[0])
         """
+        partitioner = "None" if "portable" in settings else "[XnnpackPartitioner()]"
         lower = f"""
+            import {", ".join(pte.KERNELS)}
             from {_PARTITIONER} import XnnpackPartitioner
             from executorch.exir import to_edge_transform_and_lower
-            lowered = to_edge_transform_and_lower(program, partitioner={
-            "None" if "portable" in settings else "[XnnpackPartitioner()]"
-        }) Path(result).write_bytes(lowered.to_executorch().buffer)
+            lowered = to_edge_transform_and_lower(program, partitioner={partitioner})
+            Path(result).write_bytes(lowered.to_executorch().buffer)
         """
         return [script.LOAD, quantize if "mode" in settings else "", lower]
 
     @briefly()
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
         settle()
-        program = pt2.load(model.read()).program
+        pte.load_kernels()
+        program = pt2.program_of(model)
         if "mode" in settings:
             program = _quantized(program, model.signature(), settings["mode"], calibration)
         partitioner = None if "portable" in settings else [partitioning.XnnpackPartitioner()]

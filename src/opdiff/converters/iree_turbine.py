@@ -30,13 +30,18 @@ class IreeTurbine(Converter):
     )
 
     def script(self, model: Model, settings: Mapping[str, str]) -> Lines:
-        return [script.LOAD, "from iree.turbine import aot\naot.export(program).save_mlir(result)"]
+        lines = """
+            from iree.turbine import aot
+            aot.export(program.run_decompositions(aot.current_aot_decompositions())).save_mlir(result)
+        """
+        return [script.LOAD, lines]
 
     @briefly()
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-        data = model.read()
-        module, written = aot.export(pt2.load(data).program).mlir_module, io.BytesIO()
-        if len(data) > MOST_AS_TEXT:
+        # Turbine takes this step itself for a module, but not for a program.
+        program = pt2.program_of(model).run_decompositions(aot.current_aot_decompositions())
+        module, written = aot.export(program).mlir_module, io.BytesIO()
+        if len(model.read()) > MOST_AS_TEXT:
             module.write_bytecode(written)
         else:
             module.print(file=written, binary=True)

@@ -64,7 +64,7 @@ class LiteRTTorch(Converter):
             )
         if not all(spec.is_static for spec in model.signature().inputs):
             raise Unsupported("it keeps no dynamic dimension")
-        program = pt2.load(model.read()).program
+        program = pt2.program_of(model)
         module, example = program.module(check_guards=False), tuple(pt2.stand_ins(program))
         with tempfile.TemporaryDirectory() as folder:
             # By default it narrows 64-bit tensors to 32 bits, also at the model's edges.

@@ -62,7 +62,7 @@ class OpenVinoTorch(_FrontEnd):
 
     @briefly()
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-        return self._converted(model, pt2.load(model.read()).program)
+        return self._converted(model, pt2.program_of(model))
 
 
 class OpenVinoJax(_FrontEnd):

@@ -48,6 +48,6 @@ class TorchOnnx(Converter):
             raise Unsupported(
                 f"the exporter gives a complex tensor, such as {complex_ones[0]}, another shape and type"
             )
-        proto = torch.onnx.export(pt2.load(model.read()).program, dynamo=True, verbose=False).model_proto
+        proto = torch.onnx.export(pt2.program_of(model), dynamo=True, verbose=False).model_proto
         inputs, outputs = ([each.name for each in side] for side in (proto.graph.input, proto.graph.output))
         return named_as(model, onnx_model.from_proto(proto), inputs, outputs)

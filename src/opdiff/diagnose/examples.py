@@ -106,6 +106,7 @@ def varied(
     reference: Target,
     dims: Mapping[str, Sequence[int]],
     ranges: Mapping[str, tuple[float, float]],
+    calibrated: bool,
 ) -> tuple[list[Variation], list[str]]:
     """Runs in a worker."""
     own = model.signature()
@@ -119,6 +120,6 @@ def varied(
 
     asked = dimensions.combinations(dimensions.resolve(dims, [own]))
     variations = Variations(
-        own, own_calls(model)[0], lambda inputs: _run(model, reference, inputs), graph, ranges
+        own, own_calls(model)[0], lambda inputs: _run(model, reference, inputs), graph, ranges, calibrated
     )
     return variations.made(asked)

@@ -234,7 +234,7 @@ def _report(
     reference = case.reference or reference_of(program.model.format)
     versions = registry.versions(filter(None, [route, registry.route(program.model.format, reference)]))
     signature = written.signature()
-    ops = re.sub(r"[^\w +]", "", " + ".join(program.model.ops[:8]))
+    ops = re.sub(r"[^\w +.]", "", " + ".join(program.model.ops[:8]))
     what = "crashes" if outcome.verdict is Verdict.CRASH else "gives wrong results"
     again = [
         "opdiff",

@@ -144,7 +144,9 @@ def _with_examples(
         request, sets, replace(own, outputs=tuple(e for e in own.outputs if not e.updates))
     )
     if not (request.inputs or request.expected or request.example_only):
-        variations, notes = examples.varied(model, reference, request.dims, request.ranges)
+        quantized = (model_format(each.format).is_quantized(each) for each in (model, against) if each)
+        calibrated = bool(request.calibration) or any(quantized)
+        variations, notes = examples.varied(model, reference, request.dims, request.ranges, calibrated)
     hows = {len(calls) + at: each.how for at, each in enumerate(variations)}
     calls += tuple(Call(each.inputs, own.name) for each in variations)
     if any(spec.is_state for spec in own.inputs) and not request.expected:

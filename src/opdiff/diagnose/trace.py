@@ -207,13 +207,15 @@ def _paired(graph: Graph, values: TensorStore, running: Graph, inputs: Tensors) 
 def _within_kernels(graph: Graph) -> set[str]:
     """The floats between an operator and the conversions around it, which runtimes make one kernel of."""
     within: set[str] = set()
+    activations = (each for each in graph.nodes if each.semantics.function in (Function.RELU, Function.CLIP))
+    clamped = {each.outputs[0]: each.inputs[:1] for each in activations}
     for node in graph.nodes:
         function = node.semantics.function
         is_weight = function is Function.DEQUANTIZE_FROM_RANGE and node.inputs[0] in graph.constants
         if is_weight or function is Function.DEQUANTIZE:
             within.update(node.outputs)
         elif function is Function.QUANTIZE and Quantized.RESULTS in node.semantics.quantized:
-            within.add(node.inputs[0])
+            within.update([node.inputs[0], *clamped.get(node.inputs[0], ())])
     return within
 
 

@@ -27,7 +27,8 @@ def ranges(operation: Operation) -> Estimates:
         low, high = (
             np.broadcast_to(np.asarray(end, np.float64), drawn.shape) for end in _range(operation, slot)
         )
-        middle = (low + high) / 2 if rounds(drawn.dtype) else np.floor((low + high) / 2)
+        middle = np.nan_to_num((low + high) / 2, posinf=0, neginf=0)
+        middle = middle if rounds(drawn.dtype) else np.floor(middle)
         value, ends = (
             np.asarray(middle).astype(drawn.dtype),
             (low.astype(drawn.dtype), high.astype(drawn.dtype)),

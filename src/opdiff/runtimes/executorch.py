@@ -52,6 +52,7 @@ class ExecuTorch(PortableRuntime):
     def script(self, model: Model, target: Target) -> Lines:
         load = f"""
             import torch
+            import {", ".join(pte.KERNELS)}
             from executorch.runtime import Runtime
             program = Runtime.get().load_program(Path(source).read_bytes())
             method = program.load_method({model.signature().symbol or pte.FORWARD!r})
@@ -78,6 +79,7 @@ def _with_reason() -> Iterator[None]:
 class _Session(Session):
     def __init__(self, model: Model) -> None:
         self._model, self._signature = model, model.signature()
+        pte.load_kernels()
         if bindings._threadpool_get_thread_count() != threads():
             bindings._unsafe_reset_threadpool(threads())
         with _with_reason():

@@ -59,7 +59,7 @@ def _module(model: Model, decomposed: bool) -> Any:
         return modules.Flat(model, Interpreted(model))
     if model.format == Format.TORCH and not decomposed:
         return modules.Flat(model)
-    program = pt2.load(model.read()).program if model.format == Format.PT2 else exporting.export(model)
+    program = pt2.program_of(model) if model.format == Format.PT2 else exporting.export(model)
     return (program.run_decompositions() if decomposed else program).module(check_guards=False)
 
 

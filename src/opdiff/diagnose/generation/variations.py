@@ -24,6 +24,8 @@ from opdiff.diagnose.generation.dimensions import Sizes, dimension_names
 _log = logging.getLogger(__name__)
 
 MOST_PATHS = 8
+# So many distinct values tell their distribution.
+ENOUGH = 64
 # An input may grow to so many elements, or to four times the example's.
 MOST_ELEMENTS = 1 << 20
 # In units of the example's largest magnitude.
@@ -53,13 +55,17 @@ class Variation:
 
 @dataclass(frozen=True)
 class Variations:
-    """`run` raises for inputs that the reference rejects. `graph` gives what runs on some, if known."""
+    """`run` raises for inputs that the reference rejects. `graph` gives what runs on some, if known.
+
+    A model that is `calibrated` need not be right on noise, so it gets drawn values only for another path.
+    """
 
     signature: Signature
     example: Tensors
     run: Callable[[Tensors], Tensors]
     graph: Callable[[Tensors], Graph | None]
     ranges: Mapping[str, tuple[float, float]]
+    calibrated: bool = False
 
     def made(self, asked: Sequence[Sizes]) -> tuple[list[Variation], list[str]]:
         """With notes on what stays untested. `asked` are the sizes that the user chose, if any."""
@@ -68,10 +74,11 @@ class Variations:
         def first(candidates: Iterator[Variation]) -> list[Variation]:
             return list(itertools.islice((each for each in candidates if self._is_valid(each, right)), 1))
 
-        found = first(self._with_values(_alike, "other values"))
+        found = [] if self.calibrated else first(self._with_values(_alike, "other values"))
         if not found and any(not spec.is_state for spec in self.signature.inputs):
-            notes.append("the model accepted no other values than the example's; give more with --inputs")
-        if any(not ((value < 0).any() and (value > 0).any()) for value in self._floats()):
+            why = "the model is quantized for data of its own" if self.calibrated else "it accepted none"
+            notes.append(f"no values were drawn in place of the example's, since {why}")
+        if found and any(not ((value < 0).any() and (value > 0).any()) for value in self._floats()):
             found += first(self._with_values(_within(-1, 1), "values of both signs"))
         for group in [[each] for each in asked] if any(asked) else self._other_sizes():
             accepted = first(filter(None, map(self._resized, group)))
@@ -156,7 +163,7 @@ class Variations:
         )
         if not how:
             return None
-        fresh = next(self._with_values(_alike, how, inputs), None)
+        fresh = None if self.calibrated else next(self._with_values(_alike, how, inputs), None)
         return Variation(fresh.inputs, how) if fresh and self._accepts(fresh) else Variation(inputs, how)
 
     def _accepts(self, variation: Variation) -> bool:
@@ -273,6 +280,10 @@ def _alike(name: str, value: Array, random: np.random.Generator) -> Array:
     """From the example's own range. Integers that all differ still do, as the indices of a scatter must."""
     if _is_mask(name, value):
         return _padded(value, random)
+    if is_float(value.dtype) and len(known := np.unique(value)) >= ENOUGH:
+        # Between neighbours among its own values, so that its distribution stays.
+        places = random.uniform(0, len(known) - 1, value.shape)
+        return _in_order(np.interp(places, np.arange(len(known)), known.astype(np.float64)), value)
     if is_inexact(value.dtype):
         parts = (value.real, value.imag) if value.dtype.kind == "c" else (value,)
         ends = [(float(each.min()), float(each.max())) for each in parts]

@@ -21,9 +21,13 @@ from opdiff.formats.tensor_files import write_npz
 MADE_UP = "the file holds no example inputs that are safe to load, so zeros stand in for them"
 _LOADING = """
 def stored(kind):
+    tensors = {{}}
     with np.load(Path(__file__).with_suffix(".npz")) as file:
-        keys = [key.split("/") for key in file if key.startswith(kind + "/")]
-        return {{name: {tensor} for _, name, dtype in keys for x in [file["/".join((kind, name, dtype))]]}}
+        for key, x in file.items():
+            own, name, dtype = key.split("/")
+            if own == kind:
+                tensors[name] = {tensor}
+    return tensors
 """
 
 
@@ -68,7 +72,7 @@ class EagerFormat(ModelFormat):
         }
         write_npz(folder / f"{stem}.npz", arrays)
         parts = [
-            f"from pathlib import Path\n\nimport numpy as np\n{graph.prelude}",
+            f"from pathlib import Path\n\n{graph.prelude}",
             *listing.helpers,
             self.definition(graph),
             _LOADING.format(tensor=self.stored_tensor),

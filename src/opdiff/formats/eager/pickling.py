@@ -2,6 +2,7 @@
 
 import functools
 import io
+import marshal
 import pickle
 import site
 import sys
@@ -11,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
+from types import CodeType
 from typing import Any
 
 from opdiff.core.errors import UsageError, one_line
@@ -74,6 +76,8 @@ def dumps(body: Any, *first: Calling, reduce: Callable[[Any], Any] = lambda valu
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined,misc]
         def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, CodeType):  # cloudpickle would drop the name of its file.
+                return marshal.loads, (marshal.dumps(value),)
             found = reduce(value)
             return super().reducer_override(value) if found is NotImplemented else found
 

@@ -1,6 +1,7 @@
 """A `.pte` file's interface. An input or output goes by its position, as in "input_0"."""
 
 import functools
+import importlib
 import json
 import struct
 import tempfile
@@ -23,6 +24,13 @@ tensors = lazy("executorch.exir.tensor")
 xnnpack = lazy("executorch.backends.xnnpack.serialization.xnnpack_graph_serialize")
 
 FORWARD, XNNPACK = "forward", "XnnpackBackend"
+# The second library, for quantizers that no delegate takes, links against the first.
+KERNELS = ("executorch.extension.pybindings.portable_lib", "executorch.kernels.quantized")
+
+
+def load_kernels() -> None:
+    for name in KERNELS:
+        importlib.import_module(name)
 
 
 def kind(value: Any) -> str:

@@ -84,6 +84,9 @@ class Delegate:
         self._scales = {at: self._channel_scales(each) for at, each in self._described.items()}
         for node in self._graph["xnodes"]:
             self._lay_out_weights(node["xnode_union_type"].removeprefix("XNN"), node["xnode_union"])
+        self._zeros = {
+            at: torch.zeros_like(each).long() for at, each in self._scales.items() if each is not None
+        }
 
     def _bytes(self, index: int) -> bytearray:
         entry = self._graph["constant_data"][index]
@@ -167,7 +170,7 @@ class Delegate:
             return quantized.dequantize_per_tensor.tensor(value, *found[at], *levels)
         if self._scales[at] is not None:
             return quantized.dequantize_per_channel(
-                value, self._scales[at], None, 0 if at < 0 else own["channel_dim"], *levels
+                value, self._scales[at], self._zeros[at], 0 if at < 0 else own["channel_dim"], *levels
             )
         return quantized.dequantize_per_tensor.default(value, own["scale"], own["zero_point"], *levels)
 

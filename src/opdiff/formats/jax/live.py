@@ -19,7 +19,7 @@ from opdiff.formats.eager.format import Pack
 from opdiff.formats.eager.listing import Listing
 from opdiff.formats.names import Format
 
-PRELUDE = "import jax\nimport jax.numpy as jnp\nfrom jax import lax"
+PRELUDE = "import jax\nimport jax.numpy as jnp\nimport numpy as np\nfrom jax import lax"
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Flat:
         self.body: Body = self._members[0][1].body if self._members else body
         self._function = self.body.function
         if isinstance(self._function, Listing):
-            names: dict[str, Any] = {"np": np, "weights": self._function.weights}
+            names: dict[str, Any] = {"weights": self._function.weights}
             exec("\n".join([PRELUDE, *self._function.helpers, function_of(self._function)]), names)
             self._function = names["model"]
         parameters = (

@@ -46,7 +46,7 @@ _HOMES = {"lax": lax, "lax.linalg": lax.linalg}
 
 class JaxGraph(ListingGraph):
     format = Format.JAX
-    prelude = f"import numpy as np\n{PRELUDE}"
+    prelude = PRELUDE
 
     def __init__(self, listing: Listing, signature: Signature, x64: bool) -> None:
         super().__init__(listing, signature)

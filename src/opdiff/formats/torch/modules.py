@@ -15,7 +15,7 @@ from opdiff.formats.eager.format import Pack
 from opdiff.formats.eager.listing import Listing
 from opdiff.formats.torch.values import settle, to_tensor
 
-PRELUDE = "import torch\n\naten = torch.ops.aten"
+PRELUDE = "import numpy as np\nimport torch\n\naten = torch.ops.aten"
 Module: Any = torch.nn.Module
 
 

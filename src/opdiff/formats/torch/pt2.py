@@ -16,7 +16,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from opdiff.core.errors import UsageError, one_line
+from opdiff.core.errors import Unsupported, UsageError, one_line
+from opdiff.core.model import Model
 from opdiff.formats.eager.arguments import path_names
 from opdiff.frameworks import lazy
 
@@ -87,6 +88,16 @@ def load(data: bytes, name: str = "the program") -> Archive:
     except Exception as error:  # A damaged program fails anywhere in PyTorch's reader.
         reason = one_line(f"{type(error).__name__}: {error}")[:200]
         raise UsageError(f"{name} is damaged, or no archive of torch.export.save: {reason}") from error
+
+
+def program_of(model: Model) -> Any:
+    """For a converter, which is not to blame for what PyTorch saves but cannot load."""
+    try:
+        return load(model.read(), "the exported program").program
+    except UsageError as error:
+        raise Unsupported(
+            str(error).replace("is damaged, or no archive of torch.export.save", "does not load")
+        ) from error
 
 
 class _Files:

@@ -20,7 +20,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from opdiff.core.errors import Unsupported
 from opdiff.core.graph import Node
-from opdiff.core.semantics import Function, Semantics
+from opdiff.core.semantics import Function, Operand, Semantics
 from opdiff.core.tensors import Array, as_dtype
 from opdiff.formats.common import unused_name
 from opdiff.formats.eager.listing import Listing, filled, number
@@ -41,6 +41,9 @@ _SIZED_BY_VALUES = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic
 _UNCHANGING = ("detach_", "requires_grad_", "lift_fresh")
 # These read a tensor's storage, where a graph has only its elements.
 _STRIDED = ("as_strided", "as_strided_copy", "as_strided_scatter")
+
+# The interpreters of exported programs that are running. Each has the `origin` of the node that it is at.
+interpreters: list[Any] = []
 
 
 @dataclass(eq=False)
@@ -182,13 +185,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return names
 
     def _note_training(self, spelled: Spelled) -> None:
-        path, _ = self._origin()
         module = self._modules.get(self._stack[-1]) if self._stack else None
-        is_exported = isinstance(_interpreter(), torch.fx.Interpreter)
-        if self.trains or not (is_exported or (module is not None and module.training)):
+        if self.trains or not (interpreters or (module is not None and module.training)):
             return
-        if semantics.trains(functional_name(spelled.operator), spelled.arguments):
-            self.trains = f"{path or type(module).__name__} runs {op_name(spelled.operator)}"
+        given = {
+            name: spelled.operands[each.position] if isinstance(each, Operand) else each
+            for name, each in spelled.arguments.items()
+        }
+        if semantics.trains(functional_name(spelled.operator), given):
+            layer = f"its layer {path}" if (path := self._origin()[0]) else "it"
+            self.trains = f"{layer} runs {op_name(spelled.operator)}"
 
     def _after(self, spelled: Spelled, names: list[str], results: list[Any], unpacks: bool) -> None:
         tensors = [each for each in results if isinstance(each, torch.Tensor)]
@@ -293,8 +299,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _origin(self) -> tuple[str, str]:
         """The module's path and the line. An exported program says itself where its nodes came from."""
-        if (running := _interpreter()) is not None:
-            return running.origin  # type: ignore[no-any-return]
+        if interpreters:
+            return interpreters[-1].origin  # type: ignore[no-any-return]
         frame: Any = sys._getframe()
         while frame.f_code.co_filename.startswith(_NOT_THE_USERS) and frame.f_code.co_name != "by_name":
             frame = frame.f_back
@@ -308,11 +314,3 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 def _fills_its_storage(tensor: Any) -> bool:
     return bool(tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes)
-
-
-# The interpreters that are running, innermost last. Each has the `origin` of the node that it is at.
-interpreters: list[Any] = []
-
-
-def _interpreter() -> Any:
-    return interpreters[-1] if interpreters else None

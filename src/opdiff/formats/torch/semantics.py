@@ -36,9 +36,10 @@ def trains(name: str, arguments: Mapping[str, Any]) -> bool:
     """Whether it draws or learns as a layer does in training mode."""
     if name in _NORMS:
         return updates_statistics(name, arguments)
-    rate = next((arguments[key] for key in ("p", "dropout", "dropout_p") if key in arguments), 0)
     switch = arguments.get("train", arguments.get("training", "dropout_p" in arguments))
-    return bool(switch and (rate or name.startswith("rrelu")))
+    return bool(
+        switch and next((arguments[key] for key in ("p", "dropout", "dropout_p") if key in arguments), 1)
+    )
 
 
 def updates_statistics(name: str, arguments: Mapping[str, Any]) -> bool:
@@ -288,6 +289,8 @@ _ROWS: dict[str, Row] = {
     "grid_sampler grid_sampler_2d grid_sampler_3d": lambda use: Semantics(
         coordinates=Coordinates() if use.get("interpolation_mode") == 1 else None
     ),
+    # They compare their labels with 1 and -1.
+    "cosine_embedding_loss hinge_embedding_loss": lambda use: Semantics(pinned=(use.get("target").position,)),
     "arange linspace": F.RANGE,
     "rand rand_like bernoulli": F.UNIFORM,
     "uniform": lambda use: Semantics(F.UNIFORM, low=use.get("from"), high=use.get("to")),
