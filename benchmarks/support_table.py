@@ -15,7 +15,7 @@ from opdiff.core.result import Result, Verdict
 from opdiff.report.merging import merged
 from opdiff.report.results_file import Results, read_results
 
-TITLES = {"tf": "TensorFlow", "onnx": "ONNX"}
+TITLES = {"tf": "TensorFlow", "onnx": "ONNX", "torch": "PyTorch", "jax": "JAX"}
 # What a cell calls each verdict other than a pass.
 WORDS = {
     Verdict.MISMATCH: "wrong",

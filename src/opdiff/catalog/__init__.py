@@ -1,4 +1,4 @@
-"""The built-in suites: one module for each family, under `tf` and `onnx`.
+"""The built-in suites: one module for each family, under the name of its framework.
 
 A suite is named like "onnx/cast". Importing a family must not import a framework.
 """
@@ -13,7 +13,7 @@ from opdiff.core.case import Case, Source
 from opdiff.suites.files import suites_in
 from opdiff.suites.suite import Suite
 
-FRAMEWORKS = ("tf", "onnx")
+FRAMEWORKS = ("tf", "onnx", "torch", "jax")
 
 
 @functools.cache

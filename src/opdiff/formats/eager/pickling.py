@@ -1,9 +1,11 @@
 """Sending a user's object to a worker. The bytes run code when they load, so they are never stored."""
 
 import functools
+import importlib
 import io
 import marshal
 import pickle
+import pkgutil
 import site
 import sys
 import sysconfig
@@ -12,7 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from opdiff.core.errors import UsageError, one_line
@@ -78,6 +80,18 @@ def dumps(body: Any, *first: Calling, reduce: Callable[[Any], Any] = lambda valu
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, CodeType):  # cloudpickle would drop the name of its file.
                 return marshal.loads, (marshal.dumps(value),)
+            if (
+                isinstance(value, ModuleType)
+                and type(value) is not ModuleType
+                and not is_users(value.__name__.partition(".")[0])
+            ):
+                top, _, rest = value.__name__.partition(".")  # Such as torch.ops, which is no plain module.
+                known = sys.modules.get(value.__name__) is value
+                return (
+                    (importlib.import_module, (value.__name__,))
+                    if known
+                    else (pkgutil.resolve_name, (f"{top}:{rest}",))
+                )
             found = reduce(value)
             return super().reducer_override(value) if found is NotImplemented else found
 

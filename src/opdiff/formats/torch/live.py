@@ -1,5 +1,6 @@
 """From a user's module to a model, and from a model to what one call of it runs. It imports PyTorch."""
 
+import pkgutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,6 +30,8 @@ def _tensor(array: Array, is_parameter: bool, requires_grad: bool) -> Any:
 
 def _reduced(value: Any) -> Any:
     """A tensor's own pickle names its device, and refuses one that is computed from a parameter."""
+    if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return pkgutil.resolve_name, (f"torch:ops.{value}",)
     if not (isinstance(value, torch.Tensor) and is_dense(value)):
         return NotImplemented
     return _tensor, (to_array(value), isinstance(value, torch.nn.Parameter), value.requires_grad)
