@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from opdiff.core.errors import ToolError
+from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.model import Model, Signature, TensorSpec
+from opdiff.formats.onnx import onnx_model
 
 # For a reproducer, once `model` is the ModelProto.
 ONNX_NAMES = """
@@ -27,3 +29,15 @@ def named_as(source: Model, converted: Model, inputs: Sequence[str], outputs: Se
         own.name, side(own.inputs, inputs, "inputs"), side(own.outputs, outputs, "outputs"), made.symbol
     )
     return replace(converted, signatures=(signature,), notes=(*source.notes, *converted.notes))
+
+
+def from_onnx(source: Model, proto: Any) -> Model:
+    inputs, outputs = ([each.name for each in side] for side in (proto.graph.input, proto.graph.output))
+    return named_as(source, onnx_model.from_proto(proto), inputs, outputs)
+
+
+def require_real(model: Model) -> None:
+    """These converters make a complex input or output a real one of another shape."""
+    own = model.signature()
+    if found := [spec.name for spec in (*own.inputs, *own.outputs) if "complex" in spec.dtype]:
+        raise Unsupported(f"it keeps no complex inputs or outputs, such as {found[0]}")

@@ -1,18 +1,18 @@
 """The three ways out of JAX: to StableHLO, to ONNX and to TensorFlow."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 
-from opdiff.converters.by_position import ONNX_NAMES, named_as
+from opdiff.converters.by_position import ONNX_NAMES, from_onnx, require_real
 from opdiff.converters.diagnostics import briefly
-from opdiff.core.errors import Unsupported
+from opdiff.core import foreign
 from opdiff.core.model import Model
 from opdiff.core.plugins import Converter, Lines
 from opdiff.core.tensors import Tensors
 from opdiff.formats.jax import script
 from opdiff.formats.names import Format
-from opdiff.formats.onnx import onnx_model
 from opdiff.formats.tensorflow import graphdef
 from opdiff.frameworks import lazy
 
@@ -59,7 +59,7 @@ def without_locations(text: str) -> str:
 class Jax2Onnx(_FromJax):
     packages = ("jax2onnx", "jax", "onnx")
     extra = "jax"
-    preload = ("jax", "onnx")
+    preload = ("onnx",)
     cost = 0.1
     produces = Format.ONNX
 
@@ -69,19 +69,27 @@ class Jax2Onnx(_FromJax):
         )
         return [script.MAKE, f"import jax2onnx\n{convert}", ONNX_NAMES]
 
-    @briefly()
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:
-        own = model.signature()
-        if complex_ones := [spec.name for spec in (*own.inputs, *own.outputs) if "complex" in spec.dtype]:
-            raise Unsupported(f"it gives a complex tensor, such as {complex_ones[0]}, another shape and type")
-        with live.Flat(model) as function:
-            specs = [
-                SimpleNamespace(shape=shape, dtype=spec.dtype)
-                for shape, spec in zip(function.shapes(), function.specs(), strict=True)
-            ]
-            proto = jax2onnx.to_onnx(function, specs, enable_double_precision=function.body.x64)
-        inputs, outputs = ([each.name for each in side] for side in (proto.graph.input, proto.graph.output))
-        return named_as(replace(model, notes=()), onnx_model.from_proto(proto), inputs, outputs)
+        require_real(model)
+        # It replaces functions of jax.numpy for good, which would change the reference in this process.
+        converted: Model = foreign.shared("jax2onnx", sys.executable).call(_by_jax2onnx, model, sys.path)
+        return converted
+
+
+@briefly()
+def _to_onnx(model: Model) -> Model:
+    with live.Flat(model) as function:
+        specs = [
+            SimpleNamespace(shape=shape, dtype=spec.dtype)
+            for shape, spec in zip(function.shapes(), function.specs(), strict=True)
+        ]
+        proto = jax2onnx.to_onnx(function, specs, enable_double_precision=function.body.x64)
+    return from_onnx(replace(model, notes=()), proto)
+
+
+def _by_jax2onnx(model: Model, path: list[str]) -> Model:
+    sys.path[:] = path
+    return _to_onnx(model)
 
 
 class Jax2Tf(_FromJax):

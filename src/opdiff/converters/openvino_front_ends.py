@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opdiff.converters.by_position import named_as
+from opdiff.converters.by_position import named_as, require_real
 from opdiff.converters.diagnostics import briefly
 from opdiff.core.errors import ToolError, Unsupported
 from opdiff.core.model import Model
@@ -36,9 +36,7 @@ class _FrontEnd(Converter):
     )
 
     def _converted(self, model: Model, source: Any) -> Model:
-        own = model.signature()
-        if complex_ones := [spec.name for spec in (*own.inputs, *own.outputs) if "complex" in spec.dtype]:
-            raise Unsupported(f"OpenVINO has no complex inputs or outputs, such as {complex_ones[0]}")
+        require_real(model)
         try:
             network = ov.convert_model(source)
         except ov.frontend.OpConversionFailure as error:

@@ -48,6 +48,7 @@ class TFLiteConverter(Converter):
     declines = (
         r"is neither a custom op nor a flex op|ERROR_NEEDS_(FLEX|CUSTOM)_OPS",
         r"failed to legalize operation|Failed to functionalize Control Flow V1|Found Control Flow V1",
+        r"is not part of the vhlo support yet",
         r"(?i)\bnot (yet |currently )?supported|\bunsupported\b|does(n't| not) support",
     )
 

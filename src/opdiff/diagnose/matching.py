@@ -137,7 +137,8 @@ class _Walk:
                 if not counterpart or counterpart not in self._values:
                     continue
                 same = twin is not None and twin.outputs[slot] == counterpart
-                guess = not same and name != counterpart and name not in self._outputs
+                named = name == counterpart and not self._finder.reference.counts_names
+                guess = not (same or named or name in self._outputs)
                 yield Match(node, name, counterpart, value, guess, same)
                 self._shared[name], unmatched = counterpart, 0
                 if name in self._origins:
@@ -198,6 +199,7 @@ class _Finder:
 
     def __init__(self, reference: Graph, values: TensorStore, lossy: bool, other: Graph) -> None:
         self._same_format = reference.format == other.format
+        self._counted = reference.counts_names or other.counts_names
         self._casts = other.casts_edges
         self._largest: dict[str, float] = {}
         self.reference = reference
@@ -263,7 +265,7 @@ class _Finder:
         )
 
     def _is_named(self, name: str, value: Array) -> bool:
-        if name not in self._producers or self.values.form(name)[1] != value.shape:
+        if self._counted or name not in self._producers or self.values.form(name)[1] != value.shape:
             return False
         return self._can_stand_for(name, value)
 

@@ -54,8 +54,8 @@ INDEXING = suite(
     {
         "gather": [
             "x[backward]",
-            "x[outside]",
-            "x[:, outside]",
+            'x.at[outside].get(mode="clip")',
+            'x.at[:, outside].get(mode="clip")',
             "x[index, backward]",
             "cube[index % 2, :, index]",
             "jnp.take(x, outside, 1)",

@@ -64,7 +64,7 @@ WINDOW = suite(
     {
         "reduce_window_max": [
             'lax.reduce_window(image, -inf, lax.max, (1, 2, 3, 1), (1, 2, 2, 1), "SAME")',
-            'lax.reduce_window(image, -inf, lax.max, (1, 2, 2, 1), (1, 1, 1, 1), "VALID", None, (1, 2, 2, 1))',
+            'lax.reduce_window(image, -inf, lax.max, (1, 2, 2, 1), (1,) * 4, "VALID", None, (1, 2, 2, 1))',
             "lax.reduce_window(x, -inf, lax.max, (2, 2), (1, 2), ((1, 0), (0, 1)))",
             'lax.reduce_window(image, -inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")',
         ],

@@ -108,7 +108,7 @@ SEARCH = suite(
             "byte.sort().values",
         ],
         "argsort": ["x.argsort(0, descending=True)", "ties(2,40).argsort(stable=True)"],
-        "median": ["x.median()", "x.median(1)", "nans.median(1).values"],
+        "median": ["x.median()", "x.median(1)", "nans(12,2).median(1).values"],
         "kthvalue": ["x.kthvalue(2, 1)"],
         "searchsorted": [
             "torch.searchsorted(whole(12).sort().values, whole)",

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 MOST_PATHS = 8
 # So many distinct values tell their distribution.
 ENOUGH = 64
-# An input may grow to so many elements, or to four times the example's.
+# In search of another path, an input may grow to so many elements.
 MOST_ELEMENTS = 1 << 20
 # In units of the example's largest magnitude.
 _BOLD = (
@@ -40,6 +40,8 @@ _BOLD = (
     (-1000, -10),
     (0, 0),
 )
+# A model that is costly to run is tried on so many of those.
+COSTLY_RANGES = 3
 _LINEAR = re.compile(r"(?:(\d+)\*)?([A-Za-z_]\w*)(?: ?([-+]) ?(\d+))?")
 
 Draw = Callable[[str, Array, np.random.Generator], Array]
@@ -187,36 +189,35 @@ class Variations:
         self, found: Sequence[Variation], right: Tensors, resize: bool
     ) -> Iterator[Variation]:
         graph = self.graph(self.example)
-        bold: list[Variation] = []
-        if graph is None or graph.reads_values:
-            for low, high in _BOLD:
-                how = f"values from {low:g} to {high:g} times the example's largest"
-                bold += itertools.islice(self._with_values(_within(low, high, bold=True), how), 4)
-        seen = {
-            _path(each, exact=True) for each in (graph, *(self.graph(one.inputs) for one in found if bold))
-        }
-        largest = max(MOST_ELEMENTS, 4 * max((value.size for value in self.example.values()), default=0))
         costly = graph is not None and graph.before_tails(self.example) is not None
-        sizes = self._sizes() if resize and not costly else {}
-        volume = max((value.size for value in self.example.values()), default=0)
-        grown = [
-            self._resized({**sizes, name: size * factor})
-            for name, size in sizes.items()
-            for factor in (4, 32)
-            if volume * factor <= largest
+        bold = self._bold(costly) if graph is None or graph.reads_values else []
+        # Sizes are among the numbers that operators are given, so there only the operators count.
+        for candidates, exact in ((bold, True), (self._grown() if resize and not costly else [], False)):
+            others = (self.graph(each.inputs) for each in found if candidates)
+            seen = {_path(each, exact=exact) for each in (graph, *others)}
+            for each in candidates:
+                if len(seen) <= MOST_PATHS and self._is_valid(each, right):
+                    path = _path(self.graph(each.inputs), exact=exact) or each.how
+                    yield from [] if path in seen else [each]
+                    seen.add(path)
+
+    def _bold(self, costly: bool) -> list[Variation]:
+        found: list[Variation] = []
+        for low, high in _BOLD[: COSTLY_RANGES if costly else None]:
+            how = f"values from {low:g} to {high:g} times the example's largest"
+            found += itertools.islice(
+                self._with_values(_within(low, high, bold=True), how), 1 if costly else 4
+            )
+        return found
+
+    def _grown(self) -> list[Variation]:
+        sizes, volume = self._sizes(), max((value.size for value in self.example.values()), default=0)
+        factors = [each for each in (4, 32) if volume * each <= MOST_ELEMENTS]
+        changes = [{name: size * each} for name, size in sizes.items() for each in factors]
+        changes += [
+            {name: size * each for name, size in sizes.items()} for each in factors[:1] if len(sizes) > 1
         ]
-        shapes = {
-            _path(each, exact=False) for each in (graph, *(self.graph(one.inputs) for one in found if grown))
-        }
-        kept = 0
-        for each in [*bold, *filter(None, grown)]:
-            known, exact = (seen, True) if any(each is one for one in bold) else (shapes, False)
-            if kept < MOST_PATHS and self._is_valid(each, right):
-                path = _path(self.graph(each.inputs), exact=exact)
-                if path is None or path not in known:
-                    known.add(path)
-                    kept += 1
-                    yield each
+        return [variation for each in changes if (variation := self._resized({**sizes, **each}))]
 
 
 def _path(graph: Graph | None, *, exact: bool) -> Hashable:

@@ -116,6 +116,7 @@ def _compiled(prelude: str, helpers: tuple[str, ...], code: str, operands: int) 
 class ListingGraph(Graph):
     # The imports that its lines need.
     prelude: ClassVar[str]
+    counts_names = True
 
     def __init__(self, listing: Listing, signature: Signature) -> None:
         self.listing, self.nodes, self.constants = listing, listing.nodes, listing.constants

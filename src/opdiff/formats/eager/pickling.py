@@ -4,9 +4,11 @@ import functools
 import importlib
 import io
 import marshal
+import mmap
 import pickle
 import pkgutil
 import site
+import struct
 import sys
 import sysconfig
 import threading
@@ -14,6 +16,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -22,6 +25,8 @@ from opdiff.core.model import Model
 from opdiff.frameworks import lazy
 
 cloudpickle = lazy("cloudpickle")
+
+_ALIGNMENT = 64
 
 _registering = threading.Lock()
 
@@ -95,17 +100,30 @@ def dumps(body: Any, *first: Calling, reduce: Callable[[Any], Any] = lambda valu
             found = reduce(value)
             return super().reducer_override(value) if found is NotImplemented else found
 
-    buffer = io.BytesIO()
+    buffer, arrays = io.BytesIO(), list[pickle.PickleBuffer]()
     try:
         with _by_value():
-            Pickler(buffer, protocol=5).dump((first, body))
+            Pickler(buffer, protocol=5, buffer_callback=arrays.append).dump((first, body))
     except (pickle.PicklingError, TypeError, RuntimeError, AttributeError) as error:
         raise UsageError(f"the model cannot be copied to a worker: {one_line(str(error))}") from error
-    return buffer.getvalue()
+    # Weights lie outside the pickle, so that a file of them is mapped rather than read.
+    pieces = [buffer.getbuffer(), *(each.raw() for each in arrays)]
+    pieces.insert(0, memoryview(struct.pack(f"<{len(pieces) + 1}Q", len(pieces), *map(len, pieces))))
+    return b"".join(part for each in pieces for part in (each, bytes(-len(each) % _ALIGNMENT)))
 
 
 def load(model: Model) -> Any:
     """A copy of the caller's own."""
+    if isinstance(model.content, Path):
+        with model.content.open("rb") as file:
+            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    else:
+        data = memoryview(bytearray(model.content))
+    (count,) = struct.unpack_from("<Q", data)
+    pieces, start = [], 0
+    for size in (8 * (count + 1), *struct.unpack_from(f"<{count}Q", data, 8)):
+        pieces.append(data[start : start + size])
+        start += size + -size % _ALIGNMENT
     # PyTorch warns of its own classes.
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return pickle.loads(model.read())[1]
+        return pickle.loads(pieces[1], buffers=pieces[2:])[1]
