@@ -15,7 +15,8 @@ from opdiff.frameworks import WORKER_ENVIRONMENT, disable_telemetry
 os.environ.update(WORKER_ENVIRONMENT)
 disable_telemetry()
 # So that an environment made by `opdiff setup` changes no test.
-os.environ.setdefault("OPDIFF_ONNX2TF", str(Path(__file__).with_name("absent")))
+for _variable in ("OPDIFF_ONNX2TF", "OPDIFF_LITERT_TORCH"):
+    os.environ.setdefault(_variable, str(Path(__file__).with_name("absent")))
 
 
 @dataclass

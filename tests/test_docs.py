@@ -51,7 +51,7 @@ def test_the_listed_faults_name_cases_of_the_catalog(cli):
     text = "".join(page.read_text() for page in PAGES if page.name.startswith("faults-"))
     listed = re.findall(r"--case '([^']+)'", text)
     assert len(listed) >= 60
-    assert set(listed) - set(cli("list", "--cases").out.split()) == set()
+    assert set(listed) - set(cli("list", "--cases").out.splitlines()) == set()
 
 
 def test_the_example_of_the_python_api_runs():

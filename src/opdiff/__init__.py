@@ -12,25 +12,33 @@ if TYPE_CHECKING:
     from opdiff.api import run, run_node
     from opdiff.assertions import assert_same
     from opdiff.core.errors import ToolError, Unsupported, UsageError
-    from opdiff.core.model import Model
-    from opdiff.core.model_format import ModelFormat
+    from opdiff.core.graph import Graph, Node
+    from opdiff.core.model import Example, Model, Signature, TensorSpec
+    from opdiff.core.model_format import Arguments, ModelFormat
     from opdiff.core.plugins import Converter, Option, Runtime, Session
     from opdiff.core.result import Result, Verdict
+    from opdiff.core.semantics import Function, Semantics
     from opdiff.core.target import Target
     from opdiff.diagnose.check import check
     from opdiff.formats.jax.builder import JaxCase, jax_suite
     from opdiff.formats.onnx.builder import OnnxCase, onnx_suite
     from opdiff.formats.tensorflow.builder import ModuleCase, TensorFlowCase, module_suite, tensorflow_suite
     from opdiff.formats.torch.builder import TorchCase, torch_suite
+    from opdiff.suites.builder import GraphBuilder
     from opdiff.suites.grid import grid, pairwise
+    from opdiff.suites.suite import suite_decorator
     from opdiff.suites.values import ascending, permutation, uniform
 
 _MODULES = {
     "api": ("run", "run_node"),
     "assertions": ("assert_same",),
     "core.errors": ("ToolError", "Unsupported", "UsageError"),
-    "core.model": ("Model",),
-    "core.model_format": ("ModelFormat",),
+    "core.model": ("Example", "Model", "Signature", "TensorSpec"),
+    "core.graph": ("Graph", "Node"),
+    "core.model_format": ("Arguments", "ModelFormat"),
+    "core.semantics": ("Function", "Semantics"),
+    "suites.builder": ("GraphBuilder",),
+    "suites.suite": ("suite_decorator",),
     "formats.jax.builder": ("JaxCase", "jax_suite"),
     "formats.torch.builder": ("TorchCase", "torch_suite"),
     "core.plugins": ("Converter", "Option", "Runtime", "Session"),
@@ -44,18 +52,27 @@ _MODULES = {
 }
 
 __all__ = [
+    "Arguments",
     "Converter",
+    "Example",
+    "Function",
+    "Graph",
+    "GraphBuilder",
     "JaxCase",
     "Model",
     "ModelFormat",
     "ModuleCase",
+    "Node",
     "OnnxCase",
     "Option",
     "Result",
     "Runtime",
+    "Semantics",
     "Session",
+    "Signature",
     "Target",
     "TensorFlowCase",
+    "TensorSpec",
     "ToolError",
     "TorchCase",
     "Unsupported",
@@ -72,6 +89,7 @@ __all__ = [
     "permutation",
     "run",
     "run_node",
+    "suite_decorator",
     "tensorflow_suite",
     "torch_suite",
     "uniform",

@@ -8,12 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 import opdiff
-from opdiff.core.graph import Graph, Node, read_from_outside
-from opdiff.core.model import MAIN, Signature, TensorSpec
-from opdiff.core.model_format import ModelFormat
-from opdiff.core.semantics import Function, Semantics
-from opdiff.suites.builder import GraphBuilder
-from opdiff.suites.suite import suite_decorator
+from opdiff import (
+    Function,
+    Graph,
+    GraphBuilder,
+    ModelFormat,
+    Node,
+    Semantics,
+    Signature,
+    TensorSpec,
+    suite_decorator,
+)
 
 MEANINGS = {
     "add": Function.ADD,
@@ -35,7 +40,7 @@ def model_of(program):
         for side in ("inputs", "outputs")
     )
     ops = tuple(dict.fromkeys(function for _, function, _ in program["calls"]))
-    return opdiff.Model("toy", json.dumps(program).encode(), (Signature(MAIN, inputs, outputs),), ops)
+    return opdiff.Model("toy", json.dumps(program).encode(), (Signature("main", inputs, outputs),), ops)
 
 
 class ToyGraph(Graph):
@@ -52,7 +57,8 @@ class ToyGraph(Graph):
         return [np.asarray(getattr(np, node.op)(*inputs))]
 
     def extract(self, nodes, values, outputs, *, frozen=(), dynamic=False):
-        read = read_from_outside(nodes)
+        made = {name for node in nodes for name in node.outputs}
+        read = list(dict.fromkeys(name for node in nodes for name in node.inputs if name not in made))
         fixed = [name for name in read if name in self.constants or name in frozen]
         return model_of(
             {

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opdiff.converters import onnx2tf
+from opdiff.converters.environments import ONNX2TF
 from opdiff.converters.onnx2tf_layout import Layout, Node, Tensor, layouts
 from opdiff.core.case import Call
 from opdiff.core.expectation import Expectation
@@ -64,7 +64,7 @@ def test_an_open_layout_is_never_a_pass_and_still_shows_a_fault(order, verdict):
 
 
 @pytest.mark.skipif(
-    not onnx2tf.version(), reason="needs `opdiff setup onnx2tf`, and OPDIFF_ONNX2TF set to it"
+    not ONNX2TF.versions(), reason="needs `opdiff setup onnx2tf`, and OPDIFF_ONNX2TF set to it"
 )
 def test_an_output_whose_layout_is_not_known_does_not_pass(cli, write_suite):
     suite = write_suite("""

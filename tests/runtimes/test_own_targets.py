@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from opdiff.converters import onnx2tf
+from opdiff.converters.environments import ONNX2TF
 from opdiff.core.errors import ToolCrash, ToolError
 from opdiff.core.foreign import Foreign
 
@@ -141,7 +141,7 @@ def test_an_environment_without_the_framework_says_what_to_install(cli, sizes, b
 
 
 def test_without_its_environment_onnx2tf_names_the_command(cli, sizes, tmp_path, monkeypatch):
-    monkeypatch.setenv(onnx2tf.FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setenv(ONNX2TF.variable, str(tmp_path))
     outcome = cli("run", sizes, "-t", "tensorflow")
     assert outcome.status == 2
     assert "opdiff setup onnx2tf" in outcome.err
@@ -149,13 +149,13 @@ def test_without_its_environment_onnx2tf_names_the_command(cli, sizes, tmp_path,
 
 def test_setup_leaves_a_folder_of_other_files_alone(cli, tmp_path, monkeypatch):
     (tmp_path / "thesis.txt").touch()
-    monkeypatch.setenv(onnx2tf.FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setenv(ONNX2TF.variable, str(tmp_path))
     assert cli("setup", "onnx2tf").status == 2
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
 
 
 @pytest.mark.skipif(
-    not onnx2tf.version(), reason="needs `opdiff setup onnx2tf`, and OPDIFF_ONNX2TF set to it"
+    not ONNX2TF.versions(), reason="needs `opdiff setup onnx2tf`, and OPDIFF_ONNX2TF set to it"
 )
 def test_onnx2tf_keeps_the_layout_even_where_shapes_do_not_tell(cli, write_suite):
     suite = write_suite("""

@@ -137,6 +137,8 @@ class Graph(ABC):
     # Whether the model's own code looked at values while it was traced, so that others may give another
     # graph.
     reads_values = False
+    # Why rounding reaches the outputs by ways that its nodes do not show, if it does.
+    hidden_ways = ""
     # Whether its names only count its operators, so that another graph's like name means nothing.
     counts_names = False
 

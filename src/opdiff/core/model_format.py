@@ -90,6 +90,8 @@ class ModelFormat(Tool):
     slow_cases: ClassVar[bool] = False
     # Whether its runtimes take and give floats for quantized inputs and outputs, where a spec asks for that.
     scales_edges: ClassVar[bool] = False
+    # Whether converters into it put the channels of images last.
+    channels_last: ClassVar[bool] = False
     # Whether its graph is what one call runs, on the first of the model's `examples`.
     is_traced: ClassVar[bool] = False
     # Whether a model is a Python object, which runs code when it loads. It is never stored, nor read from a
@@ -160,6 +162,10 @@ class ModelFormat(Tool):
     def graph(self, model: Model, entry: str | None) -> Graph:
         """Raises Unsupported if the model's operators cannot be run one at a time."""
         raise Unsupported(f"a {model.format} model cannot be run one operator at a time")
+
+    def with_channels_last(self, model: Model) -> Model:
+        """One that computes the same, and whose graph also has each image with its channels last."""
+        return model
 
     def functions(self, model: Model) -> frozenset[Function]:
         """What its operators compute, nested ones too, for a model that may have no graph."""

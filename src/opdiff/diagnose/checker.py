@@ -1,13 +1,14 @@
 """From one target's answers to a verdict on a user's model, with its culprits and what to do about them."""
 
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from opdiff.core.case import Call
 from opdiff.core.result import Difference, Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.diagnose import coarse, draws, entries
+from opdiff.diagnose import coarse, draws, entries, refused_calls
 from opdiff.diagnose.culprits import Diagnosis
 from opdiff.diagnose.findings import Findings, as_alone, is_fault, with_findings
 from opdiff.diagnose.models import spilled
@@ -38,12 +39,15 @@ class Checker:
         self._diagnosis = Diagnosis(executor, trial, scratch, MOST_RUNS)
 
     def result(self, target: Target) -> Result:
-        def check(trial: Trial) -> Result:
-            scratch = Path(tempfile.mkdtemp(dir=self._scratch))
-            return Checker(self._executor, self._request, trial, Caveats(), scratch).result(target)
+        def check(trial: Trial, variations: Mapping[int, str] | None = None) -> Result:
+            scratch, caveats = Path(tempfile.mkdtemp(dir=self._scratch)), Caveats(variations=variations or {})
+            return Checker(self._executor, self._request, trial, caveats, scratch).result(target)
 
         result = self._with_draws_given(target) or self._result(target)
         result = entries.with_the_others(self._executor, self._trial, target, result, check)
+        result = refused_calls.with_the_others(
+            self._executor, self._trial, target, result, self._caveats.variations, check
+        )
         if self._caveats.doubt and result.verdict is Verdict.PASS:
             result = replace(result, verdict=Verdict.INCONCLUSIVE, message=self._caveats.doubt)
         if self._caveats.lacking:

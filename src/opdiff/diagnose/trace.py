@@ -14,13 +14,14 @@ from opdiff.core.case import Call, Program
 from opdiff.core.errors import Unsupported
 from opdiff.core.graph import Evaluate, Graph, Node, fixed_tensors, read_from_outside
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.core.model_format import open_graph
+from opdiff.core.model_format import model_format, open_graph
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.semantics import Function, Quantized
 from opdiff.core.target import Target
 from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, DType, Tensors, is_float
 from opdiff.diagnose.matching import edge_of, matches, stored_inputs
+from opdiff.diagnose.models import spilled
 from opdiff.engine import steps
 from opdiff.engine.failure import Failure, raised
 from opdiff.engine.worker import announce
@@ -146,6 +147,13 @@ def record_values(graph: Graph, inputs: Tensors, path: Path, reference: Target |
     return values
 
 
+def laid_out_like(model: Model, other: Model, path: Path) -> Model:
+    """So that its tensors can be found in the other's graph. It may write beside `path`."""
+    if not model_format(other.format).channels_last:
+        return model
+    return spilled(model_format(model.format).with_channels_last(model), path.with_name(f"{path.name}-model"))
+
+
 def trace_call(
     model: Model, against: Model | None, call: Call, path: Path, reference: Target | None
 ) -> tuple[Trace, list[Part]]:
@@ -155,6 +163,7 @@ def trace_call(
     _traces.clear()
     model, against = model.for_call(call.inputs), against and against.for_call(call.inputs)
     try:
+        model = laid_out_like(model, against, path) if against else model
         graph = graph_of(model, call.entry)
         values = record_values(graph, stored_inputs(graph, call.inputs), path, reference)
         running = graph_of(against, call.entry) if against else graph

@@ -72,6 +72,8 @@ def _by_operator(
     expected = []
     for call, values in zip(calls, outputs, strict=True):
         graph = opened(model.for_call(call.inputs), call.entry)
+        if graph.hidden_ways:
+            raise Unsupported(graph.hidden_ways)
         last = None if tail is None else budget.tail_of(graph, call.inputs, tail)
         quantizing = _quantizing(graph, quantizes)
         expected.append(budget.for_graph(graph, call.inputs, values, precision, quantizing, last))

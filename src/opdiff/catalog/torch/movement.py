@@ -75,7 +75,7 @@ SHAPE = suite(
             "F.fold(x(1,4,20), (3, 4), 2, padding=1)",
             "F.fold(x(1,4,12), (3, 4), 2, padding=(1, 0))",
         ],
-        "clone": ["image.clone(memory_format=torch.channels_last) + 1"],
+        "clone": ["image.clone(memory_format=torch.channels_last)"],
         "meshgrid": ['torch.meshgrid(x(3), y(4), indexing="xy")'],
     },
 )

@@ -22,7 +22,7 @@ from opdiff.core.tensor_store import TensorStore
 from opdiff.core.tensors import Array, DType, Tensors, is_float
 from opdiff.diagnose.matching import SIMILAR, Match, edge_of, matches, real, stored_inputs, stored_like
 from opdiff.diagnose.narrowed.mix import Mixer
-from opdiff.diagnose.trace import graph_of, record_values
+from opdiff.diagnose.trace import graph_of, laid_out_like, record_values
 from opdiff.engine.worker import announce
 from opdiff.judge.loss import Tally
 from opdiff.judge.probing import CannotEvaluate
@@ -80,6 +80,7 @@ def by_layer(
     """
     announce(Stage.REFERENCE, "the reference", slow=True)
     model, copy = (each.for_call(calls[0].inputs) for each in (model, copy))
+    model = laid_out_like(model, copy, Path(tempfile.mkdtemp(dir=scratch), "float"))
     exact, graph = (graph_of(each, calls[0].entry) for each in (model, copy))
     if model.examples:  # A traced graph holds its sizes.
         shapes = [[value.shape for value in call.inputs.values()] for call in calls]

@@ -36,6 +36,7 @@ class Listing:
     nodes: tuple[Node, ...]
     constants: Tensors
     reads_values: bool = False
+    hidden_ways: str = ""
 
     @property
     def ops(self) -> tuple[str, ...]:
@@ -120,7 +121,8 @@ class ListingGraph(Graph):
 
     def __init__(self, listing: Listing, signature: Signature) -> None:
         self.listing, self.nodes, self.constants = listing, listing.nodes, listing.constants
-        self.signature, self.reads_values = signature, listing.reads_values
+        self.signature = signature
+        self.reads_values, self.hidden_ways = listing.reads_values, listing.hidden_ways
 
     @abstractmethod
     def call(self, function: Any, operands: Sequence[Any], node: Node) -> Iterable[Array]:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import io
+import json
 import marshal
 import mmap
 import pickle
@@ -13,12 +14,13 @@ import sys
 import sysconfig
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
+from urllib.parse import unquote, urlparse
 
 from opdiff.core.errors import UsageError, one_line
 from opdiff.core.model import Model
@@ -38,19 +40,29 @@ def _libraries() -> tuple[str, ...]:
 
 
 @functools.cache
-def _installed() -> frozenset[str]:
-    """Those that are installed for editing lie outside the libraries' folders."""
-    return frozenset(metadata.packages_distributions())
+def _distributions() -> Mapping[str, list[str]]:
+    return metadata.packages_distributions()
+
+
+@functools.cache
+def _homes(package: str) -> tuple[str, ...]:
+    """The folders in which it is installed, also for editing."""
+    homes = []
+    for distribution in map(metadata.distribution, _distributions().get(package, ())):
+        source = json.loads(distribution.read_text("direct_url.json") or "{}")
+        editable = source.get("dir_info", {}).get("editable")
+        homes.append(unquote(urlparse(source["url"]).path) if editable else str(distribution.locate_file("")))
+    return tuple(homes)
 
 
 def is_users(module: str) -> bool:
     """Such code is sent as it is now. Imported anew, it might lack an edit, or draw other weights."""
-    top = module.partition(".")[0]
-    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
     if module == "__main__" or module not in sys.modules:
         return True
-    outside = isinstance(file, str) and file.startswith("/") and not file.startswith(_libraries())
-    return outside and top != "opdiff" and top not in _installed()
+    top, file = module.partition(".")[0], getattr(sys.modules[module], "__dict__", {}).get("__file__")
+    if top == "opdiff" or not isinstance(file, str) or not file.startswith("/"):
+        return False
+    return not file.startswith(_libraries()) and not file.startswith(_homes(top))
 
 
 @contextmanager

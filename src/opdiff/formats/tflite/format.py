@@ -25,6 +25,7 @@ class TFLite(ModelFormat):
     reference = Target("litert", {"reference": ""})
     cross_checks = (reference, Target("litert", {"no-delegate": ""}))
     scales_edges = True
+    channels_last = True
 
     def recognizes(self, path: Path) -> bool:
         return path.suffix.lower() in (".tflite", ".lite")

@@ -77,6 +77,11 @@ class Torch(EagerFormat):
 
         return live.TorchGraph(live.listing_of(modules.Flat(model), model.examples[0]), model.signature())
 
+    def with_channels_last(self, model: Model) -> Model:
+        from opdiff.formats.torch import live
+
+        return live.with_channels_last(model, self.graph(model, None))
+
     def definition(self, graph: ListingGraph) -> str:
         from opdiff.formats.torch.modules import class_of
 

@@ -13,6 +13,7 @@ from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.graph import Node
 from opdiff.core.model import Example, Model, Signature
 from opdiff.core.model_format import Arguments
+from opdiff.core.semantics import Function, Semantics
 from opdiff.core.tensors import Array, same_bits
 from opdiff.formats.common import unused_name
 from opdiff.formats.eager import arguments, pickling
@@ -152,3 +153,29 @@ def listing_of(flat: Flat, example: Example) -> Listing:
     except Exception as error:  # A user's code may raise anything.
         raise Unsupported(f"it does not run in inference mode: {type(error).__name__}: {error}") from error
     return ran.recorder.listing(results)
+
+
+def with_channels_last(model: Model, graph: ListingGraph) -> Model:
+    if not any(node.semantics.function is Function.CONVOLUTION for node in graph.nodes):
+        return model
+
+    def permuted(source: str, result: str, order: Sequence[int]) -> Node:
+        code = f"aten.permute.default(_0, {list(order)})"
+        # As copies, they are no part of any culprit.
+        return Node(
+            result, "aten.permute", (source,), (result,), {"code": code}, Semantics(Function.IDENTITY)
+        )
+
+    nodes: list[Node] = []
+    for node, values in graph.walk_through(graph.nodes, model.examples[0].inputs):
+        name, rank = node.outputs[0], values[node.outputs[0]].ndim
+        if rank not in (4, 5):
+            nodes.append(node)
+            continue
+        first, last = f"{name} as made", f"{name} with channels last"
+        nodes.append(replace(node, outputs=(first, *node.outputs[1:])))
+        nodes += [
+            permuted(first, last, (0, *range(2, rank), 1)),
+            permuted(last, name, (0, rank - 1, *range(1, rank - 1))),
+        ]
+    return replace(model, content=pickling.dumps(replace(graph.listing, nodes=tuple(nodes))))

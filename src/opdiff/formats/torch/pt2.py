@@ -67,10 +67,13 @@ def save(program: Any) -> bytes:
     )
     root.signature.forward_arg_names = None
     flat._module_call_graph, flat._example_inputs = [root], None
-    flat._graph_module = torch.fx.GraphModule(program.graph_module, copy.deepcopy(program.graph))
-    for node in flat.graph.nodes:
-        node.meta.pop("from_node", None)
-    torch.export.save(flat, buffer := io.BytesIO())
+    # It holds the addresses of graphs.
+    origins = {node: node.meta.pop("from_node") for node in program.graph.nodes if "from_node" in node.meta}
+    try:
+        torch.export.save(flat, buffer := io.BytesIO())
+    finally:
+        for node, origin in origins.items():
+            node.meta["from_node"] = origin
     return buffer.getvalue()
 
 
@@ -112,6 +115,8 @@ class _Files:
 
 
 def _load(files: _Files, name: str) -> Archive:
+    if not {"archive_format", "version"} & {*files.names, *files.names.values()}:
+        raise ValueError("it names no format")
     if "models/model.json" not in files.names or "data/weights/model_weights_config.json" not in files.names:
         compiled = any(each.startswith("data/aotinductor") for each in files.names)
         what = "compiled code of AOTInductor" if compiled else "no exported program of PyTorch 2.9 or later"

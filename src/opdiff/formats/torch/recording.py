@@ -36,7 +36,9 @@ def written(base, view, value):
     return base
 """
 _NOT_THE_USERS = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parents[1]) + "/", "<")
-_READING = ("item", "is_nonzero", "resolve_conj", "equal", "allclose")
+# `tolist` and `numpy` show only by what they call first.
+_TAKING_OUT = ("item", "_local_scalar_dense", "resolve_conj")
+_READING = (*_TAKING_OUT, "is_nonzero", "equal", "allclose")
 _SIZED_BY_VALUES = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
 _UNCHANGING = ("detach_", "requires_grad_", "lift_fresh")
 # These read a tensor's storage, where a graph has only its elements.
@@ -76,7 +78,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._stack: list[str] = []
         # The addresses of storages. Those of inputs and buffers are older than any, so none is reused.
         self._written: set[int] = set()
-        self._reads_values = False
+        self._reads_values, self._hidden_ways = False, ""
         self._fusing = Fusing()
 
     @contextmanager
@@ -121,7 +123,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             replace(node, inputs=new(node.inputs), outputs=new(node.outputs)) for node in self._nodes
         )
         constants = {renamed.get(name, name): value for name, value in self._constants.items()}
-        return Listing(self._inputs, tuple(outputs), nodes, constants, self._reads_values).pruned()
+        return Listing(
+            self._inputs, tuple(outputs), nodes, constants, self._reads_values, self._hidden_ways
+        ).pruned()
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -142,7 +146,6 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         results = list(result) if isinstance(result, list | tuple) else [result]
         if any(isinstance(each, torch.Tensor) for each in results):
             self.ops[op_name(operator)] = None
-        # `tolist` and `numpy` show only by what they call first, and a shape may follow from values too.
         self._reads_values |= operator.overloadpacket.__name__ in _READING or not _SIZED_BY_VALUES.isdisjoint(
             operator.tags
         )
@@ -202,7 +205,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if any(not any(target is each for each in tensors) for target in targets):
             raise Unsupported("it writes to a tensor that it does not return")
         reshapes = torch.Tag.inplace_view in spelled.operator.tags
-        first = next(iter(spelled.operands), None)
+        first: Any = next(iter(spelled.operands), None)
+        if (
+            functional_name(spelled.operator) in _TAKING_OUT
+            and first.is_floating_point()
+            and self._is_computed(names[0])
+        ):
+            self._hidden_ways = "its code takes a float that it has computed out of its tensor"
         if not tensors or (len(results) == 1 and results[0] is first and not targets and not reshapes):
             return
         if len(tensors) < len(results) or not all(map(is_dense, tensors)):
@@ -230,6 +239,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 self._held[tensor] = _Held(name, base, node, index)
             else:
                 self._held[tensor] = _Held(name)
+
+    def _is_computed(self, name: str) -> bool:
+        return name not in self._constants and name not in self._inputs
 
     def _add(self, node: Node) -> Node:
         """Under new names."""
