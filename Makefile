@@ -1,27 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OPDIFF := $(BIN)/opdiff
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 export ORT_DISABLE_TELEMETRY := 1
 
 DEMO_SUITES := tf/softsign tf/where tf/batch_matmul tf/conv2d tf/batch_norm tf/concat tf/broadcast_add \
 	tf/fake_quant tf/floor_division tf/complex_expm1 tf/mlp tf/counter \
 	onnx/cast onnx/batch_normalization onnx/slice onnx/split onnx/squeeze onnx/tile onnx/top_k onnx/transpose \
-	onnx/softmax onnx/space_to_depth onnx/wide_integers onnx/matmul_empty
+	onnx/softmax onnx/space_to_depth onnx/wide_integers onnx/matmul_empty jax/cast
 
-.PHONY: install demo test lint catalog judge models harnesses bench
+.PHONY: install demo test lint catalog judge models torch-models harnesses bench
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PIP) --editable '.[dev]'
 	$(BIN)/python -m compileall -q src
 	touch $@
 
-demo: install
+# Only the CPU build of PyTorch has a version that ends so. Where pip does not find it, the demo goes without.
+demo:
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	if $(PIP) --no-deps '$(shell grep ^torch== constraints.txt)+cpu' 2>/dev/null; then $(MAKE) install; \
+	else $(PIP) --editable '.[all]'; fi
 	mkdir -p out
-	$(OPDIFF) run $(DEMO_SUITES) --json out/demo.json --html out/demo.html --exit-zero
+	$(OPDIFF) run $(DEMO_SUITES) $$($(BIN)/python -c 'import executorch' 2>/dev/null && echo torch/attention) \
+		--json out/demo.json --html out/demo.html --exit-zero
 
 lint: install
 	$(BIN)/ruff check
@@ -42,7 +48,7 @@ catalog: install
 judge: install
 	$(BIN)/python benchmarks/judge.py
 
-# The exporters need PyTorch, which opdiff does not.
+# The exporters need an older Transformers.
 .venv-export/installed: benchmarks/models/export-requirements.txt
 	test -x .venv-export/bin/python || $(PYTHON) -m venv .venv-export
 	.venv-export/bin/python -m pip install --quiet --requirement $<
@@ -52,6 +58,10 @@ models: install .venv-export/installed
 	mkdir -p out/models
 	.venv-export/bin/python benchmarks/models/export.py out/models
 	$(BIN)/python benchmarks/models/measure.py out/models $(PARTS)
+
+torch-models: install
+	$(OPDIFF) setup litert-torch
+	$(BIN)/python benchmarks/models/torch_models.py out/torch-models
 
 harnesses: install
 	$(BIN)/python benchmarks/harnesses.py $(if $(LITERT),--litert "$(LITERT)") $(if $(IREE),--iree "$(IREE)") \

@@ -39,7 +39,8 @@ A cell gives the cases that pass out of those that ran, then what became of the 
 target declined them all. The cases are chosen to be hard, so a low share does not mean that ordinary use
 fails. A row counts the cases that test that operator alone or, if it has none, those that test it with
 others. To see them, run `opdiff run --op NAME -t TARGET`. The causes are in
-[faults-tensorflow.md](faults-tensorflow.md) and [faults-onnx.md](faults-onnx.md).
+the pages on faults from [TensorFlow](faults-tensorflow.md), [ONNX](faults-onnx.md),
+[PyTorch](faults-pytorch.md) and [JAX](faults-jax.md).
 """
 
 

@@ -22,6 +22,8 @@ def test_the_suites_in_the_manual_pass(cli, tmp_path):
         ("softsign", "pass"),
         ("top_two", "pass"),
         ("account", "pass"),
+        ("grouped", "pass"),
+        ("running", "pass"),
     }
 
 
@@ -58,3 +60,11 @@ def test_the_example_of_the_python_api_runs():
     (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     assert "assert" in block
     exec(block, {})
+
+
+def test_the_readme_starts_with_a_pytorch_check_that_runs(capsys):
+    block = re.search(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
+    exec(compile(block, "pooled.py", "exec"), {"__name__": "pooled"})
+    right, other = capsys.readouterr().out.splitlines()
+    # A later exporter may be right.
+    assert right == "executorch pass" and (other in PAGES[0].read_text() or other == "onnxruntime pass")
