@@ -111,6 +111,16 @@ def test_nesting_keywords_mutation_and_bfloat16_leave_the_users_objects_alone():
     assert not module.count.any() and scratch.tolist() == [3, 1, 2]
 
 
+def test_a_write_through_a_view_reaches_the_converter_as_one():
+    def written(x):
+        y = x * 2
+        y[1:3].add_(1)
+        y.chunk(2, 1)[1].mul_(3)
+        return y
+
+    assert opdiff.check(written, inputs=(WAVE,), targets="openvino")[0].verdict == "pass"
+
+
 class Counter(nn.Module):
     def __init__(self):
         super().__init__()

@@ -103,11 +103,12 @@ class Jax2Tf(_FromJax):
         lines = """
             import tensorflow as tf
             from jax.experimental import jax2tf
-            specs = [tf.TensorSpec(x.shape, x.dtype, name) for name, x in zip(inputs, example)]
-            converted, names = jax2tf.convert(function, with_gradient=False), list(outputs)
-            module = tf.Module()
-            module.call = tf.function(lambda *xs: dict(zip(names, converted(*xs))), specs, autograph=False)
-            tf.saved_model.save(module, result, module.call)
+            with tf.Graph().as_default() as graph:
+                fed = [tf.compat.v1.placeholder(x.dtype, x.shape) for x in example]
+                given = jax2tf.convert(function, with_gradient=False)(*fed)
+            inputs = dict(zip(inputs, (each.name for each in fed)))
+            outputs = dict(zip(outputs, (each.name for each in given)))
+            Path(result).write_bytes(graph.as_graph_def().SerializeToString())
         """
         return [script.MAKE, lines]
 

@@ -1,5 +1,6 @@
 """OpenVINO's front ends for PyTorch and JAX, which take objects and not files."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,8 +41,9 @@ class _FrontEnd(Converter):
         try:
             network = ov.convert_model(source)
         except ov.frontend.OpConversionFailure as error:
-            said = [line.strip("- ") for line in str(error).splitlines() if line.startswith("-- ")]
-            raise ToolError("; ".join(dict.fromkeys(said)) or str(error), str(error)) from error
+            summary = str(error).rpartition("Summary:")[2].strip().partition("\n")[0].strip("- ")
+            reasons = dict.fromkeys(re.findall(r"(.+)\n\n?(?=-- .+ with a message|Summary:)", str(error))[1:])
+            raise ToolError("; ".join([summary, *reasons]), str(error)) from error
         converted = ir_model.from_network(network)
         inputs, outputs = (
             [port.get_any_name() for port in side] for side in (network.inputs, network.outputs)
@@ -56,7 +58,12 @@ class OpenVinoTorch(_FrontEnd):
     sources = (Format.PT2,)
 
     def script(self, model: Model, settings: Mapping[str, str]) -> Lines:
-        return [script.LOAD, "import openvino as ov\nnetwork = ov.convert_model(program)", _SAVE]
+        convert = """
+            import openvino as ov
+            # A loaded program has forgotten which of its tensors share memory.
+            network = ov.convert_model(torch.export.export(program.module(), *program.example_inputs))
+        """
+        return [script.LOAD, convert, _SAVE]
 
     @briefly()
     def convert(self, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors]) -> Model:

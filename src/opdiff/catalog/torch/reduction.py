@@ -34,11 +34,11 @@ REDUCE = suite(
         "max": [
             "ties.max(1)",
             "ties.max(0, keepdim=True)",
-            "(nans.max(), x.max())",
+            "torch.stack([nans.max(), x.max()])",
             "nans(8,2).max(1).values",
             "byte.max(1)",
         ],
-        "min": ["ties.min(1)", "infinite.min(0)", "(nans.min(), x.min())"],
+        "min": ["ties.min(1)", "infinite.min(0)", "torch.stack([nans.min(), x.min()])"],
         "aminmax": ["torch.aminmax(x, dim=1)"],
         "any": ["cube.any(dim=(0, 2))", "small.any(1)", "mask.any(dim=())"],
         "all": ["few.all(1)", "zeros.all(0, keepdim=True)"],

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import indent
 from typing import Any, Self
 
@@ -52,6 +52,9 @@ def model_of(function: Any, example: Arguments) -> Model:
     flatten = jax.tree_util.tree_flatten_with_path
     template, signature, examples = arguments.flattened(function, example, flatten, _as_array)
     own = [(kind, entry) for kind, entry in tree_util._registry.items() if pickling.is_users(kind.__module__)]
+    # A pickled structure holds how its classes were registered, and a worker registers them its own way.
+    tree, keywords = template.tree
+    template = replace(template, tree=(tree.unflatten(range(tree.num_leaves)), keywords))
     body = Body(function, bool(jax.config.jax_enable_x64), template)
     content = pickling.dumps(body, *(pickling.Calling(_register, *each) for each in own))
     return Model(Format.JAX, content, (signature,), examples=examples)
@@ -101,8 +104,8 @@ class Flat:
             return results
         if (template := self.body.template) is None:
             return dict(zip(self.body.function.outputs, self._function(*arrays), strict=True))
-        tree, keywords = template.tree
-        returned = arguments.invoke(self._function, tree.unflatten(template.with_tensors(arrays)), keywords)
+        (numbered, keywords), leaves = template.tree, template.with_tensors(arrays)
+        returned = arguments.invoke(self._function, jax.tree.map(leaves.__getitem__, numbered), keywords)
         leaves = jax.tree_util.tree_flatten_with_path(returned)[0]
         names = arguments.output_names(
             (path for path, _ in leaves), (spec.tensor for spec in self._signature.inputs)

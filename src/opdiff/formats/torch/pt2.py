@@ -9,6 +9,7 @@ import ast
 import copy
 import io
 import json
+import operator
 import pickle
 import re
 import zipfile
@@ -96,11 +97,28 @@ def load(data: bytes, name: str = "the program") -> Archive:
 def program_of(model: Model) -> Any:
     """For a converter, which is not to blame for what PyTorch saves but cannot load."""
     try:
-        return load(model.read(), "the exported program").program
+        return _with_aliases(load(model.read(), "the exported program").program)
     except UsageError as error:
         raise Unsupported(
             str(error).replace("is damaged, or no archive of torch.export.save", "does not load")
         ) from error
+
+
+def _with_aliases(program: Any) -> Any:
+    """Saving forgets which tensors share memory, by which OpenVINO follows a write through a view."""
+    schemas = {node: getattr(node.target, "_schema", None) for node in program.graph.nodes}
+    if not any(schema and schema.is_mutable for schema in schemas.values()):
+        return program
+    again = set()
+    for node, schema in schemas.items():
+        takes_one = node.target is operator.getitem and node.args[0] in again
+        if takes_one or (schema and schema.returns and schema.returns[0].alias_info):
+            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta["val"])
+            writes = schema and schema.is_mutable and torch.Tag.inplace_view not in node.target.tags
+            if writes or not (schema and schema.is_mutable):
+                node.meta["val"] = kwargs.get("out", args[0]) if writes else node.target(*args, **kwargs)
+                again.add(node)
+    return program
 
 
 class _Files:

@@ -86,7 +86,7 @@ def _top_k(use: Use) -> Semantics:
 def _sort(function: F) -> Row:
     return lambda use: Semantics(
         function,
-        Open.NEVER if use.get("stable") else Open.TIES,
+        Open.NAN if use.get("stable") else Open.NAN | Open.TIES,
         axis=_axis(use, -1),
         smallest=not use.get("descending"),
     )
