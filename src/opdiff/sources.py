@@ -12,6 +12,7 @@ from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.model_format import ModelFormat, all_formats, model_format
 from opdiff.formats.names import Format
+from opdiff.fuzz import cases as generated
 from opdiff.suites.discovery import suite_files
 
 ONNX_BACKEND, TORCH_OPINFO = "onnx-backend", "torch-opinfo"
@@ -31,8 +32,14 @@ class Sources:
     named: dict[str, list[Source]] = field(default_factory=dict)
 
 
-def resolve(names: Sequence[str], arguments: Sequence[str] = ()) -> Sources:
-    """No names mean the whole catalog. `arguments` go to files written for other harnesses."""
+def resolve(names: Sequence[str], arguments: Sequence[str] = (), ids: Sequence[str] = ()) -> Sources:
+    """No names mean the whole catalog. `arguments` go to files written for other harnesses.
+
+    The id of a generated case is its own source, so those among `ids` need no name.
+    """
+    if own := list(filter(generated.is_id, ids)):
+        names = [name for name in names if not any(each.startswith(name) for each in own)]
+        names = [*(names or catalog.FRAMEWORKS * (len(own) < len(ids))), *own]
     sources = Sources()
     meant = {name: _named(name, tuple(arguments)) for name in names or catalog.FRAMEWORKS}
     distinct = {_identity(source): source for each in meant.values() for source in each}
@@ -51,6 +58,8 @@ def resolve(names: Sequence[str], arguments: Sequence[str] = ()) -> Sources:
 def _format_of(source: Source) -> ModelFormat:
     if catalog.owns(source):
         return model_format(catalog.suites()[source.location].format)
+    if generated.is_id(source.location):
+        return model_format(generated.info_of(source.location).formats[0])
     return model_format(Format.TORCH if source.location == TORCH_OPINFO else Format.ONNX)
 
 
@@ -60,6 +69,8 @@ def _identity(source: Source) -> object:
 
 def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
     path, folded = Path(name), name.strip().lower()
+    if generated.is_id(name.strip()):
+        return [generated.source([name.strip()], arguments)]
     if folded == ONNX_BACKEND:
         return [Source("opdiff.compat.onnx_data:load_backend", ONNX_BACKEND, plain=True)]
     if folded == TORCH_OPINFO:

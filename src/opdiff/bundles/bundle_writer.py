@@ -32,7 +32,7 @@ _IREE_TYPES = {"bool": "i1", "bfloat16": "bf16", "complex64": "cf64", "complex12
 
 def portable_spelling(target: Target) -> str:
     """Without the options that name programs on this machine."""
-    return target.without("python", "run").spelling
+    return target.without("python", "with", "run").spelling
 
 
 @dataclass(frozen=True)

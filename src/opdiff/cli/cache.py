@@ -2,7 +2,7 @@
 
 import argparse
 
-from opdiff.engine import cache
+from opdiff.engine import cache, releases
 from opdiff.report.messages import count
 
 
@@ -14,6 +14,9 @@ def run(args: argparse.Namespace) -> int:
     limit = cache.limit()
     if args.action == "clear":
         cache.shrink_to(0)
+        releases.remove_all()
     sizes = [size for _, size, _ in cache.files()]
     print(f"{cache.folder()}: {count(len(sizes), 'file')}, {sum(sizes) / 2**20:.1f} of {limit >> 20} MiB")
+    if kept := releases.environments():
+        print(f"Besides, {count(len(kept), 'environment')} of other releases in {kept[0].parent}")
     return 0

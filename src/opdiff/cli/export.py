@@ -14,13 +14,12 @@ from opdiff.bundles.export import Writer, export, packaged, write
 from opdiff.bundles.litert_zip_writer import LiteRTZipWriter, label_of
 from opdiff.bundles.onnx_folder_writer import OnnxFolderWriter
 from opdiff.cli import terminal
-from opdiff.cli.model_options import add_model_options, files_to_read, request_for
+from opdiff.cli.model_options import add_model_options, files_to_read, model_among
 from opdiff.cli.options import add_engine_options
 from opdiff.cli.selecting import add_selection_options, left_out, plan_for, select
 from opdiff.core.case import CaseInfo
 from opdiff.core.errors import UsageError
 from opdiff.core.files import require_writable
-from opdiff.core.model_format import all_formats
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose import python_files
@@ -104,22 +103,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _model(args: argparse.Namespace) -> Request | None:
     """None for suites. Raises UsageError for flags of the other kind."""
-    paths = [Path(each) for each in args.suites]
-    formats = (
-        [each for _, each in all_formats([])] if any(path.exists() or path.suffix for path in paths) else []
-    )
-    models = [
-        path for path in paths if python_files.file_of(path) or any(each.recognizes(path) for each in formats)
-    ]
-    request = request_for(models[0] if models else Path(), args)
-    if not models:
-        if request != Request(Path(), inputs=[], expected=[], calibration=[]):
-            raise UsageError("the flags for calling a model, such as --inputs, do not go with suites")
+    if (request := model_among(args, "exported")) is None:
         return None
-    if len(paths) > 1:
-        raise UsageError(f"a model is exported by itself, and {models[0]} is one")
-    if args.texts or args.ops or args.ids or args.quick or args.shard or args.file_flags:
-        raise UsageError("the flags that choose cases, such as -k, do not go with a model")
     if any(Path(each).resolve() == args.output.resolve() for each in files_to_read(request)):
         raise UsageError(f"cannot write {args.output}: this export reads it")
     return request

@@ -21,15 +21,17 @@ INTERRUPTED = 130
 COMMANDS = {
     "run": ("run", "Run suites of operator cases on targets"),
     "check": ("check", "Check one model, and name the operator at fault"),
+    "fuzz": ("fuzz", "Generate graphs, and shrink those on which a target fails"),
+    "bisect": ("bisect", "Find the release that brought or fixed a fault"),
     "export": ("export", "Write cases or a model with their answers, to run elsewhere"),
     "list": ("listing", "List suites, cases or operator coverage"),
     "targets": ("targets", "Show the targets, their versions and routes, and what to install"),
     "diff": ("diff", "Show what changed between two results files"),
     "report": ("report", "Turn results files into reports"),
-    "setup": ("setup", "Create the environment of onnx2tf, which takes ONNX to TensorFlow and LiteRT"),
+    "setup": ("setup", "Create the environment of a converter that needs its own: onnx2tf or litert-torch"),
     "cache": ("cache", "Show or clear the conversion cache"),
 }
-_NEED_WORKERS = ("run", "check", "export")
+_NEED_WORKERS = ("run", "check", "fuzz", "bisect", "export")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -46,8 +48,8 @@ def _choose_command(words: Sequence[str]) -> str:
 
     parser = _Parser(
         prog="opdiff",
-        description="Checks that an operator or a model computes the same on LiteRT, ONNX Runtime, IREE and "
-        "OpenVINO as in TensorFlow or ONNX.",
+        description="Checks that an operator or a model computes the same on LiteRT, ONNX Runtime, IREE, "
+        "OpenVINO and ExecuTorch as in PyTorch, JAX, TensorFlow or ONNX.",
     )
     parser.add_argument("--version", action="version", version=f"opdiff {metadata.version('opdiff')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, dest="command")

@@ -1,4 +1,4 @@
-"""The flags that say how a model is called, for `check` and `export`."""
+"""The flags that say how a model is called, for `check`, `export` and `bisect`."""
 
 import argparse
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from opdiff.core.errors import UsageError
+from opdiff.core.model_format import all_formats
 from opdiff.diagnose import python_files
 from opdiff.diagnose.request import Request
 
@@ -84,6 +85,27 @@ def request_for(model: Path, args: argparse.Namespace) -> Request:
         ranges,
         example_only=args.example_only,
     )
+
+
+def model_among(args: argparse.Namespace, done: str) -> Request | None:
+    """None if the command was given suites. Raises UsageError for flags of the other kind."""
+    paths = [Path(each) for each in args.suites]
+    formats = (
+        [each for _, each in all_formats([])] if any(path.exists() or path.suffix for path in paths) else []
+    )
+    models = [
+        path for path in paths if python_files.file_of(path) or any(each.recognizes(path) for each in formats)
+    ]
+    request = request_for(models[0] if models else Path(), args)
+    if not models:
+        if request != Request(Path(), inputs=[], expected=[], calibration=[]):
+            raise UsageError("the flags for calling a model, such as --inputs, do not go with suites")
+        return None
+    if len(paths) > 1:
+        raise UsageError(f"a model is {done} by itself, and {models[0]} is one")
+    if args.texts or args.ops or args.ids or args.quick or args.shard or args.file_flags:
+        raise UsageError("the flags that choose cases, such as -k, do not go with a model")
+    return request
 
 
 def files_to_read(request: Request) -> list[str | Path]:

@@ -79,7 +79,8 @@ def add_selection_options(parser: argparse.ArgumentParser, also: str = "") -> No
     )
     parser.set_defaults(file_flags=())
     parser.epilog = "Flags after -- go to test files written for another harness."
-    add = parser.add_argument_group("choosing cases").add_argument
+    group = parser.add_argument_group("choosing cases")
+    add = group.add_argument
     add(
         "-k",
         action="append",
@@ -92,12 +93,18 @@ def add_selection_options(parser: argparse.ArgumentParser, also: str = "") -> No
     )
     add("--case", action="append", dest="ids", metavar="ID", help="the case with this id (repeatable)")
     add("--quick", action="store_true", help="a sample that touches every operator")
-    add("--shard", type=_shard, metavar="I/N", help="the I-th of N even parts, counting from 1")
+    add_shard_option(group)
+
+
+def add_shard_option(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--shard", type=_shard, metavar="I/N", help="the I-th of N even parts, counting from 1"
+    )
 
 
 def select(args: argparse.Namespace, settings: Settings) -> Selection:
     """Says at once which suites did not load. Raises UsageError if no case is chosen for another reason."""
-    resolved = sources.resolve(args.suites, args.file_flags)
+    resolved = sources.resolve(args.suites, args.file_flags, args.ids or ())
     notes = [
         f"Left out {count(number, 'suite')}: to add, run {how}" for how, number in resolved.left_out.items()
     ]

@@ -13,13 +13,14 @@ from rich.text import Text
 
 from opdiff.core.result import Result, Verdict
 from opdiff.report.findings import SEVERITY, Finding, group_findings
-from opdiff.report.messages import count
+from opdiff.report.messages import count, shorten
 
 if TYPE_CHECKING:
     from rich.progress import Progress, ProgressColumn
 
 _UNWRAPPED = 10_000
 _LOG_LINES = 4
+_LONGEST_CODE = 160
 _STYLES = {
     Verdict.PASS: "green",
     Verdict.UNSUPPORTED: "yellow",
@@ -61,7 +62,7 @@ def _bar(*columns: "ProgressColumn") -> "Progress":
 
 
 @contextmanager
-def progress(total: int, done: int = 0) -> Iterator[Callable[[Result], None]]:
+def progress(total: int | None, done: int = 0) -> Iterator[Callable[[Result], None]]:
     """Yields the function to call with each result. It shows nothing unless stderr is a terminal."""
     if not sys.stderr.isatty():
         yield lambda result: None
@@ -127,6 +128,7 @@ def _details(result: Result) -> Iterator[str]:
         yield (
             f"{where}: {culprit.message}" if culprit.message and culprit.message != result.message else where
         )
+        yield from (f"  {shorten(line, _LONGEST_CODE)}" for line in culprit.code)
     if result.verdict in (Verdict.CRASH, Verdict.TIMEOUT, Verdict.INTERNAL):
         # Python's own stack dump follows the native words, and says less.
         native = result.log.partition("Fatal Python error")[0].strip().splitlines()

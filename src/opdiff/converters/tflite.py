@@ -37,6 +37,7 @@ SWITCHES = {
 
 class TFLiteConverter(Converter):
     packages = ("tensorflow", "ai-edge-litert")
+    own_packages = ("tensorflow",)
     extra = "tensorflow,litert"
     preload = ("tensorflow", "ai_edge_litert.schema_py_generated")
     cost = 0.04

@@ -31,6 +31,7 @@ _IN_ORDER = """
 
 class Tosa(Converter):
     packages = ("tosa-converter-for-tflite", "ai-edge-litert")
+    own_packages = ("tosa-converter-for-tflite",)
     extra = "iree,litert"
     sources = (Format.TFLITE,)
     produces = Format.TOSA

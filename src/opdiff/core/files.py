@@ -53,9 +53,12 @@ class NewFolder:
 
 
 @contextmanager
-def new_folder(places: Iterable[Path]) -> Iterator[NewFolder]:
-    """If the block ends well, the folder appears whole at the first of `places` that is absent or empty."""
-    temporary = Path(tempfile.gettempdir())
+def new_folder(places: Iterable[Path], within: Path | None = None) -> Iterator[NewFolder]:
+    """If the block ends well, the folder appears whole at the first of `places` that is absent or empty.
+
+    Until then it lies `within` this folder, or else in the temporary one.
+    """
+    temporary = within or Path(tempfile.gettempdir())
     _sweep(temporary)
     with _partial(temporary, _create_folder) as scratch, _removed_after_a_kill(scratch):
         folder = NewFolder(scratch / "folder")

@@ -69,7 +69,10 @@ def installed(python: str) -> Mapping[str, str]:
 class Foreign:
     """Started on first use, and again after it dies. It prints where this process does, and ends with it."""
 
-    def __init__(self, name: str, python: str, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, name: str, python: str, environment: Mapping[str, str] | None = None, *, quiet: bool = False
+    ) -> None:
+        self._output = subprocess.DEVNULL if quiet else None
         self._name = name
         self._python = python
         self._environment = environment or {}
@@ -117,6 +120,8 @@ class Foreign:
                     json.dumps(entry_points.table()),
                 ],
                 stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, **self._environment},
             )

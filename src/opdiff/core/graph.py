@@ -132,6 +132,8 @@ class Graph(ABC):
     signature: Signature
     nodes: Sequence[Node]
     constants: Tensors
+    # The version of its operators, in a format that has several.
+    opset = 0
     # Whether it has `cast_edges`, so that its tensors can be compared with floats of another width.
     casts_edges = False
     # Whether the model's own code looked at values while it was traced, so that others may give another
@@ -187,6 +189,10 @@ class Graph(ABC):
 
     def leaf_rows(self, node: Node, features: int) -> LeafRows | None:
         """For a node of `Function.TREES`."""
+        return None
+
+    def spelled(self, node: Node) -> str | None:
+        """The node as a suite's function would write it, with `_0`, `_1` and so on for its inputs."""
         return None
 
     def fingerprint(self, node: Node) -> Hashable:

@@ -46,6 +46,9 @@ class Option:
 
 
 PYTHON = Option("python", "run in this Python's environment, with the converters that it has", "PATH")
+# Wherever there is `PYTHON`. A parsed target has both as `RELEASES`, and the `PYTHON` that was made for them.
+VERSION = Option("version", "run this release, in an environment that is made for it", "VERSION")
+RELEASES = Option("with", "likewise for packages on the route, such as tf2onnx=1.16.1", PAIRS)
 VIA = Option("via", "take the route through this converter; join several with +", "NAME")
 
 
@@ -124,6 +127,8 @@ class Runtime(Tool, ABC):
     formats: ClassVar[tuple[str, ...]]
     # Its place among the default targets, counting from 1. Only built-in runtimes can have one.
     default_rank: ClassVar[int] = 0
+    # The packages that are released under the same numbers as the first of its own.
+    released_with: ClassVar[tuple[str, ...]] = ()
 
     def for_target(self, target: Target) -> "Runtime":
         """Itself, unless the target's options change its attributes."""
@@ -190,8 +195,15 @@ class Converter(Tool, ABC):
     # Whether a route takes it only where the target names it with `via`.
     on_request: ClassVar[bool] = False
 
+    @property
+    def own_packages(self) -> Sequence[str]:
+        """Those of its `packages` that do the converting, so that a release of one makes it another."""
+        return self.packages
+
     def python(self, target: Target) -> str | None:
         python = target.options.get(PYTHON.name)
+        if RELEASES.name in target.options:
+            return python if target.pairs(RELEASES.name).keys() & {*self.own_packages} else None
         return (
             python
             if python and self.packages and foreign.installed(python).keys() >= {*self.packages}

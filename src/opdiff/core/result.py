@@ -69,7 +69,8 @@ class Difference:
 class Culprit:
     """An operator that is wrong alone, or the smallest group that is wrong together.
 
-    `modules` and `lines` are where its nodes come from, if the framework says.
+    `modules` and `lines` are where its nodes come from, if the framework says. `code` is the body of a
+    suite's function that builds it, if it was generated.
     """
 
     nodes: tuple[str, ...]
@@ -77,6 +78,7 @@ class Culprit:
     message: str = ""
     modules: tuple[str, ...] = ()
     lines: tuple[str, ...] = ()
+    code: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         origin = ", ".join((*self.modules, *self.lines))

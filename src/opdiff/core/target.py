@@ -32,7 +32,7 @@ class Target:
 
     def pairs(self, name: str) -> dict[str, str]:
         """The settings in an option that is written KEY=VALUE;KEY=VALUE, or with commas between them."""
-        parts = re.split(r"[;,](?=\s*[\w.]+\s*=)", self.options[name]) if name in self.options else []
+        parts = re.split(r"[;,](?=\s*[\w.-]+\s*=)", self.options[name]) if name in self.options else []
         return {key.strip(): value.strip() for key, _, value in (part.partition("=") for part in parts)}
 
     def with_option(self, name: str, value: str = "") -> "Target":

@@ -126,7 +126,8 @@ class Diagnosis:
             # Only the worst call is on record, and another entry point may have a fault of its own.
             others = {call.entry: call for call in reversed(calls) if call.entry != suspected[0].entry}
             every = [*every, *others.values()]
-        for call in {id(each): each for each in (*suspected, *every)}.values():
+        waiting = list({id(each): each for each in (*suspected, *every)}.values())
+        for call in waiting:
             asked = any(call is each for each in every)
             if found.faults and not asked:
                 continue
@@ -135,8 +136,13 @@ class Diagnosis:
                     model, against, call, target, against is not None and not is_fault(result)
                 )
             except Failure as failure:
-                found.notes.append(f"the operators could not be run one at a time: {failure.message}")
-                return
+                which = "" if call is calls[0] else " on the failing call"
+                found.notes.append(f"the operators could not be run one at a time{which}: {failure.message}")
+                if call is calls[0] or not suspected:
+                    return
+                # A copy whose sizes are frozen cannot be followed at others, but may have more faults.
+                waiting += [calls[0]] * all(each is not calls[0] for each in waiting)
+                continue
             faults = list(self._alone(found, probe, result, asked))
             if any(call is each for each in suspected):
                 faults += search.groups_at_fault(probe, faults, result)

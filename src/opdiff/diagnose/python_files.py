@@ -40,16 +40,20 @@ def resolved(request: Request, settings: Settings, scratch: Path) -> Request:
 def _resolved(given: Path | Model, settings: Settings, scratch: Path) -> Path | Model:
     if (file := file_of(given)) is None:
         return given
-    if not file.is_file():
-        raise UsageError(f"cannot read {file}: No such file or directory")
     preload([], worth_preloading(Source("", str(file))))
     with Executor(replace(settings, jobs=1)) as executor:
         try:
-            return executor.call(
-                _made, file, str(given).rpartition(":")[2].strip(), scratch, stage=Stage.BUILD
-            )
+            return executor.call(resolved_here, given, scratch, stage=Stage.BUILD)
         except Failure as failure:
             raise UsageError(f"{given}: {failure.message}") from None
+
+
+def resolved_here(given: Path | Model, scratch: Path) -> Model | Path:
+    if (file := file_of(given)) is None:
+        return given
+    if not file.is_file():
+        raise UsageError(f"cannot read {file}: No such file or directory")
+    return _made(file, str(given).rpartition(":")[2].strip(), scratch)
 
 
 def _made(file: Path, name: str, scratch: Path) -> Model | Path:

@@ -9,6 +9,8 @@ from opdiff.core.graph import culprit_of
 from opdiff.core.result import Culprit, Result, Verdict
 from opdiff.diagnose.probe import Outcome, Probe
 from opdiff.diagnose.trace import Part
+from opdiff.engine.failure import Failure
+from opdiff.judge.fallback import only_moves
 
 T = TypeVar("T")
 
@@ -16,6 +18,7 @@ PACK_PARTS = 96
 PACK_BYTES = 16 << 20
 # In budgets. Sampling an operator's error through the next one widens its bound by a few times.
 JUST_WRONG = 8
+MOST_MOVES = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +69,13 @@ def each_alone(probe: Probe, among: Sequence[Part] | None = None) -> dict[Part, 
     outcomes = {part: outcomes[part] for part in parts}
     if probe.trace.against:
         for group, outcome in _namesakes(probe, outcomes):
-            outcomes.update({part: outcome for part in group if part in outcomes})
-            _fuse(probe, group)
+            whole = _fuse(probe, group)
+            if outcome.is_fault:
+                outcomes = {part: each for part, each in outcomes.items() if part not in group} | {
+                    whole: outcome
+                }
+            else:
+                outcomes.update({part: outcome for part in group if part in outcomes})
     return outcomes
 
 
@@ -75,19 +83,48 @@ def _namesakes(probe: Probe, outcomes: dict[Part, Outcome]) -> Iterator[tuple[li
     """Neighbours that are wrong apart but right together: the graphs mean different things by a tensor."""
     wrong = [part for part, outcome in outcomes.items() if outcome.verdict is Verdict.MISMATCH]
     groups = [{part} for part in wrong]
+
+    def is_wrong(part: Part) -> bool:
+        return (outcomes.get(part) or probe.together([part])).verdict is not Verdict.PASS
+
     for part in wrong:
-        for reader in (each for each in probe.parts if each.reads.intersection(part.writes)):
-            if (
-                _may_be_another_tensor(part, outcomes[part])
-                or not reader.names
-                or (outcomes.get(reader) or probe.together([reader])).verdict is not Verdict.PASS
-            ):
-                joined = [group for group in groups if {part, reader} & group]
-                groups = [*(group for group in groups if group not in joined), {reader}.union(*joined)]
+        for reader in _readers(probe, part):
+            if _may_be_another_tensor(part, outcomes[part]) or not reader.names or is_wrong(reader):
+                # A factor that a converter moved may be made up for only after a change of layout.
+                linked = {part, reader}
+                for way in _ways_through_moves(probe, reader) if part.guess else ():
+                    linked.update(way if way[-1].names and is_wrong(way[-1]) else ())
+                joined = [group for group in groups if linked & group]
+                groups = [*(group for group in groups if group not in joined), linked.union(*joined)]
     for members in (each for each in groups if len(each) > 1):
         group = [part for part in probe.parts if part in members]
-        if (outcome := probe.together(group)).verdict is Verdict.PASS:
+        outcome = probe.together(group)
+        if outcome.verdict is Verdict.PASS or (outcome.is_fault and _make_up_for_each_other(probe, group)):
             yield group, outcome
+
+
+def _make_up_for_each_other(probe: Probe, group: Sequence[Part]) -> bool:
+    """Whether the last is much less wrong after the others than alone. They then hold one fault."""
+    if not group[0].guess:
+        return False
+    try:
+        together, alone = (max(probe.errors(each).values(), default=0) for each in (group, group[-1:]))
+    except Failure:
+        return False
+    return 4 * together < alone
+
+
+def _readers(probe: Probe, part: Part) -> list[Part]:
+    return [each for each in probe.parts if each.reads.intersection(part.writes)]
+
+
+def _ways_through_moves(probe: Probe, part: Part, most: int = MOST_MOVES) -> Iterator[list[Part]]:
+    """From the part to each first one that does more than move elements."""
+    if not most or not only_moves({node.semantics.function for node in part.named}):
+        yield [part]
+        return
+    for reader in _readers(probe, part):
+        yield from ([part, *way] for way in _ways_through_moves(probe, reader, most - 1))
 
 
 def _may_be_another_tensor(part: Part, outcome: Outcome) -> bool:
@@ -99,7 +136,7 @@ def _may_be_another_tensor(part: Part, outcome: Outcome) -> bool:
     return part.guess and not (one_for_one and (outcome.budget_used or math.inf) < JUST_WRONG)
 
 
-def _fuse(probe: Probe, group: Sequence[Part]) -> None:
+def _fuse(probe: Probe, group: Sequence[Part]) -> Part:
     """Makes one part of the group, so that no later cut goes through it."""
     writes = tuple(name for part in group for name in part.writes)
     whole = replace(
@@ -110,6 +147,7 @@ def _fuse(probe: Probe, group: Sequence[Part]) -> None:
         writes=writes,
     )
     probe.parts = [whole if part is group[-1] else part for part in probe.parts if part not in group[:-1]]
+    return whole
 
 
 def groups_at_fault(probe: Probe, known: Sequence[Fault], failed: Result) -> Iterator[Fault]:

@@ -145,6 +145,5 @@ def _run_alone(
     # A suite's check is written for the conversion that the suite asked for.
     inspects = case.inspects and target.quantized_mode in (None, *case.info.options)
     inspect = functools.partial(steps.inspect, case.source, case.info.id)
-    return with_suspect(
-        executor, evaluate(executor, trial, target, ran=ran, inspect=inspect if inspects else None)
-    )
+    evaluation = evaluate(executor, trial, target, ran=ran, inspect=inspect if inspects else None)
+    return with_suspect(executor, evaluation) if executor.settings.suspects else evaluation.result()

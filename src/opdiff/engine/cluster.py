@@ -8,7 +8,7 @@ import logging
 import os
 import platform
 import threading
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from opdiff.engine import forkserver, registry
 from opdiff.engine.batch import Hook, Job, run_batch
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.plan import Plan
+from opdiff.engine.pool import Done, Item, Output, Pool
 from opdiff.engine.registry import Route
 from opdiff.engine.run import batches
 from opdiff.engine.settings import Settings, cores
@@ -40,9 +41,7 @@ def run_on_cluster(
 ) -> Generator[Result, None, None]:
     """Yields each batch's results when it is done. Dask runs the batches of a lost worker again."""
     wanted = _versions(plan.routes)
-    with _connect(address) as client:
-        for worker, found in client.run(_versions, plan.routes).items():
-            _require_same(worker, wanted, found)
+    with _connect(address, plan.routes) as client:
         sources = dict.fromkeys(job.case.source for job in plan.jobs if not job.case.source.plain)
         # As tasks, not scattered data, so that the scheduler can make them again if their worker is lost.
         sent = {source: client.submit(_held, _SourceFiles(source), pure=False) for source in sources}
@@ -58,14 +57,51 @@ def run_on_cluster(
             map(submit, itertools.islice(waiting, 4 * workers)), loop=client.loop
         )
         for future in running:
-            try:
-                yield from future.result()
-            except (distributed.KilledWorker, distributed.CancelledError) as error:
-                raise UsageError(f"the cluster at {address} failed: {one_line(str(error))}") from error
+            yield from _outputs(future, address)
             running.update(map(submit, itertools.islice(waiting, 1)))
 
 
-def _connect(address: str) -> Any:
+class ClusterPool(Pool[Item, Output]):
+    """An item's outputs arrive together. `work` must pickle."""
+
+    def __init__(
+        self,
+        work: Callable[[Executor, Item], Iterable[Output]],
+        settings: Settings,
+        address: str,
+        routes: Collection[Route],
+    ) -> None:
+        super().__init__(work, settings)
+        self._address, self._client = address, _connect(address, routes)
+        self._setup = self._client.id, settings, routes, _versions(routes)
+        self._running: set[Any] = set()
+        self.workers = sum(self._client.nthreads().values())
+
+    def submit(self, item: Item) -> None:
+        task = functools.partial(_work_there, self._work, item, *self._setup)
+        self._running.add(future := self._client.submit(task, key=f"opdiff-{os.urandom(8).hex()}"))
+        future.add_done_callback(self._collect)
+
+    def _collect(self, future: Any) -> None:
+        self._running.discard(future)
+        try:
+            for output in [*_outputs(future, self._address), Done()]:
+                self._arrived.put(output)
+        except BaseException as error:
+            self._arrived.put(Done(error))
+
+    def __exit__(self, *exception: object) -> None:
+        self._client.close()
+
+
+def _outputs(future: Any, address: str) -> list[Any]:
+    try:
+        return list(future.result())
+    except (distributed.KilledWorker, distributed.CancelledError) as error:
+        raise UsageError(f"the cluster at {address} failed: {one_line(str(error))}") from error
+
+
+def _connect(address: str, routes: Collection[Route]) -> Any:
     if not installed_version("distributed"):
         raise UsageError('--cluster needs Dask; run pip install "opdiff[cluster]"')
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
@@ -78,6 +114,8 @@ def _connect(address: str) -> Any:
         for worker, present in client.run(importlib.util.find_spec, "opdiff").items():
             if not present:
                 raise UsageError(f"the Dask worker at {worker} does not have opdiff installed")
+        for worker, found in client.run(_versions, routes).items():
+            _require_same(worker, _versions(routes), found)
     except BaseException as error:
         client.close()
         if isinstance(error, TimeoutError):
@@ -151,23 +189,34 @@ def _run_there(
     wanted: Mapping[str, str],
     *bundled: _SourceFiles,
 ) -> list[Result]:
-    worker = distributed.get_worker()
-    # It may have joined since the run began.
-    _require_same(worker.address, wanted, _versions(routes))
+    executor = _executor_there(run, settings, routes, wanted)
     moved = {source: files.unpack(source) for source, files in zip(_own_sources(jobs), bundled, strict=True)}
     jobs = [
         replace(job, case=replace(job.case, source=moved.get(job.case.source, job.case.source)))
         for job in jobs
     ]
+    preload([], [job.case.source for job in jobs if job.case.source.plain])
+    return list(run_batch(executor, jobs, after))
+
+
+def _work_there(work: Callable[[Executor, Item], Iterable[Output]], item: Item, *setup: Any) -> list[Output]:
+    return list(work(_executor_there(*setup), item))
+
+
+def _executor_there(
+    run: str, settings: Settings, routes: Collection[Route], wanted: Mapping[str, str]
+) -> Executor:
+    # It may have joined since the run began.
+    _require_same(distributed.get_worker().address, wanted, _versions(routes))
     with _preloading:
         if _runs.get("latest") != run:
             _runs["latest"] = run
             preload(routes)
-    preload([], [job.case.source for job in jobs if job.case.source.plain])
     # Other workers may share the machine, so each executor takes one thread.
     settings = replace(settings, jobs=cores())
     if getattr(_own, "settings", None) != settings:
         if hasattr(_own, "executor"):
             _own.executor.sandbox.close()
         _own.settings, _own.executor = settings, Executor(settings)
-    return list(run_batch(_own.executor, jobs, after))
+    executor: Executor = _own.executor
+    return executor

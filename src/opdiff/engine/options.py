@@ -23,13 +23,13 @@ def _number(text: str, wanted: str, low: float) -> float:
     return value
 
 
-def _count(value: Any) -> int:
+def count_of(value: Any) -> int:
     if not str(value).strip().isdecimal() or int(value) < 1:
         raise UsageError(f"{str(value)!r} is not a whole number of 1 or more")
     return int(value)
 
 
-def _seconds(value: Any) -> float:
+def seconds_of(value: Any) -> float:
     return _number(str(value).removesuffix("s"), "a number of seconds above 0", math.ulp(0))
 
 
@@ -70,8 +70,8 @@ _PARSERS: Mapping[str, Callable[[Any], Any]] = {
     "rtol": _tolerance,
     "atol": _tolerance,
     "tolerance": _whose_tolerance,
-    "jobs": _count,
-    "timeout": _seconds,
+    "jobs": count_of,
+    "timeout": seconds_of,
     "memory": _memory,
     "no-cache": _switch,
     "no-pack": _switch,

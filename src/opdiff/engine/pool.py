@@ -4,7 +4,7 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Generic, Self, TypeVar
 
 from opdiff.engine import forkserver
 from opdiff.engine.executor import Executor
@@ -15,51 +15,79 @@ Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
-class _Ended:
+class Done:
+    """Follows the last output for an item."""
+
     error: BaseException | None = None
+
+
+class Pool(Generic[Item, Output]):
+    """Does `work` for each item that is submitted. Leaving its block stops the workers."""
+
+    def __init__(self, work: Callable[[Executor, Item], Iterable[Output]], settings: Settings) -> None:
+        self.workers = settings.jobs
+        self._work, self._settings = work, settings
+        self._waiting: queue.SimpleQueue[Item | Done] = queue.SimpleQueue()
+        self._arrived: queue.SimpleQueue[Output | Done] = queue.SimpleQueue()
+        self._threads: dict[Executor, threading.Thread] = {}
+
+    def submit(self, item: Item) -> None:
+        self._waiting.put(item)
+        if len(self._threads) < self.workers:
+            executor = Executor(self._settings)
+            self._threads[executor] = threading.Thread(target=self._serve, args=[executor], daemon=True)
+            self._threads[executor].start()
+
+    def receive(self, timeout: float | None = None) -> Output | Done:
+        """Raises what the work raised, or TimeoutError."""
+        try:
+            message = self._arrived.get(timeout=timeout)
+        except queue.Empty:
+            raise TimeoutError from None
+        if isinstance(message, Done) and message.error is not None:
+            raise message.error
+        return message
+
+    def _serve(self, executor: Executor) -> None:
+        try:
+            with executor:
+                while not isinstance(item := self._waiting.get(), Done):
+                    for output in self._work(executor, item):
+                        self._arrived.put(output)
+                    self._arrived.put(Done())
+        except BaseException as error:
+            self._arrived.put(Done(error))
+
+    def finish(self) -> None:
+        """Waits for the executors to close, once every item is done."""
+        for _ in self._threads:
+            self._waiting.put(Done())
+        for thread in self._threads.values():
+            thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for executor in self._threads:
+            executor.sandbox.cancel()
+            self._waiting.put(Done())
+        for thread in self._threads.values():
+            if thread.is_alive():
+                thread.join(1)
+        # A thread that is still there is waiting for the server to finish an import.
+        if any(thread.is_alive() for thread in self._threads.values()):
+            forkserver.shut_down()
 
 
 def in_parallel(
     work: Callable[[Executor, Item], Iterable[Output]], items: Sequence[Item], settings: Settings
 ) -> Generator[Output, None, None]:
     """Yields what `work` yields for each item, as it arrives. Closing the generator stops the workers."""
-    settings = replace(settings, jobs=max(min(settings.jobs, len(items)), 1))
-    waiting: queue.SimpleQueue[Item] = queue.SimpleQueue()
-    for item in items:
-        waiting.put(item)
-    arrived: queue.SimpleQueue[Output | _Ended] = queue.SimpleQueue()
-
-    def serve(executor: Executor) -> None:
-        try:
-            with executor:
-                while True:
-                    for output in work(executor, waiting.get_nowait()):
-                        arrived.put(output)
-        except queue.Empty:
-            arrived.put(_Ended())
-        except BaseException as error:
-            arrived.put(_Ended(error))
-
-    executors = [Executor(settings) for _ in range(settings.jobs)]
-    threads = [threading.Thread(target=serve, args=[executor], daemon=True) for executor in executors]
-    try:
-        for thread in threads:
-            thread.start()
-        for _ in threads:
-            while not isinstance(message := arrived.get(), _Ended):
+    with Pool(work, replace(settings, jobs=max(min(settings.jobs, len(items)), 1))) as pool:
+        for item in items:
+            pool.submit(item)
+        for _ in items:
+            while not isinstance(message := pool.receive(), Done):
                 yield message
-            if message.error is not None:
-                raise message.error
-    finally:
-        _stop(executors, threads)
-
-
-def _stop(executors: Sequence[Executor], threads: Sequence[threading.Thread]) -> None:
-    for executor in executors:
-        executor.sandbox.cancel()
-    for thread in threads:
-        if thread.is_alive():
-            thread.join(1)
-    # A thread that is still there is waiting for the server to finish an import.
-    if any(thread.is_alive() for thread in threads):
-        forkserver.shut_down()
+        pool.finish()

@@ -32,6 +32,8 @@ class Settings:
     reference: Target | None = None
     cache: bool = True
     pack: bool = True
+    # Whether each mismatch is cross-checked for its suspect.
+    suspects: bool = True
 
     @property
     def memory_limit(self) -> int:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from opdiff.core import entry_points, foreign
 from opdiff.core.errors import UsageError, unknown
-from opdiff.core.plugins import COMMAND, PAIRS, PYTHON, VIA, Option
+from opdiff.core.plugins import COMMAND, PAIRS, PYTHON, RELEASES, VERSION, VIA, Option
 from opdiff.core.target import Target
-from opdiff.engine import config, registry
+from opdiff.engine import config, registry, releases
 
 
 def split(text: str, separator: str) -> list[str]:
@@ -54,8 +54,9 @@ def _options_of(runtime: str, text: str, inherited: str = "") -> dict[str, Optio
         *(registry.converter(name) for each in named for name in _converter_names(each)),
         registry.runtime(Target(runtime)),
     ]
+    shared = [VIA, *[VERSION, RELEASES] * (PYTHON in tools[-1].options)]
     return {
-        option.name: option for options in ([VIA], *(tool.options for tool in tools)) for option in options
+        option.name: option for options in (shared, *(tool.options for tool in tools)) for option in options
     }
 
 
@@ -82,7 +83,7 @@ def _value(text: str, option: Option, value: str, folder: Path) -> str:
         value = value.lower()
     fits = value in choices if choices else value.isdecimal() if option.value == "N" else True
     if option.value == PAIRS:
-        fits = bool(re.match(r"""['"]?\s*[\w.]+\s*=""", value))
+        fits = bool(re.match(r"""['"]?\s*[\w.-]+\s*=""", value))
     if bool(value) != bool(option.value) or not fits:
         wanted = f"{option.name}={option.value}" if option.value else f"{option.name}, with no value"
         raise UsageError(f"target {text!r}: write the option as {wanted}")
@@ -189,6 +190,7 @@ def parse_targets(text: str | None) -> list[Target]:
     targets = list(dict.fromkeys(parse_target(part, named) for part in parts))
     if not targets:
         raise UsageError("the list of targets is empty")
+    targets = list(dict.fromkeys(map(releases.installed, [*map(releases.pinned, targets)])))
     for target in targets:
         if missing := registry.runtime(target).missing(target):
             raise UsageError(f"target {target} is not installed; run {missing[0]}")

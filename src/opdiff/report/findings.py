@@ -125,7 +125,7 @@ def _name(ops: Sequence[str], result: Result) -> str:
 
 def is_model(result: Result) -> bool:
     """Whether it is of a checked model, and not of a suite's case."""
-    return result.case == result.source != result.suite
+    return result.case == result.source and result.suite == "check"
 
 
 def tested(result: Result) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from opdiff.core.result import Result, Verdict
+from opdiff.core.result import Result, Stage, Verdict
 
 _LONGEST = 300
 # What differs between two runs or cases: paths, addresses, shapes, and numbers that are no part of a name.
@@ -30,6 +30,14 @@ def gist(result: Result) -> tuple[str, ...]:
         own = {*result.ops, result.params.get("dtype")}
         line = _WORD.sub(lambda word: "\n" if word[0] in own else word[0], _NAME_OR_DTYPE.sub("\n", line))
     return tuple(_VARYING.split(line))
+
+
+def way_of(result: Result) -> object:
+    """Equal where a smaller graph or another release fails alike. Their messages agree only at the start."""
+    if result.difference:
+        return result.verdict, result.difference.symptom.replace("non-finite", "values")
+    words = gist(result)[0].split()[:3] if result.verdict in (Verdict.ERROR, Verdict.INTERNAL) else None
+    return result.verdict, result.stage is Stage.CONVERT, words
 
 
 def shorten(text: str, most: int) -> str:

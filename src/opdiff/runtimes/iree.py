@@ -54,6 +54,7 @@ COMPILATION_OPTIONS = (
 
 class Iree(PortableRuntime):
     packages = ("iree-base-runtime",)
+    released_with = ("iree-base-compiler",)
     extra = "iree"
     preload = ("iree.runtime",)
     default_rank = 3

@@ -3,27 +3,32 @@
 import numpy as np
 
 from opdiff.core.model import Model
-from opdiff.core.plugins import Lines, Option, Runtime, Session
+from opdiff.core.plugins import PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.jax import script
 from opdiff.formats.names import Format
 from opdiff.frameworks import lazy
+from opdiff.runtimes.portable import PortableRuntime
 
 jax = lazy("jax")
 
 
-class Jax(Runtime):
+class Jax(PortableRuntime):
     packages = ("jax", "jaxlib", "cloudpickle")
+    released_with = ("jaxlib",)
     extra = "jax"
     preload = ("jax", "opdiff.formats.jax.tracing")
     formats = (Format.JAX,)
-    options = (Option("jit", "compile the whole function with XLA (default: one primitive at a time)"),)
+    options = (
+        Option("jit", "compile the whole function with XLA (default: one primitive at a time)"),
+        PYTHON,
+    )
     declines = (
         r"Tracer\w+ConversionError|ConcretizationTypeError|NonConcreteBooleanIndexError|NotImplementedError",
     )
 
-    def load(self, model: Model, target: Target) -> Session:
+    def open(self, model: Model, target: Target) -> Session:
         return _Session(model, "jit" in target.options)
 
     def unoptimized(self, target: Target) -> Target | None:

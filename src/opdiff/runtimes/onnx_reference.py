@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from opdiff.core.graph import needed_for
 from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.model_format import open_graph
-from opdiff.core.plugins import STAND_IN, Lines, Option, Runtime, Session
+from opdiff.core.plugins import PYTHON, STAND_IN, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import script
+from opdiff.runtimes.portable import PortableRuntime
 
 
-class OnnxReference(Runtime):
+class OnnxReference(PortableRuntime):
     packages = ("onnx",)
     extra = "onnxruntime"
     preload = ("onnx", "onnx.reference.ops")
@@ -20,6 +21,7 @@ class OnnxReference(Runtime):
     options = (
         Option("opset", "convert TensorFlow models to this ONNX opset", value="N"),
         Option("fallback", "use opdiff's kernels where it is wrong or slow, and ONNX Runtime for the rest"),
+        PYTHON,
     )
     declines = (
         r"No registered (implementation|schema) for operator",
@@ -34,7 +36,7 @@ class OnnxReference(Runtime):
             "results = dict(zip(outputs, ReferenceEvaluator(source).run(list(outputs.values()), feeds)))",
         ]
 
-    def load(self, model: Model, target: Target) -> Session:
+    def open(self, model: Model, target: Target) -> Session:
         return _Session(model, "fallback" in target.options)
 
 

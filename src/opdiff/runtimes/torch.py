@@ -5,18 +5,19 @@ from typing import Any
 
 from opdiff.core.errors import Unsupported
 from opdiff.core.model import Model, Signature
-from opdiff.core.plugins import Lines, Option, Runtime, Session
+from opdiff.core.plugins import PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
 from opdiff.formats.names import Format
 from opdiff.formats.torch import pt2, script
 from opdiff.formats.torch.values import settle, to_array, to_tensor
 from opdiff.frameworks import lazy
+from opdiff.runtimes.portable import PortableRuntime
 
 torch = lazy("torch")
 
 
-class Torch(Runtime):
+class Torch(PortableRuntime):
     packages = ("torch", "cloudpickle")
     extra = "torch"
     preload = ("torch", "torch._dynamo", "opdiff.formats.torch.program")
@@ -24,10 +25,11 @@ class Torch(Runtime):
     options = (
         Option("compile", "run it through torch.compile, with Inductor (default: eager)", group="mode"),
         Option("decomposed", "run it exported, and decomposed to Core ATen", group="mode"),
+        PYTHON,
     )
     declines = (r"NotImplementedError|(?i:\bnot (yet )?(supported|implemented))",)
 
-    def load(self, model: Model, target: Target) -> Session:
+    def open(self, model: Model, target: Target) -> Session:
         return _Session(model, target)
 
     def unoptimized(self, target: Target) -> Target | None:

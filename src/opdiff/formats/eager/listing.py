@@ -139,6 +139,11 @@ class ListingGraph(Graph):
             self.call(_compiled(self.prelude, own.get("helpers", ()), code, len(inputs)), operands, node)
         )
 
+    def spelled(self, node: Node) -> str | None:
+        literals = node.attributes.get("literals", {})
+        operands = [literals.get(at, f"_{at}") for at in range(len(node.inputs))]
+        return None if node.attributes.get("helpers") else filled(node.attributes["code"], operands)
+
     def fingerprint(self, node: Node) -> Hashable:
         return node.attributes["code"], *node.attributes.get("literals", {}).values()
 

@@ -54,7 +54,7 @@ class OnnxCase(GraphBuilder):
         ]
         while read and not read[-1]:
             read.pop()
-        converted = {key: _attribute(value) for key, value in attributes.items() if value is not None}
+        converted = {key: as_attribute(value) for key, value in attributes.items() if value is not None}
         if stray := [key for key in converted if "domain" not in converted and not _ever_has(op, key)]:
             raise AttributeError(f"{op} has no attribute {stray[0]!r} in any opset")
         self._graph.node.append(onnx.helper.make_node(op, read, produced, name, **converted))
@@ -63,12 +63,12 @@ class OnnxCase(GraphBuilder):
     def declare(self, tensor: str, shape: Shape, dtype: Any = "float32") -> str:
         """States the shape and dtype of an output, for when ONNX cannot infer them."""
         self._declared[tensor] = onnx.helper.make_tensor_value_info(
-            tensor, _attribute(as_dtype(dtype)), shape
+            tensor, as_attribute(as_dtype(dtype)), shape
         )
         return tensor
 
     def _placeholder(self, name: str, shape: Shape, dtype: DType) -> str:
-        self._graph.input.append(onnx.helper.make_tensor_value_info(name, _attribute(dtype), shape))
+        self._graph.input.append(onnx.helper.make_tensor_value_info(name, as_attribute(dtype), shape))
         return name
 
     def _constant(self, array: Array) -> str:
@@ -123,7 +123,7 @@ def _checker_context(ir_version: int, opset: int) -> Any:
     return context
 
 
-def _attribute(value: Any) -> Any:
+def as_attribute(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return onnx.numpy_helper.from_array(value)
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):

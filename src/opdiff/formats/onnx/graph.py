@@ -29,7 +29,7 @@ from opdiff.core.tensors import Array, DType, Tensors
 from opdiff.formats.fusing import Fusing
 from opdiff.formats.names import Format
 from opdiff.formats.onnx import external_data, onnx_model, unrolling
-from opdiff.formats.onnx.functions import captured, inline, opsets_of
+from opdiff.formats.onnx.functions import captured, domain_of, inline, opsets_of
 from opdiff.formats.onnx.kernels import Context, Kernel
 from opdiff.formats.onnx.leaf_rows import leaf_rows
 from opdiff.formats.onnx.semantics import Vocabulary
@@ -54,6 +54,7 @@ class OnnxGraph(Graph):
         if fallback:
             inline(self._model)
         self._context = Context({"": 1, **opsets_of(self._model)}, list(self._model.functions), fallback)
+        self.opset = self._context.opsets[""]
         self._kernels: dict[Node, Kernel] = {}
         self._sequences = {spec.tensor for spec in self.signature.inputs if spec.kind == "sequence"}
         graph = self._model.graph
@@ -83,10 +84,6 @@ class OnnxGraph(Graph):
                 return list(graphlib.TopologicalSorter(before).static_order())
             known.update(node.outputs)
         return list(self._protos)
-
-    @property
-    def opset(self) -> int:
-        return next((each.version for each in self._model.opset_import if each.domain in ("", "ai.onnx")), 1)
 
     def unrolled(self, node: Node, inputs: Slots) -> Unrolled | None:
         if not self._context.fallback:
@@ -120,6 +117,18 @@ class OnnxGraph(Graph):
         if node not in self._kernels:
             self._kernels[node] = Kernel(self._protos[node], self._context)
         return self._kernels[node]
+
+    def spelled(self, node: Node) -> str | None:
+        proto = self._protos[node]
+        if domain_of(proto) or not onnx.defs.has(proto.op_type) or None in node.attributes.values():
+            return None
+        outputs = len([name for name in node.outputs if name])
+        named = {**node.attributes, **({"outputs": outputs} if outputs > 1 else {})}
+        if not all(name.isidentifier() for name in named):
+            return None
+        operands = (f"_{at}" if name else "None" for at, name in enumerate(node.inputs))
+        keywords = (f"{key}={each!r}" for key, each in named.items())
+        return f"op.{proto.op_type}({', '.join([*operands, *keywords])})"
 
     def fingerprint(self, node: Node) -> Hashable:
         proto = self._protos[node]

@@ -80,7 +80,7 @@ class Kernel:
 
     def _with_fallback(self, inputs: Sequence[Any]) -> list[Any]:
         try:
-            return self._by_specification(inputs)
+            return self.by_specification(inputs)
         except MemoryError:
             raise
         except Exception as refusal:
@@ -93,7 +93,7 @@ class Kernel:
         self._stood_in = True
         return results
 
-    def _by_specification(self, inputs: Sequence[Any]) -> list[Any]:
+    def by_specification(self, inputs: Sequence[Any]) -> list[Any]:
         if self._function is not None:
             return self._as_function(inputs)
         if compute := KERNELS.get((self._node.domain, self._node.op_type)):

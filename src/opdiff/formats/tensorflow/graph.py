@@ -1,6 +1,7 @@
 """A TensorFlow graph as operators. A SavedModel's entry point is frozen first."""
 
 import graphlib
+import inspect
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -110,6 +111,29 @@ class TensorFlowGraph(Graph):
                 node.op.encode(), len(node.outputs), operands, self._attributes[node], context.context()
             )
         return [_array(result.numpy()) for result in results]
+
+    def spelled(self, node: Node) -> str | None:
+        operation = self._operations[node][0]
+        if (
+            self._attributes_of(node) is None
+            or operation.op_def.is_stateful
+            or not hasattr(tf.raw_ops, node.op)
+        ):
+            return None
+        names = list(inspect.signature(getattr(tf.raw_ops, node.op)).parameters)
+        operands, parts = (f"_{at}" for at in range(len(node.inputs))), []
+        for name, declared in zip(names, operation.op_def.input_arg, strict=False):
+            several = declared.number_attr or declared.type_list_attr
+            count = operation.get_attr(several) if several else 1
+            own = ", ".join(next(operands) for _ in range(count if isinstance(count, int) else len(count)))
+            parts.append(f"{name}=[{own}]" if several else f"{name}={own}")
+        for declared in operation.op_def.attr:
+            value, name = operation.get_attr(declared.name), declared.name.replace("squeeze_dims", "axis")
+            if name in names[len(operation.op_def.input_arg) :]:
+                parts.append(
+                    f"{name}=tf.{value.name}" if declared.type == "type" else f"{name}={_plain(value)!r}"
+                )
+        return f"op.{node.op}({', '.join(parts)})"
 
     def _attributes_of(self, node: Node) -> tuple[Any, ...] | None:
         if node not in self._attributes:

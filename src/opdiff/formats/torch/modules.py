@@ -72,7 +72,8 @@ def class_of(listing: Listing) -> str:
 class Listed(Module):  # type: ignore[misc]
     def __init__(self, listing: Listing) -> None:
         super().__init__()
-        names: dict[str, Any] = {"__name__": __name__}
+        # Dynamo looks a function's globals up in the module that they name, if there is one.
+        names: dict[str, Any] = {"__name__": "<listing>"}
         exec("\n".join([PRELUDE, *listing.helpers, class_of(listing)]), names)
         self.listing = listing
         self.module = names["Model"](

@@ -1,0 +1,1 @@
+"""Generated cases: drawing them, steering the draw, and shrinking those that fail."""
