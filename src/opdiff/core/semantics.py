@@ -112,6 +112,7 @@ class Function(Enum):
     SOFTMAX = auto()
     LOG_SOFTMAX = auto()
     NORMALIZE = auto()  # divides by a norm, and subtracts no mean
+    RECURRENT = auto()  # a cell of gates, run over a sequence
     LAYER_NORM = auto()
     CHANNEL_NORM = auto()  # with the mean and variance of each channel or group of them
     BATCH_NORM_TRAINING = auto()

@@ -17,8 +17,10 @@ from opdiff.fuzz.dialect import Dialect
 from opdiff.fuzz.script import Script
 from opdiff.fuzz.shrinking import Shrinker
 from opdiff.fuzz.steering import Steering, joint_features, own_features
-from opdiff.report.findings import signature
+from opdiff.report.messages import way_of
 
+# A refusal seldom depends on more than the operator and its dtype, so one says more than a fault does.
+_REFUSAL_WEIGHT = 3
 _OF_THE_TARGET = (Stage.CONVERT, Stage.LOAD, Stage.RUN, Stage.COMPARE)
 
 
@@ -29,7 +31,7 @@ class Cause(NamedTuple):
     verdict: Verdict
     ops: tuple[str, ...]
     form: str
-    signature: tuple[str, ...]
+    way: object
 
 
 @dataclass(frozen=True)
@@ -124,8 +126,9 @@ def _shrunk(executor: Executor, batch: Batch, report: Report, target: Target, le
         dict.fromkeys(each.ops for each in known if each[:2] == (str(target), result.verdict))
     )
     sketch, failed = shrinker.best.sketch, lessons.failed.setdefault(result.target, [])
-    failed += set(joint_features(sketch, sketch.kept, sketch.kept)) or set(own_features(sketch, sketch.kept))
     refused = result.verdict is Verdict.UNSUPPORTED
+    blamed = set(joint_features(sketch, sketch.kept, sketch.kept)) or set(own_features(sketch, sketch.kept))
+    failed += sorted(blamed) * (_REFUSAL_WEIGHT if refused else 1)
     if not refused or len(sketch.kept) > 1:
         shrinker.in_structure()
     cause = _cause(shrinker)
@@ -149,5 +152,4 @@ def _cause(shrinker: Shrinker) -> Cause:
     ops = tuple(sorted({line.op for line in script.lines}))
     if result.verdict is Verdict.UNSUPPORTED:
         return Cause(result.target, result.verdict, ops, "", ())
-    way = tuple(each.replace("non-finite", "values") for each in signature(result))
-    return Cause(result.target, result.verdict, ops, form, way)
+    return Cause(result.target, result.verdict, ops, form, way_of(result))

@@ -42,7 +42,7 @@ def in_structure(sketch: Sketch) -> Iterator[Recipe]:
             yield _with_leaves(
                 recipe, {n: t.value.astype(plain) for n, t in free.items() if t.dtype == dtype}
             )
-    for step in recipe.steps if len(sketch.kept) > 1 else ():
+    for step in recipe.steps:
         lines = [line for line in sketch.kept if line.step == step.number]
         if (
             step.rule != sketch.dialect.plain in sketch.dialect.rules

@@ -46,7 +46,7 @@ def own_features(sketch: Sketch, lines: Sequence[Line]) -> Iterator[int]:
     steps = {step.number: step for step in sketch.steps}
     for line in lines:
         dtype = sketch.theme.quantize or sketch.tensors[(line.reads or line.writes)[0]].dtype
-        yield from (feature(dtype), feature(line.op, dtype))
+        yield from (feature(dtype), feature(line.op), feature(line.op, dtype))
         yield from (feature(line.op, at, each) for at, each in enumerate(steps[line.step].choices) if each)
 
 

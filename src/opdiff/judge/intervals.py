@@ -138,7 +138,8 @@ def _narrow(
     if uses.computed and source.value.dtype.kind != "c":
         # What reads the result may read the wider value in its place.
         lost = gap(source.value, np.real(value).astype(source.value.dtype))
-        result.radius = lost if result.radius is None else result.radius + lost
+        inherited = result.radius if source.radius is None else larger(result.radius, source.radius)
+        result.radius = lost if inherited is None else inherited + lost
         result.amplitude = context.sampling.amplitude(1) * lost
         if source.radius is not None:
             result.amplitude = np.where(

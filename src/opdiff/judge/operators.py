@@ -65,6 +65,7 @@ class Rule:
     exact: tuple[int, ...] = ()
     pinned: tuple[int, ...] = ()
     half_ulps: float = 0
+    least_floor: float = 0
 
     @property
     def inexact(self) -> bool:
@@ -72,13 +73,15 @@ class Rule:
 
 
 MOVE = Rule(Kind.MOVE)
-# For subgraphs, recurrent cells, transforms, linear algebra and all that is unknown. WebNN gives its least
+# For subgraphs, transforms, linear algebra and all that is unknown. WebNN gives its least
 # exact functions 32 ulps, and TOSA bounds a transform by the size of the whole signal.
 GENERIC = Rule(Kind.FUSED, 32, 32, "rms")
 
 # By the functions that share a rule.
 _TABLE: dict[tuple[F, ...], Rule] = {
     (F.UNKNOWN, F.CONTROL_FLOW, F.DYNAMIC_QUANTIZE): GENERIC,
+    # Its gates are accurate to 4 ulps of 1, as below, however small its outputs are.
+    (F.RECURRENT,): replace(GENERIC, least_floor=4 / GENERIC.floor_ulps),
     # 0 ulps in WebNN.
     (F.IDENTITY, F.RESHAPE, F.MOVE, F.SHAPE, F.ONE_HOT, F.DROPOUT, F.MIN_MAX, F.RELU, F.CLIP): MOVE,
     (F.ABS, F.NEGATE, F.COMPLEX_PART): Rule(Kind.ELEMENTWISE),

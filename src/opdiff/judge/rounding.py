@@ -21,6 +21,9 @@ LOOSEST = 2**-10
 FADES_BELOW = 2**-8
 # Even bfloat16 holds every whole number up to this.
 LARGEST_COUNT = 256
+USUAL_EPSILON = 1e-5
+# In steps: 4 roundings in float32 of a quotient of up to 255.
+NEAR_A_TIE = 4 * 255 * 2**-24
 _BASIC: dict[Function, Callable[..., Any]] = {
     Function.ADD: np.add,
     Function.SUBTRACT: np.subtract,
@@ -60,7 +63,37 @@ def forward_error(operation: Operation, slot: int, rule: Rule, arithmetic: Arith
         if rule.floor != "rms":
             share += summing
         error = error + _floor(operation, rule, size, share, arithmetic)
+    if slot == 0 and operation.function in (Function.LAYER_NORM, Function.CHANNEL_NORM):
+        error = error + _of_single_elements(operation, arithmetic)
     return np.asarray(error, size.dtype)
+
+
+def _of_single_elements(operation: Operation, arithmetic: Arithmetic) -> Array | float:
+    """Each is its own mean, so no noise shows what scaling it before the subtraction rounds away."""
+    source, result = operation.inputs[0], operation.outputs[0]
+    if source.shape[-1:] != (1,) or source.shape != result.shape:
+        return 0
+    (moved,) = operation.probe([{0: np.asarray(source * source + 1).astype(source.dtype)}])
+    if not np.array_equal(moved[0], result):
+        return 0
+    factor = magnitude(operation.inputs[1]).max(initial=0) if 1 in operation.inputs else 1
+    return np.asarray(
+        magnitude(source) * (2 * arithmetic_of(source.dtype).unit * factor / math.sqrt(USUAL_EPSILON))
+    )
+
+
+def near_ties(operation: Operation, slot: int) -> Array | None:
+    """By how many steps a quantizer that finds its own range may differ. Samples can miss an exact tie."""
+    source = widen(operation.inputs[0])
+    scale = next((widen(each) for each in operation.outputs.values() if rounds(each.dtype)), None)
+    if scale is None or scale.size != 1:
+        return None
+    values, lowest = (
+        np.abs(each / scale.item() % 1 - 0.5) < NEAR_A_TIE for each in (source, source.min(initial=0))
+    )
+    is_data = slot == 0 and operation.outputs[0].shape == source.shape
+    steps = np.zeros(operation.outputs[slot].shape, np.float32) + lowest + (values if is_data else 0)
+    return np.asarray(steps) if steps.any() else None
 
 
 def usual_error(operation: Operation, slot: int, rule: Rule, arithmetic: Arithmetic, bound: Array) -> Array:
@@ -94,7 +127,7 @@ def _floor(operation: Operation, rule: Rule, size: Array, share: float, arithmet
         case "log":
             return share * size * magnitude(np.log(size))
         case "rms":
-            return share * root_mean_square(size)
+            return share * max(root_mean_square(size), rule.least_floor)
         case "offset":
             scale, offset = operation.semantics.scale, operation.semantics.offset
             return share * np.abs(_given(operation, scale) * _given(operation, offset, 0.0)).max(initial=0)

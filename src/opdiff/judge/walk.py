@@ -22,7 +22,7 @@ from opdiff.judge.operators import GENERIC, Kind, Rule, rule_for
 from opdiff.judge.precision import arithmetic_of, is_narrow, rounds
 from opdiff.judge.probing import CannotEvaluate, Estimates, Operation, evaluate, unrolled
 from opdiff.judge.propagation import Propagation, Uses
-from opdiff.judge.rounding import underflowed
+from opdiff.judge.rounding import near_ties, underflowed
 from opdiff.judge.unspecified import undefined_elements
 
 _log = logging.getLogger(__name__)
@@ -287,6 +287,8 @@ def _quantized_on_arrival(context: Propagation, estimate: Estimate) -> Estimate:
 def _beyond_floats(operation: Operation, slot: int, uses: Uses) -> Array | None:
     """What inexact arithmetic may do besides rounding a float."""
     value = operation.outputs[slot]
+    if value.dtype.kind in "iu" and operation.function is Function.DYNAMIC_QUANTIZE:
+        return near_ties(operation, slot)
     if value.dtype.kind in "iu":
         # Rescaling and interpolating may be done in floating or in fixed point.
         rescaled = Quantized.RESULTS in operation.semantics.quantized

@@ -36,7 +36,9 @@ def way_of(result: Result) -> object:
     """Equal where a smaller graph or another release fails alike. Their messages agree only at the start."""
     if result.difference:
         return result.verdict, result.difference.symptom.replace("non-finite", "values")
-    words = gist(result)[0].split()[:3] if result.verdict in (Verdict.ERROR, Verdict.INTERNAL) else None
+    words = (
+        tuple(gist(result)[0].split()[:3]) if result.verdict in (Verdict.ERROR, Verdict.INTERNAL) else None
+    )
     return result.verdict, result.stage is Stage.CONVERT, words
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,9 @@ from opdiff.formats.onnx.values import value_info
 
 _log = logging.getLogger(__name__)
 
+# In bytes. Nodes up to this size share their evaluators, which take longer to make than to run.
+_SMALL_NODE = 1024
+
 
 @dataclass(frozen=True, slots=True)
 class Context:
@@ -28,6 +31,11 @@ class Context:
     opsets: Mapping[str, int]
     functions: Sequence[onnx.FunctionProto]
     fallback: bool
+
+
+@lru_cache(maxsize=1024)
+def _shared_evaluator(graph: bytes, opsets: tuple[tuple[str, int], ...]) -> Any:
+    return ReferenceEvaluator(onnx.GraphProto.FromString(graph), dict(opsets))
 
 
 class Body:
@@ -62,7 +70,11 @@ class Kernel:
         self._node.domain = functions.domain_of(node)
         # Inputs go by position, since a caller may give two values for a tensor that is read twice.
         self._node.input[:] = [name and f"operand {index}" for index, name in enumerate(node.input)]
-        self._outputs = [name for name in node.output if name]
+        # Without the names, equal nodes are equal bytes.
+        self._names = [name for name in node.output if name]
+        self._node.output[:] = [name and f"result {index}" for index, name in enumerate(node.output)]
+        self._node.ClearField("name")
+        self._outputs = [name for name in self._node.output if name]
         self._function = functions.called_by(node, context.functions)
         self._bodies: dict[object, Body] = {}
         self._stand_in = StandIn(self._node, context.opsets, context.functions)
@@ -76,7 +88,7 @@ class Kernel:
     def run(self, inputs: Sequence[Any]) -> dict[str, Any]:
         with np.errstate(all="ignore"):
             results = self._with_fallback(inputs) if self._context.fallback else self._on_reference(inputs)
-        return dict(zip(self._outputs, results, strict=True))
+        return dict(zip(self._names, results, strict=True))
 
     def _with_fallback(self, inputs: Sequence[Any]) -> list[Any]:
         try:
@@ -159,7 +171,10 @@ class Kernel:
 
     @cached_property
     def _evaluator(self) -> Any:
-        return ReferenceEvaluator(self._graph, dict(self._context.opsets), list(self._context.functions))
+        context = self._context
+        if context.functions or self._captured or self._graph.ByteSize() > _SMALL_NODE:
+            return ReferenceEvaluator(self._graph, dict(context.opsets), list(context.functions))
+        return _shared_evaluator(self._graph.SerializeToString(), tuple(context.opsets.items()))
 
     def _on_reference(self, inputs: Sequence[Any]) -> list[Any]:
         (operator,) = self._evaluator.rt_nodes_

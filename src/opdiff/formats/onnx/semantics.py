@@ -128,7 +128,7 @@ _DEFAULT: dict[str, Row] = {
     """Transpose Concat Split Slice Tile Expand Pad CenterCropPad DepthToSpace SpaceToDepth
     TensorScatter Compress Where Trilu MaxUnpool EyeLike Constant ConstantOfShape Unique NonZero""": F.MOVE,
     "ReverseSequence": lambda use: Semantics(F.MOVE, lengths=Lookup(axis=use.get("time_axis", 0))),
-    "RNN GRU LSTM": lambda use: Semantics(lengths=Lookup(indices=4, axis=use.get("layout", 0))),
+    "RNN GRU LSTM": lambda use: Semantics(F.RECURRENT, lengths=Lookup(indices=4, axis=use.get("layout", 0))),
     "Shape Size": F.SHAPE,
     "Gather GatherElements": lambda use: Semantics(F.MOVE, lookup=Lookup(axis=use.get("axis", 0))),
     "GatherND": _gather_nd,

@@ -72,9 +72,10 @@ def class_of(listing: Listing) -> str:
 class Listed(Module):  # type: ignore[misc]
     def __init__(self, listing: Listing) -> None:
         super().__init__()
-        # Dynamo looks a function's globals up in the module that they name, if there is one.
-        names: dict[str, Any] = {"__name__": "<listing>"}
+        names: dict[str, Any] = {"__name__": __name__}
         exec("\n".join([PRELUDE, *listing.helpers, class_of(listing)]), names)
+        # Dynamo would look the function's globals up in the module that they name.
+        del names["__name__"]
         self.listing = listing
         self.module = names["Model"](
             {name: to_tensor(value) for name, value in listing.weights.items()}

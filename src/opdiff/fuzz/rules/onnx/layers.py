@@ -136,7 +136,7 @@ def _(g: Draw, op: str) -> None:
     x = g.x("f", 4, 4)
     # The body that defines it has a constant in float32.
     g.require(x.dtype == "float32" and x.value.std(axis=(0, 2, 3)).min() > 0.1)
-    g.op[op](x)
+    g.op[op](x, axes=[0, 2, 3])
 
 
 @rules("LRN")
