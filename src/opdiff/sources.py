@@ -12,7 +12,7 @@ from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.model_format import ModelFormat, all_formats, model_format
 from opdiff.formats.names import Format
-from opdiff.fuzz import cases as generated
+from opdiff.fuzz import ids as generated
 from opdiff.suites.discovery import suite_files
 
 ONNX_BACKEND, TORCH_OPINFO = "onnx-backend", "torch-opinfo"

@@ -29,7 +29,7 @@ from opdiff.engine.plan import Plan, make_plan
 from opdiff.engine.pool import Pool
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
-from opdiff.fuzz import batch, cases, like
+from opdiff.fuzz import batch, ids, like
 from opdiff.fuzz.batch import Cause, Report
 from opdiff.fuzz.dialect import FRAMEWORKS, LIKE, Dialect, dialect_of
 from opdiff.fuzz.run import Fuzzing, Limits
@@ -136,7 +136,7 @@ def _require_folder(folder: Path) -> None:
 
 def _plan(dialect: Dialect, targets: Sequence[Target], settings: Settings) -> Plan:
     """For any one of its cases."""
-    return make_plan([CaseRef(cases.source([]), CaseInfo("", "", (dialect.format,)))], targets, settings)
+    return make_plan([CaseRef(ids.source([]), CaseInfo("", "", (dialect.format,)))], targets, settings)
 
 
 def _dialect(args: argparse.Namespace, targets: Sequence[Target], settings: Settings, asked: bool) -> Dialect:
@@ -190,7 +190,7 @@ def _is_kept(result: Result) -> bool:
 
 def _completed(report: Report, dialect: Dialect, settings: Settings, saved: dict[Cause, str]) -> Result:
     result = report.result
-    if not cases.is_id(result.case):
+    if not ids.is_id(result.case):
         return result
     own = ["--", *dialect.arguments] if dialect.arguments else []
     words = ["opdiff", "run", result.case, "-t", result.target, *decisive_flags(settings), *own]

@@ -5,6 +5,7 @@ an empty ONNX optional is a scalar object array that holds None.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -30,6 +31,7 @@ def dtype_name(dtype: Any) -> str:
     return "string" if resolved.kind == "O" else resolved.name
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     """Whether it is a real floating-point type, bfloat16 and the 8-bit ones included."""
     return dtype.name.startswith(("float", "bfloat"))
@@ -39,6 +41,7 @@ def is_inexact(dtype: DType) -> bool:
     return is_float(dtype) or dtype.kind == "c"
 
 
+@cache
 def is_integer(dtype: DType) -> bool:
     """Whether it is an integer type, the 2-bit and 4-bit ones included."""
     return dtype.name.startswith(("int", "uint"))

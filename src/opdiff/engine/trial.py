@@ -103,7 +103,12 @@ def build_trial(executor: Executor, case: steps.CaseRef) -> Trial:
     """Raises only Failure."""
     try:
         program = executor.call(steps.build, case.source, case.info.id, stage=Stage.BUILD)
-        trial = prepare(executor, replace(case.info, ops=case.info.ops or program.model.ops), program)
+        info = replace(case.info, ops=case.info.ops or program.model.ops)
+        if executor.settings.reference and all(call.traced for call in program.calls):
+            # They are only what the usual reference gave.
+            program = replace(program, calls=tuple(Call(call.inputs, call.entry) for call in program.calls))
+            info = replace(info, has_answers=False)
+        trial = prepare(executor, info, program)
     except Failure:
         raise
     except UsageError as error:

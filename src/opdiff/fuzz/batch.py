@@ -12,7 +12,7 @@ from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
 from opdiff.engine.steps import CaseRef
 from opdiff.engine.suspect import with_suspect
-from opdiff.fuzz import cases
+from opdiff.fuzz import cases, ids
 from opdiff.fuzz.dialect import Dialect
 from opdiff.fuzz.script import Script
 from opdiff.fuzz.shrinking import Shrinker
@@ -83,8 +83,8 @@ def run(executor: Executor, batch: Batch) -> Iterator[Message]:
                 yield Report(batch.position, number, replace(result, log=outcome.log))
         else:
             generated[outcome.id] = number, outcome.features
-    source = cases.source(list(generated), batch.dialect.arguments)
-    jobs = [Job(CaseRef(source, cases.info_of(identity)), batch.targets) for identity in generated]
+    source = ids.source(list(generated), batch.dialect.arguments)
+    jobs = [Job(CaseRef(source, ids.info_of(identity)), batch.targets) for identity in generated]
     targets, failing = {str(each): each for each in batch.targets}, []
     for result in run_batch(executor, jobs) if jobs else ():
         number, features = generated[result.case]
@@ -121,7 +121,7 @@ def _generated(
 
 def _shrunk(executor: Executor, batch: Batch, report: Report, target: Target, lessons: Lessons) -> Report:
     result, known = report.result, [*batch.known, *lessons.causes]
-    shrinker = Shrinker(executor, batch.dialect, cases.info_of(result.case), target, result)
+    shrinker = Shrinker(executor, batch.dialect, ids.info_of(result.case), target, result)
     shrinker.to_fewest_lines(
         dict.fromkeys(each.ops for each in known if each[:2] == (str(target), result.verdict))
     )

@@ -1,33 +1,26 @@
-"""Generated graphs as cases. An id holds all that is needed to draw its graph again."""
+"""Generated graphs as cases."""
 
 import functools
-import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from opdiff.core.case import Case, CaseInfo, Program, Source
+from opdiff.core.case import Case, Program, Source
 from opdiff.core.errors import UsageError
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Stage
-from opdiff.core.target import QUANTIZED_MODES
 from opdiff.engine.worker import announce
 from opdiff.fuzz import growth, like
-from opdiff.fuzz.dialect import FRAMEWORKS, LIKE, Dialect, dialect_of
+from opdiff.fuzz.dialect import LIKE, Dialect, dialect_of
+from opdiff.fuzz.ids import fields_of, info_of
 from opdiff.fuzz.script import Script
 from opdiff.fuzz.sketch import Sketch
 from opdiff.fuzz.steering import Steering, joint_features, own_features
 from opdiff.suites.grid import case_id
 
-_ID = re.compile(
-    rf"fuzz/(?P<framework>{'|'.join(FRAMEWORKS)})\[seed=(?P<seed>\d{{1,20}}),case=(?P<case>\d{{1,12}}),"
-    rf"(?:like=(?P<like>\w+),)?(?:quantize=(?P<quantize>{'|'.join(QUANTIZED_MODES)}),)?"
-    r"graph=(?P<graph>\w{3,63})\]",
-    re.ASCII,
-)
 # Those of this worker's last batch, so that it draws each once.
 _drawn: dict[str, Sketch] = {}
 
@@ -38,40 +31,18 @@ class Generated:
     features: list[int]
 
 
-def is_id(text: str) -> bool:
-    return bool(_ID.fullmatch(text))
-
-
-def _fields(identity: str) -> dict[str, str]:
-    found = _ID.fullmatch(identity)
-    assert found
-    return found.groupdict("")
-
-
-def info_of(identity: str) -> CaseInfo:
-    fields = _fields(identity)
-    params = {"quantize": fields["quantize"]} if fields["quantize"] else {}
-    own, suite = dialect_of(fields["framework"]), identity.partition("[")[0]
-    return CaseInfo(identity, suite, (own.format,), params=params, options=tuple(params.values()))
-
-
-def source(ids: Sequence[str], arguments: Sequence[str] = ()) -> Source:
-    """`arguments` name the models of cases that were drawn like some."""
-    return Source(f"{__name__}:load", " ".join(ids), tuple(arguments), plain=True, light=True)
-
-
 def load(source: Source) -> Iterator[Case]:
     models = source.arguments[1::2]
     if tuple(source.arguments[::2]) != (LIKE,) * len(models):
         raise UsageError(f"a generated case takes no flag but {LIKE} MODEL")
     for identity in source.location.split():
-        if _fields(identity)["like"] and not models:
+        if fields_of(identity)["like"] and not models:
             raise UsageError(f"{identity} was drawn like a model; name that after `-- {LIKE}`")
         yield Case(info_of(identity), functools.partial(_build, identity, models))
 
 
 def dialect_for(identity: str, models: Sequence[str]) -> Dialect:
-    fields = _fields(identity)
+    fields = fields_of(identity)
     if not fields["like"]:
         return dialect_of(fields["framework"])
     return like.read_here(tuple(models))
@@ -96,7 +67,7 @@ def generate(
 
 
 def sketch_of(identity: str, dialect: Dialect) -> Sketch:
-    fields = _fields(identity)
+    fields = fields_of(identity)
     sketch = _drawn.get(identity) or growth.regrown(
         dialect, "{seed}/{case}".format(**fields), fields["graph"]
     )
@@ -110,7 +81,16 @@ def sketch_of(identity: str, dialect: Dialect) -> Sketch:
 
 def _build(identity: str, models: Sequence[str]) -> Program:
     sketch = _drawn.get(identity) or sketch_of(identity, dialect_for(identity, models))
-    return program_of(sketch.dialect, sketch.script(), identity)
+    script = sketch.script()
+    program = program_of(sketch.dialect, script, identity)
+    if not sketch.dialect.has_answers:
+        return program
+    names = [spec.name for spec in program.model.signature().outputs]
+    answers = (dict(zip(names, each, strict=True)) for each in script.answers)
+    calls = (
+        replace(call, expected=each, traced=True) for call, each in zip(program.calls, answers, strict=True)
+    )
+    return replace(program, calls=tuple(calls))
 
 
 def program_of(dialect: Dialect, script: Script, identity: str) -> Program:

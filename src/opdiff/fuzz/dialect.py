@@ -54,6 +54,8 @@ class Dialect:
     dtypes: Mapping[str, int]
     opsets: Sequence[int] = ()
     shapes: Sequence[tuple[int, ...]] = ()
+    # Whether its lines run on the reference's own kernels, whose answers then need not be asked for again.
+    has_answers = False
     # The most elements of a tensor, and how many cases travel together.
     largest = 2048
     batch = 32

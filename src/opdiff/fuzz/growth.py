@@ -15,7 +15,7 @@ from opdiff.fuzz.steering import Steering, feature, joint_features, own_features
 
 FEWEST_LINES, MOST_LINES = 2, 30
 # Most faults need three operators or fewer, and a small graph's fault is seldom hidden by what follows it.
-_LENGTHS = (*[2, 3, 3, 4, 4, 4, 5, 5, 5, 6, 6, 7, 8] * 3, 10, 10, 12, 15, 20, MOST_LINES)
+_LENGTHS = (*[2, 2, 3, 3, 3, 3, 4, 4, 4, 5, 5, 6, 7] * 5, 8, 8, 10, 12, 15, 20, MOST_LINES)
 _SPANS = ((-2, 2), (-2, 2), (-2, 2), (-2, 2), (-1, 1), (0.1, 0.9), (0.2, 3), (-8, 8))
 _DIGITS = string.digits + string.ascii_letters
 _VARIANTS = 8

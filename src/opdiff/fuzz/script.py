@@ -1,17 +1,22 @@
 """A generated graph as lines of its framework's own Python. The same text is run and saved."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from opdiff.core.tensors import Array
+from opdiff.core.tensors import Array, DType
 
 # An array of more elements is not spelled out.
 LONGEST_LITERAL = 512
+
+
+@cache
+def _name(dtype: DType) -> str:
+    return dtype.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +42,7 @@ class Tensor:
 
     @cached_property
     def dtype(self) -> str:
-        return str(self.value.dtype.name)
+        return _name(self.value.dtype)
 
     @cached_property
     def span(self) -> tuple[float, float]:
@@ -69,13 +74,17 @@ class Line:
 
 @dataclass(frozen=True)
 class Script:
-    """`given` are its inputs and constants. Inputs' axes of the size `dynamic` also run one longer."""
+    """`given` are its inputs and constants. Inputs' axes of the size `dynamic` also run one longer.
+
+    `answers` are what the lines gave while they were drawn, for each call and output.
+    """
 
     given: tuple[Tensor, ...]
     lines: tuple[Line, ...]
     outputs: tuple[str, ...]
     dynamic: int = 0
     params: Mapping[str, Any] = field(default_factory=dict)
+    answers: tuple[Sequence[Array], ...] = ()
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -96,8 +105,8 @@ class Script:
             if (longer := self.longer(each)) != each.shape:
                 shape = repr(tuple("n" if size == self.dynamic else size for size in each.shape))
                 more = f", shapes={[each.shape, longer]}"
-                if not values.startswith("opdiff."):
-                    values = f"lambda rng, shape, dtype: np.resize({values}, shape)"
+                values = values if each.name in stored else _listed(each.value)
+                values = f"lambda rng, shape, dtype: np.resize({values}, shape)"
             yield f'{each.name} = case.input("{each.name}", {shape}, "{each.dtype}", {values}{more})'
         yield from map(str, self.lines)
         yield f"return {', '.join(self.outputs)}"
@@ -114,6 +123,12 @@ def spelled(array: Array) -> str:
     flat = array.ravel()
     if flat.size > 3 and array.dtype.kind in "fiu":
         start, step = flat[0].item(), flat[1].item() - flat[0].item()
-        if np.array_equal(start + step * np.arange(flat.size), flat) and float(step * 64).is_integer():
+        if np.array_equal(start + step * np.arange(flat.size), flat) and all(
+            float(each * 64).is_integer() for each in (start, step)
+        ):
             return f"opdiff.ascending({start}, {step})"
-    return _number(flat[0]) if flat.size == 1 else f"[{', '.join(map(_number, flat))}]"
+    return _number(flat[0]) if flat.size == 1 else _listed(flat)
+
+
+def _listed(array: Array) -> str:
+    return f"[{', '.join(map(_number, array.ravel()))}]"

@@ -75,7 +75,7 @@ class Shrinker:
 
     def _evaluated(self, variant: Variant) -> Evaluation:
         options = tuple(filter(None, [variant.sketch.theme.quantize]))
-        info = replace(self._info, ops=variant.program.model.ops, options=options)
+        info = replace(self._info, ops=variant.program.model.ops, options=options, has_answers=False)
         return evaluate(self._executor, prepare(self._executor, info, variant.program), self._target)
 
     def evaluation(self) -> Evaluation:

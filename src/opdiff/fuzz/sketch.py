@@ -119,23 +119,26 @@ class Sketch:
             given[0] = replace(given[0], constant=False)
         outputs = tuple(name for name in written if name not in read or name in recipe.exposed)
         params = {"opset": self.theme.opset, "quantize": self.theme.quantize}
-        script = Script(tuple(given), lines, outputs, 0, {key: each for key, each in params.items() if each})
-        varied = replace(script, dynamic=recipe.dynamic)
-        return varied if recipe.dynamic and self._runs_longer(varied) else script
+        params = {key: each for key, each in params.items() if each}
+        script = Script(tuple(given), lines, outputs, 0, params, ([self.tensors[n].value for n in outputs],))
+        longer = self._longer(replace(script, dynamic=recipe.dynamic)) if recipe.dynamic else None
+        return (
+            replace(script, dynamic=recipe.dynamic, answers=(*script.answers, longer)) if longer else script
+        )
 
-    def _runs_longer(self, script: Script) -> bool:
+    def _longer(self, script: Script) -> list[Array] | None:
+        """Its outputs at the second size, if it takes that."""
         values = {each.name: np.resize(each.value, script.longer(each)) for each in script.given}
-        if all(values[each.name].shape == each.shape for each in script.given):
-            return False
+        same = all(values[each.name].shape == each.shape for each in script.given)
+        if same or any(line.op in self.dialect.sized for line in script.lines):
+            return None
         try:
             for line in script.lines:
-                if line.op in self.dialect.sized:
-                    return False
                 results = self.computed(line.expression, {name: values[name] for name in line.reads})[0]
                 values.update(zip(line.writes, results, strict=True))
         except (Rejected, ValueError):
-            return False
-        return True
+            return None
+        return [values[name] for name in script.outputs]
 
     def keeping(self, kept: Collection[Line]) -> Recipe:
         """What the other lines computed for these becomes an input."""

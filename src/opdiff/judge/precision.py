@@ -86,7 +86,6 @@ def arithmetic_of(dtype: DType, narrowed: DType | None = None) -> Arithmetic:
 
 @cache
 def rounds(dtype: DType) -> bool:
-    """`is_inexact`, which is asked too often to spell out a dtype's name each time."""
     return is_inexact(dtype)
 
 

@@ -12,7 +12,7 @@ from opdiff.core.tensors import Array
 from opdiff.judge.blockwise import blockwise
 from opdiff.judge.estimate import magnitude, root_mean_square, widen
 from opdiff.judge.operators import GENERIC, RULES, Kind, Rule
-from opdiff.judge.precision import Arithmetic, rounds
+from opdiff.judge.precision import Arithmetic, arithmetic_of, rounds
 from opdiff.judge.probing import Operation
 from opdiff.judge.sums import ONE_SIGN
 

@@ -55,7 +55,8 @@ class Onnx(Dialect):
         "Split",
     )
     sized += ("Squeeze", "PRelu", "TopK", "DepthToSpace", "SpaceToDepth")
-    batch = 48
+    has_answers = True
+    batch = 64
 
     def __init__(self) -> None:
         self.rules = {**elementwise.rules, **movement.rules, **layers.rules}
