@@ -171,8 +171,8 @@ def their_faults(target, reports):
 
 def bisect(args):
     """Each answer is confirmed on both sides by a script that imports only the runtime."""
-    for name, (case, target, flags) in REGRESSIONS.items():
-        answer = written("bisect", args.folder / "bisect.json", "--case", case, "-t", target, *flags)
+    for name, (case, target) in REGRESSIONS.items():
+        answer = written("bisect", args.folder / "bisect.json", "--case", case, "-t", target)
         statuses = []
         for version in (answer["last_good"], answer["first_bad"]):
             (release,) = target_text.parse_targets(f"{target}:version={version}")

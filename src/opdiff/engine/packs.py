@@ -23,8 +23,9 @@ _log = logging.getLogger(__name__)
 
 _LARGEST = 32
 _SMALLEST = 2
-# Each failed pack costs about two conversions, so only a few are worth another try.
-_TRIES = 3
+# Each failed pack costs about two conversions, so only a few are worth another try. A failure that names
+# no member uses up most of them.
+_TRIES, _UNNAMED = 6, 5
 _PARTS = 4
 
 
@@ -141,4 +142,8 @@ def _after_failure(members: Sequence[Trial], failure: Failure) -> list[tuple[Seq
     if blamed:
         return [([trial for trial in members if kind(trial) not in blamed], 1)]
     size = -(-len(members) // _PARTS)
-    return [(members[at : at + size], 2) for at in range(0, len(members), size)] if size > _SMALLEST else []
+    return (
+        [(members[at : at + size], _UNNAMED) for at in range(0, len(members), size)]
+        if size > _SMALLEST
+        else []
+    )

@@ -191,9 +191,11 @@ class Draw:
             self.require(fits(recorded))
             return self._use(recorded)
         rng, made = self._rng, self._made(fits)
-        if made and rng.random() < 0.97:
-            return self._use(made[-1] if rng.random() < 0.85 else pick(rng, made))
-        self.require(made or not self._sketch.lines or rng.random() < 0.08)
+        if made and rng.random() < self.theme.branching / 2:
+            return self._use(pick(rng, made))
+        if made and (made[-1].name in self._sketch.lines[-1].writes or rng.random() < self.theme.branching):
+            return self._use(made[-1])
+        self.require(not self._sketch.lines or rng.random() < self.theme.branching / 4)
         dtype = self.theme.dtype if rng.random() < 0.9 else "float32"
         dtype = dtype if np.dtype(dtype).kind in kinds else _OF_KIND[kinds[0]]
         if usual := [each for each in self.dialect.shapes if least <= len(each) <= most]:
@@ -230,7 +232,9 @@ class Draw:
                 return self._use(recorded)
             pairs = zip(recorded.shape[::-1], x.shape[::-1], strict=False)
             return self.given([size if own > 1 else 1 for own, size in pairs][::-1], dtype, domain, recorded)
-        if rng.random() < 0.35 and (found := [t for t in self._readable() if not t.constant and fits(t)]):
+        if rng.random() < self.theme.branching and (
+            found := [t for t in self._readable() if not t.constant and fits(t)]
+        ):
             return self._use(pick(rng, found))
         shapes: list[Sequence[int]] = [x.shape, x.shape, (), (), (), x.shape[-1:], x.shape[-1:], (1,)]
         shapes += [[size if rng.random() < 0.5 else 1 for size in x.shape]]
@@ -256,7 +260,11 @@ class Draw:
         if recorded is not None:
             return self._use(recorded) if fits(recorded) else self.given(shape, dtype, domain, recorded)
         constant = self._rng.random() >= varies or (bool(self.theme.quantize) and varies < 0.5)
-        if not constant and self._rng.random() < 0.6 and (found := list(filter(fits, self._readable()))):
+        if (
+            not constant
+            and self._rng.random() < 2 * self.theme.branching
+            and (found := list(filter(fits, self._readable())))
+        ):
             return self._use(pick(self._rng, found))
         return self._new(self._values(shape, dtype, domain), constant)
 

@@ -95,7 +95,9 @@ class Script:
         return [each.name for each in self.given if each.value.size > LONGEST_LITERAL]
 
     def longer(self, tensor: Tensor) -> tuple[int, ...]:
-        return tuple(size + (size == self.dynamic > 0 and not tensor.constant) for size in tensor.shape)
+        # Repeating indices that must differ would leave the result open.
+        varies = self.dynamic and not (tensor.constant or tensor.final)
+        return tuple(size + 1 if varies and size == self.dynamic else size for size in tensor.shape)
 
     def body(self, stored: Collection[str]) -> Iterator[str]:
         """Of a suite's function. The tensors in `stored` are read from `arrays`, and the rest spelled out."""

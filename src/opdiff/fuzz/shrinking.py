@@ -109,8 +109,7 @@ class Shrinker:
                 answers[tuple(lines)] = self._take(sketch.keeping(lines))
             return answers[tuple(lines)]
 
-        words = set(re.findall(r"[a-z\d]+", self.result.message.lower().replace("_", "")))
-        named = [[line] for line in sketch.kept if line.op.lower().replace("_", "") in words]
+        named = [[line] for line in named_in(self.result, sketch.kept)]
         present = [lines for ops in known for lines in _occurrences(sketch.kept, ops)]
         guesses = itertools.islice([*sorted(present, key=len), *named], 6)
         smallest_failing(next(filter(fails, guesses), sketch.kept), fails)
@@ -132,6 +131,11 @@ class Shrinker:
         found = culprit_of(nodes, self.result.message)
         own = tuple(line.op for line in script.lines)
         return replace(found, nodes=found.nodes or own, ops=found.ops or own, modules=(), lines=())
+
+
+def named_in(result: Result, lines: Sequence[Line]) -> list[Line]:
+    words = set(re.findall(r"[a-z\d]+", result.message.lower().replace("_", "")))
+    return [line for line in lines if line.op.lower().replace("_", "") in words]
 
 
 def _occurrences(lines: Sequence[Line], ops: Sequence[str]) -> Iterator[list[Line]]:

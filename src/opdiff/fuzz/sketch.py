@@ -21,13 +21,17 @@ class Rejected(Exception):
 
 @dataclass(frozen=True)
 class Theme:
-    """What holds for a whole case. Values are drawn from `span`, in multiples of `grain` if there is one."""
+    """What holds for a whole case. Values are drawn from `span`, in multiples of `grain` if there is one.
+
+    A step reads an earlier result than the last about so often as `branching` says.
+    """
 
     dtype: str = "float32"
     span: tuple[float, float] = (-2, 2)
     grain: float = 0
     opset: int = 0
     quantize: str = ""
+    branching: float = 0.3
 
 
 @dataclass(frozen=True)

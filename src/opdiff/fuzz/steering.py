@@ -1,5 +1,6 @@
 """What a run has tried, and what of that failed."""
 
+import functools
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +14,12 @@ from opdiff.fuzz.sketch import Sketch
 # Features share counters by their hash, so that a table costs the same to send however long the run is.
 _COUNTERS = 1 << 17
 # A failure counts for so many passes, and nothing is ruled out, since other uses of it may work.
-_WEIGHT, _LEAST_CHANCE = 3, 0.01
+_WEIGHT, _LEAST_CHANCE = 3, 0.005
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def feature(*parts: object) -> int:
-    return zlib.crc32(repr(parts).encode()) % _COUNTERS
+    return zlib.crc32(" ".join(map(str, parts)).encode()) % _COUNTERS
 
 
 def counters() -> Array:
@@ -46,7 +48,9 @@ def own_features(sketch: Sketch, lines: Sequence[Line]) -> Iterator[int]:
     steps = {step.number: step for step in sketch.steps}
     for line in lines:
         dtype = sketch.theme.quantize or sketch.tensors[(line.reads or line.writes)[0]].dtype
-        yield from (feature(dtype), feature(line.op), feature(line.op, dtype))
+        yield feature(line.op, dtype)
+        # A failure in the usual dtype is the operator's, and in another it may be the dtype's.
+        yield feature(line.op if dtype == "float32" else dtype)
         yield from (feature(line.op, at, each) for at, each in enumerate(steps[line.step].choices) if each)
 
 

@@ -13,6 +13,8 @@ from opdiff.judge.probing import Estimates, Operands, Operation, at_corners, fur
 from opdiff.judge.propagation import Propagation, Uses, ends_of, noisy_only, spread_unknown, with_samples
 from opdiff.judge.ranks import in_windows, rank
 
+_QUANTIZING = (Function.QUANTIZE, Function.QUANTIZE_TO_RANGE, Function.FAKE_QUANTIZE)
+
 
 def step(context: Propagation, operation: Operation, rule: Rule, inputs: Estimates, uses: Uses) -> Estimates:
     inputs = {
@@ -78,7 +80,9 @@ def _jumped(
         return results
     for result in with_samples(results, context.samples(operation, noisy)).values():
         if result.samples is not None:
-            still = furthest(result.value, result.samples) == 0
+            # Equal numbers at a jump all go one way. A quantizer's elements are too many and too unlike for
+            # that.
+            still = furthest(result.value, result.samples) == 0 if operation.function in _QUANTIZING else True
             for number, edge in enumerate(result.edges()[:2]):
                 result.samples[number] = np.where(still, edge, result.samples[number])
     return results

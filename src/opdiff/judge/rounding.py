@@ -58,6 +58,9 @@ def forward_error(operation: Operation, slot: int, rule: Rule, arithmetic: Arith
         ONE_SIGN * arithmetic.unit * math.sqrt(min(_terms(operation, result, rule), arithmetic.longest_sum))
     )
     error = size * (parts * arithmetic.relative(rule.ulps, rule.half_ulps) + summing)
+    if rule.ulps >= RULES[Function.EXP].ulps and not arithmetic.narrow:
+        # An exponential is a power of two times a factor near 1, and either may underflow first.
+        error = error + np.where(size < 4 * arithmetic.smallest_normal, size, 0)
     if rule.floor_ulps:
         share = arithmetic.relative(min(rule.floor_ulps, 1) if arithmetic.narrow else rule.floor_ulps)
         if rule.floor != "rms":

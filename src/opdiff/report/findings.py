@@ -3,14 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import NamedTuple
 
 from opdiff.core.result import Result, Verdict
 from opdiff.core.target import QUANTIZED_MODES
 from opdiff.report.conditions import Params, narrowing, operand_trait, separating
-from opdiff.report.messages import gist, listed
+from opdiff.report.messages import count, gist, listed
 
 # From the verdict that most needs a reader's attention to the one that needs none.
 SEVERITY = (
@@ -62,6 +62,8 @@ class Finding:
     @property
     def headline(self) -> str:
         share = f"; {len(self.results):,} of {self.total:,} cases" if self.total > 1 else ""
+        if is_generated(self.example):
+            share = f"; {count(len(self.results), 'case')}"
         return self.summary + share
 
 
@@ -97,7 +99,12 @@ def _groups(failing: Iterable[Result]) -> list[list[Result]]:
     merged: dict[_Cause, list[Result]] = defaultdict(list)
     for cause, group in by_cause.items():
         general = cause._replace(subject="")
-        refused = cause.verdict in _TOLD_BY_MESSAGE and spread[general] >= _WIDESPREAD
+        by_message = (
+            cause.verdict is Verdict.UNSUPPORTED
+            if is_generated(group[0])
+            else cause.verdict in _TOLD_BY_MESSAGE
+        )
+        refused = by_message and spread[general] >= _WIDESPREAD
         narrowed = cause.narrowing and spread[general] >= _WIDELY_NARROWED
         merged[general if refused or narrowed else cause._replace(narrowing="")].extend(group)
     return [sorted(group, key=lambda result: result.case) for group in merged.values()]
@@ -107,6 +114,9 @@ def signature(result: Result) -> tuple[str, ...]:
     """Equal for two results of one verdict that fail in the same way: the symptom, or stage and gist."""
     if result.difference:
         return (result.difference.symptom,)
+    if is_generated(result) and result.culprits and result.verdict is not Verdict.UNSUPPORTED:
+        # The rest of a message is about the graph around the cause.
+        return (result.stage, *gist(replace(result, message=result.culprits[0].message))[:1])
     if result.verdict in (Verdict.INCONCLUSIVE, Verdict.TIMEOUT):
         return (result.stage,)
     return (result.stage, *gist(result))
@@ -128,12 +138,19 @@ def is_model(result: Result) -> bool:
     return result.case == result.source and result.suite == "check"
 
 
+def is_generated(result: Result) -> bool:
+    """Whether the fuzzer made its case, whose id is then its source."""
+    return result.case == result.source and result.suite.startswith("fuzz/")
+
+
 def tested(result: Result) -> str:
     """What the case is about: its operators if they are few, or else its suite or model."""
     return _name(result.ops, result)
 
 
 def _blamed(result: Result) -> str:
+    if is_generated(result) and result.culprits:
+        return " + ".join(sorted(blamed_ops(result)))
     return _name(blamed_ops(result), result)
 
 
@@ -182,6 +199,9 @@ def _finding(group: Sequence[Result], peers: _Peers) -> Finding:
 
 
 def _circumstances(group: Sequence[Result], ops: Sequence[str], peers: _Peers) -> Iterator[str]:
+    if is_generated(group[0]):
+        yield from (f"in {mode}" for mode in group[0].params.values() if all(r.params for r in group))
+        return
     conditions = separating([result.params for result in group], peers.passing(group))
     # A parameter that merely names the operator says nothing new.
     if conditions := {name: values for name, values in conditions.items() if set(values) != set(ops)}:
@@ -194,7 +214,7 @@ def _obscurity(result: Result) -> tuple[bool, bool, bool, bool, int, int]:
     """Lowest for a case that was diagnosed, shows its operands and is small."""
     difference = result.difference
     return (
-        result.reproducer is None,
+        result.reproducer is None and not any(each.code for each in result.culprits),
         result.suspect is None,
         not result.culprits,
         not (difference and difference.elements and difference.elements[0].operands),

@@ -9,7 +9,7 @@ from typing import Any
 import tomlkit
 
 from opdiff.core.result import Result, Stage
-from opdiff.report.findings import Finding, group_findings, signature
+from opdiff.report.findings import Finding, group_findings, is_generated, signature
 from opdiff.report.known.cover import Selectors
 from opdiff.report.known.file import FORMAT
 from opdiff.report.known.review import Review, Usage
@@ -58,9 +58,9 @@ def updated(review: Review, results: Sequence[Result]) -> Update:
                 removed.append(f"Removed from {known.path}, line {rule.line}: {rule.reason}")
         pieces.append(block)
     added = [
-        _table({"reason": _reason(finding, earlier), **selector, **_expectation(finding)})
+        _table({"reason": _reason(finding, earlier), **keys})
         for finding in group_findings([result for result in results if result.stage is not Stage.COLLECT])
-        for selector in selectors.cover(finding.results)
+        for keys in _rules(finding, selectors)
     ]
     text = "".join(pieces) if any(known.lines) else _PREAMBLE
     if added or removed:
@@ -106,6 +106,25 @@ def _narrowed(block: str, code: Sequence[str], selectors: Sequence[Mapping[str, 
 def _reason(finding: Finding, earlier: Mapping[tuple[str, str], str]) -> str:
     before = dict.fromkeys(earlier.get((result.case, result.target)) for result in finding.results)
     return "; ".join([finding.summary, *(f"earlier: {text}" for text in before if text)])
+
+
+def _rules(finding: Finding, selectors: Selectors) -> list[dict[str, Any]]:
+    """Another seed gives other cases, so a rule for generated ones goes by their culprits."""
+    if not all(is_generated(each) and each.culprits for each in finding.results):
+        return [{**selector, **_expectation(finding)} for selector in selectors.cover(finding.results)]
+    keys = {
+        key: each for key, each in _expectation(finding).items() if key in ("verdict", "symptom", "stage")
+    }
+    suites = sorted({each.suite for each in finding.results})
+    return [
+        {
+            "target": literal(finding.target),
+            "suite": suites,
+            **keys,
+            "culprit_ops": list(finding.ops),
+            "strict": False,
+        }
+    ]
 
 
 def _expectation(finding: Finding) -> dict[str, Any]:

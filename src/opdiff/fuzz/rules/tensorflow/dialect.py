@@ -78,6 +78,8 @@ class TensorFlow(Dialect):
     modes = QUANTIZED_MODES
     quantizable = tuple(_QUANTIZABLE.split())
     plain = "Neg"
+    has_answers = True
+    batch = 64
 
     def __init__(self) -> None:
         self.rules = {**elementwise.rules, **movement.rules, **layers.rules}

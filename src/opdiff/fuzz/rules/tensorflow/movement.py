@@ -212,6 +212,7 @@ def _(g: Draw, op: str) -> None:
 @rules("Range")
 def _(g: Draw, op: str) -> None:
     x, start, step = g.x("fi", 1), g.pick(0, 1, -3), g.pick(1, 2, -1)
+    g.require(x.value.itemsize > 2)
     g.op.AddV2(x, g.op.Range(*(g.fixed(each, x.dtype) for each in (start, start + step * x.shape[-1], step))))
 
 
