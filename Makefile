@@ -10,7 +10,7 @@ DEMO_SUITES := tf/softsign tf/where tf/batch_matmul tf/conv2d tf/batch_norm tf/c
 	onnx/cast onnx/batch_normalization onnx/slice onnx/split onnx/squeeze onnx/tile onnx/top_k onnx/transpose \
 	onnx/softmax onnx/space_to_depth onnx/wide_integers onnx/matmul_empty jax/cast
 
-.PHONY: install demo test lint catalog judge models torch-models harnesses bench
+.PHONY: install demo test lint catalog judge models torch-models fuzz harnesses bench
 
 install: .venv/installed
 
@@ -62,6 +62,10 @@ models: install .venv-export/installed
 torch-models: install
 	$(OPDIFF) setup litert-torch
 	$(BIN)/python benchmarks/models/torch_models.py out/torch-models
+
+# NNSMITH is a Python that has NNSmith 0.1.0 beside the packages of .venv.
+fuzz: install
+	$(BIN)/python benchmarks/fuzz/measure.py out/fuzz $(PARTS) $(if $(NNSMITH),--nnsmith "$(NNSMITH)")
 
 harnesses: install
 	$(BIN)/python benchmarks/harnesses.py $(if $(LITERT),--litert "$(LITERT)") $(if $(IREE),--iree "$(IREE)") \

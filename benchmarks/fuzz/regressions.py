@@ -12,8 +12,8 @@ import onnx.parser
 # Each one's case in the catalog and its target.
 REGRESSIONS = {
     "gemm": ("onnx/folded_transpose[layer=Gemm,side=left,perm=(0,1)]", "onnxruntime"),
-    "slice": ("onnx/slice_of_dequantized", "onnxruntime"),
-    "norm": ("onnx/norm_of_small_values", "openvino"),
+    "slice": ("onnx/fuzzed[graph=slice_of_dequantized]", "onnxruntime"),
+    "norm": ("onnx/fuzzed[graph=norm_of_small_values]", "openvino"),
 }
 
 

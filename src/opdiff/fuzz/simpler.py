@@ -34,6 +34,8 @@ def in_structure(sketch: Sketch) -> Iterator[Recipe]:
     read = {name for line in sketch.kept for name in line.reads}
     yield from (replace(recipe, exposed=recipe.exposed - {name}) for name in sorted(recipe.exposed & read))
     for line in sketch.kept:
+        if sketch.kept[1:]:
+            yield sketch.keeping([each for each in sketch.kept if each is not line])
         if line.reads and read.intersection(line.writes):
             yield _bypassed(sketch, line.writes[0], line.reads[0])
     free = _free(recipe)
@@ -51,6 +53,12 @@ def in_structure(sketch: Sketch) -> Iterator[Recipe]:
         ):
             plain_step = replace(step, rule=sketch.dialect.plain, choices=(), operands=step.operands[:1])
             yield _with_step(recipe, plain_step)
+            # Its result may have digits that its operand lacks, and that the target cannot hold.
+            result = replace(
+                sketch.tensors[lines[0].writes[0]], name=f"x{step.number}_", path=(), final=False
+            )
+            leaves = {**recipe.leaves, result.name: result}
+            yield _with_step(replace(recipe, leaves=leaves), replace(plain_step, operands=(result.name,)))
 
 
 def _bypassed(sketch: Sketch, written: str, read: str) -> Recipe:

@@ -138,7 +138,9 @@ def _floor(operation: Operation, rule: Rule, size: Array, share: float, arithmet
             if operation.function is Function.INTERPOLATE and not arithmetic.narrow:
                 # A source coordinate is rounded too, and may be as large as the axis is long.
                 share += 4 * arithmetic.unit * max(first.shape, default=0)
-            return share * max(float(magnitude(first).max(initial=0)), float(size.max(initial=0)))
+            # A level is the lowest one plus so many steps, also where that comes to 0.
+            ends = quantizer_offset(operation) if operation.function is Function.FAKE_QUANTIZE else 0
+            return share * max(float(magnitude(first).max(initial=0)), float(size.max(initial=0)), ends)
 
 
 def _height(operation: Operation) -> float:

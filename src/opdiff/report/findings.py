@@ -3,14 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
 from opdiff.core.result import Result, Verdict
 from opdiff.core.target import QUANTIZED_MODES
 from opdiff.report.conditions import Params, narrowing, operand_trait, separating
-from opdiff.report.messages import count, gist, listed
+from opdiff.report.messages import count, gist, listed, opening
 
 # From the verdict that most needs a reader's attention to the one that needs none.
 SEVERITY = (
@@ -116,7 +116,7 @@ def signature(result: Result) -> tuple[str, ...]:
         return (result.difference.symptom,)
     if is_generated(result) and result.culprits and result.verdict is not Verdict.UNSUPPORTED:
         # The rest of a message is about the graph around the cause.
-        return (result.stage, *gist(replace(result, message=result.culprits[0].message))[:1])
+        return (result.stage, *opening(result.culprits[0].message))
     if result.verdict in (Verdict.INCONCLUSIVE, Verdict.TIMEOUT):
         return (result.stage,)
     return (result.stage, *gist(result))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from opdiff.core.result import Result, Stage, Verdict
 
 _LONGEST = 300
+_OPENING_WORDS = 6
+_NAMES = re.compile(r"""\([^()]*\)|'[^']*'|\w*[\d_]\w*""")
 # What differs between two runs or cases: paths, addresses, shapes, and numbers that are no part of a name.
 _VARYING = re.compile(
     r"\n|(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][\w.+-]+){2,}"
@@ -32,13 +34,16 @@ def gist(result: Result) -> tuple[str, ...]:
     return tuple(_VARYING.split(line))
 
 
+def opening(message: str) -> tuple[str, ...]:
+    """Its first words, without the names and numbers that another graph would change."""
+    return tuple(_WORD.findall(_NAMES.sub(" ", first_line(message)[:_LONGEST]))[:_OPENING_WORDS])
+
+
 def way_of(result: Result) -> object:
     """Equal where a smaller graph or another release fails alike. Their messages agree only at the start."""
     if result.difference:
         return result.verdict, result.difference.symptom.replace("non-finite", "values")
-    words = (
-        tuple(gist(result)[0].split()[:3]) if result.verdict in (Verdict.ERROR, Verdict.INTERNAL) else None
-    )
+    words = opening(result.message) if result.verdict in (Verdict.ERROR, Verdict.INTERNAL) else None
     return result.verdict, result.stage is Stage.CONVERT, words
 
 
