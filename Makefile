@@ -14,10 +14,11 @@ DEMO_SUITES := tf/softsign tf/where tf/batch_matmul tf/conv2d tf/batch_norm tf/c
 
 install: .venv/installed
 
+# pip would compile on one core. Some packages hold files that do not compile, and that nothing imports.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) --editable '.[dev]'
-	$(BIN)/python -m compileall -q src
+	$(PIP) --no-compile --editable '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/(tests?|transformers/models)/' src .venv/lib || true
 	touch $@
 
 # Only the CPU build of PyTorch has a version that ends so. Where pip does not find it, the demo goes without.

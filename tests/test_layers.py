@@ -22,8 +22,8 @@ NAMES = re.compile(
     # So short a name is also the end of many words.
     "|".join(
         [
-            *map(re.escape, TOOLS - {"ort"}),
-            "(?<![a-z])ort(?![a-z])",
+            *map(re.escape, TOOLS - {"ort", "pte"}),
+            "(?<![a-z])(?:ort|pte)(?![a-z])",
             "keras",
             "saved_model",
             "xnnpack",

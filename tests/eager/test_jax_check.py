@@ -44,7 +44,7 @@ def test_jax2onnx_leaves_the_reference_as_it_is():
 
 def test_dynamic_sizes_and_bfloat16():
     results = opdiff.check(
-        lambda x: x.mean(0) + x.shape[0], inputs=(X,), dims={"x:0": [2, 9]}, targets="onnxruntime"
+        lambda x: jnp.mean(x, 0) + x.shape[0], inputs=(X,), dims={"x:0": [2, 9]}, targets="onnxruntime"
     )
     assert results[0].verdict == "pass" and "shape [9, 4]" in results[0].notes[0]
     (result,) = opdiff.check(jnp.tanh, inputs=(jnp.asarray(X, jnp.bfloat16),), targets="iree")

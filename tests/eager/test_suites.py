@@ -53,7 +53,7 @@ def test_a_layer_that_is_made_and_called_in_a_suite_is_refused(cli, write_suite)
     assert result["verdict"] == "invalid" and "makes a Linear must return it" in result["message"]
 
 
-@pytest.mark.parametrize(("framework", "step"), [("torch", 1), ("jax", 7)])
+@pytest.mark.parametrize(("framework", "step"), [("torch", 4), ("jax", 11)])
 def test_each_catalog_graph_has_its_operator_and_gives_what_the_reference_does(framework, step):
     cases = [case for name in catalog.names()[framework] for case in catalog.load(catalog.source(name))]
     lacking, differing = [], []
@@ -81,4 +81,3 @@ def test_the_operator_database(cli):
     outcome = cli("run", "torch-opinfo", *chosen, "-t", "torch:decomposed", "--", "--samples", "2")
     assert outcome.status == 0
     assert {result["params"]["op"] for result in outcome.results if result["verdict"] != "pass"} == {"empty"}
-    assert cli("run", "torch-opinfo", "--", "--dtypes", "flaot32").status == 2

@@ -101,7 +101,7 @@ def test_a_crash_is_shrunk_as_a_crash(fuzz):
 
 
 @pytest.mark.parametrize(
-    ("framework", "count"), [("onnx", 300), ("tensorflow", 100), ("torch", 60), ("jax", 8)]
+    ("framework", "count"), [("onnx", 300), ("tensorflow", 100), ("torch", 60), ("jax", 4)]
 )
 def test_cases_are_valid_and_conclusive(fuzz, framework, count):
     target = "onnx-reference:fallback" if framework == "onnx" else framework

@@ -31,10 +31,10 @@ X = np.linspace(-2, 2, 24, dtype=np.float32).reshape(2, 3, 4)
 
 # These get the generic rule. Give a new operator a row in its format's table, or else list it here.
 ONNX_WITHOUT = {
-    "": """AffineGrid Attention BlackmanWindow CausalConvWithState DFT DeformConv DequantizePacked Det GRU
-    GeGLU GridSample GroupedMatMul HammingWindow HannWindow ImageDecoder LSTM LinearAttention LogCumSumExp
-    MelWeightMatrix NegativeLogLikelihoodLoss NonMaxSuppression QLinearConv QLinearMatMul RNN
-    RotaryEmbedding STFT SequenceMap SwiGLU TfIdfVectorizer""",
+    "": """AffineGrid Attention BlackmanWindow CausalConvWithState DFT DeformConv DequantizePacked Det
+        GeGLU GridSample GroupedMatMul HammingWindow HannWindow ImageDecoder LinearAttention LogCumSumExp
+        MelWeightMatrix NegativeLogLikelihoodLoss NonMaxSuppression QLinearConv QLinearMatMul
+        RotaryEmbedding STFT SequenceMap SwiGLU TfIdfVectorizer""",
     "ai.onnx.ml": """CastMap DictVectorizer FeatureVectorizer Imputer LinearClassifier LinearRegressor
     Normalizer SVMClassifier SVMRegressor Scaler""",
     "ai.onnx.preview": "FlexAttention",

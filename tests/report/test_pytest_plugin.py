@@ -80,7 +80,8 @@ def test_modules():
     assert {name for name in sys.modules if "opdiff" in name} == {"opdiff", "opdiff.pytest_plugin"}
     assert not {"numpy", "onnx", "tensorflow", "rich"} & sys.modules.keys()
 """)
-    assert "1 passed" in run_pytest()
+    # Other packages' plugins may import anything.
+    assert "1 passed" in run_pytest("--disable-plugin-autoload", "-p", "opdiff.pytest_plugin")
 
 
 def test_assert_same():

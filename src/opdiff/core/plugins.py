@@ -48,7 +48,7 @@ class Option:
 PYTHON = Option("python", "run in this Python's environment, with the converters that it has", "PATH")
 # Wherever there is `PYTHON`. A parsed target has both as `RELEASES`, and the `PYTHON` that was made for them.
 VERSION = Option("version", "run this release, in an environment that is made for it", "VERSION")
-RELEASES = Option("with", "likewise for packages on the route, such as tf2onnx=1.16.1", PAIRS)
+RELEASES = Option("with", "likewise for the releases of converters' packages", PAIRS)
 VIA = Option("via", "take the route through this converter; join several with +", "NAME")
 
 

@@ -12,9 +12,11 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import timedelta
 from importlib import metadata
 from pathlib import Path
 
@@ -26,7 +28,7 @@ from opdiff.core import entry_points
 from opdiff.core.errors import ToolError, UsageError, one_line, unknown
 from opdiff.core.files import new_folder
 from opdiff.core.foreign import Foreign
-from opdiff.core.plugins import PYTHON, RELEASES, VERSION, Runtime
+from opdiff.core.plugins import PYTHON, RELEASES, VERSION, Runtime, installed_version
 from opdiff.core.target import Target
 from opdiff.engine import cache, registry
 
@@ -137,10 +139,35 @@ def _make(folder: Path, pins: Mapping[str, str], runtime: Runtime) -> None:
     (own / "borrowed.pth").write_text("".join(f"{each}\n" for each in _borrowed()))
     if unmet := sorted({*_unmet(own), *["numpy<2"] * any(map(_is_for_old_numpy, own.rglob("*.so")))}):
         _uv(what, *install, *unmet)
-    if problem := _import_problem(
-        python, [each for each in runtime.preload if not each.startswith("opdiff.")]
-    ):
-        raise Uninstallable(f"{what} installs, but cannot be imported here: {problem}")
+    # A converter that is named after its package.
+    named = [name for name in entry_points.names(entry_points.CONVERTERS, built_in=True) if name in pins]
+    tools = [runtime, *map(registry.converter, named)]
+    modules = [each for tool in tools for each in tool.preload if not each.startswith("opdiff.")]
+    if (problem := _import_problem(python, modules)) and (day := _uploaded(wanted)):
+        # It needs its frameworks as they were then, and those may trip over whatever else is borrowed.
+        beside = sorted({name for tool in tools[1:] for name in tool.packages} - pins.keys())
+        if not any("+" in (installed_version(name) or "") for name in beside):  # A build that only we have.
+            (own / "borrowed.pth").unlink()
+            _uv(what, *install, "--upgrade", "--exclude-newer", day, *wanted, *beside)
+        if (name := runtime.packages[0]) not in pins and (version := installed_version(name)):
+            _uv(what, *install, "--no-deps", f"{name}=={version}")
+        problem = _import_problem(python, modules)
+    if problem:
+        raise Uninstallable(
+            f"{what} installs, but cannot be imported here: {problem.replace(str(folder), '')}"
+        )
+
+
+def _uploaded(wanted: Sequence[str]) -> str | None:
+    """The day after the last of these releases, if the index says."""
+    locked = tomllib.loads(_resolved(wanted[0], "\n".join(wanted), "--format", "pylock.toml"))
+    times = [wheel.get("upload-time") for each in locked["packages"] for wheel in each.get("wheels", ())]
+    return str(max(times).date() + timedelta(days=1)) if times and all(times) else None
+
+
+def _resolved(what: str, requirements: str, *flags: str) -> str:
+    command = ("pip", "compile", "-", "--python", sys.executable, "--no-deps", "--no-header")
+    return _uv(what, *command, "--only-binary", ":all:", *flags, given=requirements)
 
 
 def _is_for_old_numpy(library: Path) -> bool:
@@ -197,20 +224,10 @@ def _uv(what: str, *arguments: str, given: str = "") -> str:
 def published(package: str) -> list[str]:
     """Its final releases for this Python, oldest first. uv only gives the last before another."""
     found: list[str] = []
-    compile_one = (
-        "pip",
-        "compile",
-        "-",
-        "--python",
-        sys.executable,
-        "--universal",
-        "--no-deps",
-        "--no-header",
-    )
     with suppress(Uninstallable):
         while True:
             bound = f"<{found[-1]}" if found else ""
-            text = _uv(package, *compile_one, "--only-binary", ":all:", given=f"{package}{bound}")
+            text = _resolved(package, f"{package}{bound}", "--universal")
             found.append(version_of(text.partition("==")[2].split()[0]))
     if not found:
         raise UsageError(f"no release of {package} can be found for this Python")

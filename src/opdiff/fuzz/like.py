@@ -16,10 +16,11 @@ import numpy as np
 from opdiff.core.case import Program
 from opdiff.core.errors import Unsupported, UsageError
 from opdiff.core.graph import Graph, Node, fixed_tensors
-from opdiff.core.model_format import open_graph
+from opdiff.core.model_format import model_format, open_graph
 from opdiff.core.result import Stage
 from opdiff.core.tensors import Array, Tensors
 from opdiff.diagnose import python_files, request
+from opdiff.diagnose.models import format_of
 from opdiff.diagnose.shrink import SETTING
 from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
@@ -92,11 +93,13 @@ def _read_in(models: tuple[str, ...], scratch: Path) -> Dialect:
     for at, name in enumerate(models):
         (folder := scratch / str(at)).mkdir()
         given = python_files.resolved_here(Path(name), folder / "made")
+        if isinstance(given, Path) and model_format(format_of(given)).reference is None:
+            raise _foreign(name)
         program = request.build(request.Request(given, example_only=True), None, folder)[0]
         for graph, inputs in _graphs(name, program):
             own = next((each for each in map(dialect_of, FRAMEWORKS) if each.takes(graph.format)), None)
             if own is None:
-                raise UsageError(f"{LIKE} {name}: no case can be written in its format; give its source")
+                raise _foreign(name)
             if (likeness := likeness or Likeness(own.name, models)).framework != own.name:
                 raise UsageError(
                     f"{LIKE} takes models of one framework, and {name} is not {likeness.framework}"
@@ -105,6 +108,12 @@ def _read_in(models: tuple[str, ...], scratch: Path) -> Dialect:
     if likeness is None or not likeness.templates:
         raise UsageError(f"{LIKE}: no operator of {listed(models)} can be drawn")
     return _dialect(likeness)
+
+
+def _foreign(name: str) -> UsageError:
+    return UsageError(
+        f"{LIKE} {name}: no case can be written in its format; give the model that it came from"
+    )
 
 
 def _graphs(name: str, program: Program) -> Iterator[tuple[Graph, Tensors]]:

@@ -84,6 +84,7 @@ def _detailed(finding: Finding) -> str:
     example = finding.example
     lines = [shorten(example.case, _LONGEST_LINE), shorten(first_line(example.message), _LONGEST_LINE)]
     lines += [f"culprit: {shorten(str(each), _LONGEST_LINE)}" for each in example.culprits[:5]]
+    lines += [f"  {shorten(line, _LONGEST_LINE)}" for each in example.culprits for line in each.code]
     if example.suspect:
         lines.append(shorten(f"suspect: {example.suspect}; {example.evidence}", _LONGEST_LINE))
     if example.advice:

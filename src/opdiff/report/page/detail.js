@@ -84,6 +84,8 @@ function resultView(result, { before, after } = {}) {
     detail.message && html("pre", {}, detail.message),
     differenceView(detail.difference),
     facts,
+    ...(detail.culprits ?? []).map(({ code = [] }) =>
+      code.length > 0 && titled("The shrunk case", html("pre", { tabindex: 0 }, code.join("\n")))),
     modelViews(detail),
     detail.log && titled("Log", html("pre", { tabindex: 0 }, detail.log)),
     detail.command && commandView(detail.command),
