@@ -19,6 +19,7 @@ import opdiff
 from opdiff.engine import target_text
 
 HERE = Path(__file__).parent
+STALLED_SECONDS = 5
 FAULTS = ("mismatch", "crash", "error")
 # By framework: its reference, another target that takes all of it, and how many cases.
 REFERENCES = {
@@ -96,7 +97,8 @@ def nnsmith(args):
         yield "NNSmith is left out: name the Python that has it with --nnsmith", True
         return
     cores = sorted(os.sched_getaffinity(0))
-    for target, framework in (("onnxruntime", "onnx"), ("litert", "tensorflow")):
+    for target in args.targets.split(","):
+        framework = "onnx" if target == "onnxruntime" else "tensorflow"
         (folder := args.folder / f"{target}-{time.time_ns()}").mkdir()
         flags = ("--from", framework, "-t", target, "--time", args.seconds, "--seed", args.seed)
         ours = command(
@@ -107,24 +109,26 @@ def nnsmith(args):
         )
         graphs = their_graphs(args, target, folder, cores[-1])
         ours.wait()
-        results = json.loads((folder / "ours.json").read_bytes())["results"]
-        judged = [each for each in results if each["verdict"] in ("pass", *FAULTS)]
-        types = [len({op for each in side for op in each["ops"]}) for side in (judged, graphs)]
-        reports = [Path(each["inputs"]) for each in graphs if each["inputs"]]
-        faults = len(our_faults(target, folder)), len(their_faults(target, reports))
-        yield (
-            f"{target}: {len(judged):,} graphs judged against {len(graphs):,}",
-            len(judged) >= 5 * len(graphs),
-        )
-        yield "{}: {} operator types against {}".format(target, *types), types[0] >= 2 * types[1]
-        said = (
-            f"{target}: {faults[0]} confirmed faults against {faults[1]}, from its {len(reports):,} reports"
-        )
-        yield said, faults[0] > faults[1]
+        yield from compared(target, folder, graphs)
+
+
+def compared(target, folder, graphs):
+    results = json.loads((folder / "ours.json").read_bytes())["results"]
+    judged = [each for each in results if each["verdict"] in ("pass", *FAULTS)]
+    types = [len({op for each in side for op in each["ops"]}) for side in (judged, graphs)]
+    reports = [Path(each["inputs"]) for each in graphs if each["inputs"]]
+    faults = len(our_faults(target, folder)), len(their_faults(target, reports))
+    yield (
+        f"{target}: {len(judged):,} graphs judged against {len(graphs):,}",
+        len(judged) >= 5 * len(graphs),
+    )
+    yield "{}: {} operator types against {}".format(target, *types), types[0] >= 2 * types[1]
+    said = f"{target}: {faults[0]} confirmed faults against {faults[1]}, from its {len(reports):,} reports"
+    yield said, faults[0] > faults[1]
 
 
 def their_graphs(args, target, folder, core):
-    """Its clock starts after its set-up. A target's crash ends it, so it is started again."""
+    """Its clock starts after its set-up. It is started again after a crash, or if its solver stalls."""
     left = args.seconds
     while left >= 1:
         (folder / "started").unlink(missing_ok=True)
@@ -132,11 +136,24 @@ def their_graphs(args, target, folder, core):
         with (folder / "nnsmith.log").open("a") as log:
             process = psutil.Popen(list(map(str, words)), stdout=log, stderr=log)
             process.cpu_affinity([core])
-            process.wait()
+            _until_it_ends_or_stalls(process, folder, left)
         if not (folder / "started").exists():
             raise SystemExit(f"NNSmith did not start; see {folder / 'nnsmith.log'}")
         left -= time.time() - (folder / "started").stat().st_mtime
     return [json.loads(line) for line in (folder / "graphs.jsonl").read_text().splitlines()]
+
+
+def _until_it_ends_or_stalls(process, folder, left):
+    while process.poll() is None:
+        time.sleep(0.5)
+        stamps = [
+            each.stat().st_mtime for each in (folder / "started", folder / "graphs.jsonl") if each.exists()
+        ]
+        if (folder / "started").exists() and time.time() > min(
+            max(stamps) + STALLED_SECONDS, stamps[0] + left
+        ):
+            process.kill()
+            process.wait()
 
 
 def our_faults(target, folder):
@@ -195,6 +212,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--nnsmith", metavar="PYTHON")
+    parser.add_argument("--targets", default="onnxruntime,litert", help="of the comparison")
     parser.add_argument("--nodes", type=int, default=10, help="of NNSmith's graphs")
     parser.add_argument("--seconds", type=int, default=600, help="for each side of the comparison")
     parser.add_argument("--seed", type=int, default=1)

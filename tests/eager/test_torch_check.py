@@ -223,6 +223,13 @@ def test_a_fault_in_an_exported_file_is_named_by_its_module_and_line(export, tar
     assert (culprit.modules[0], culprit.lines[0]) == ("2.conv", CONV_LINE)
 
 
+def test_a_part_of_a_model_can_be_compiled():
+    (result,) = opdiff.check(
+        lambda x: x.sin() + 1, inputs=(torch.ones(3),), targets="torch:compile", per_op=True
+    )
+    assert [layer.verdict for layer in result.layers] == ["pass", "pass"]
+
+
 def test_pt2e_is_judged_by_its_own_steps():
     samples = torch.randn(4, *IMAGE.shape, generator=torch.Generator().manual_seed(1))
     module = nn.Sequential(*list(network())[:2]).eval()

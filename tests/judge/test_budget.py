@@ -216,3 +216,50 @@ def test_without_a_view_of_the_operators_the_rule_says_so():
         expected = expectations(model, calls, run(calls), None, reference)
         right, wrong = (judge(calls, expected, [{"y": got}]) for got in (precise, precise * f32(1.001)))
         assert (right.rule, right.verdict, wrong.verdict) == (rule, "pass", "mismatch")
+
+
+def test_a_cast_that_is_left_out_keeps_the_error_before_it():
+    budget = onnx_budget(lambda op, x: op.Cast(op.Cast(op.Tanh(x), to=np.float16), to=f32), NORMAL)
+    assert budget.verdict(np.tanh(NORMAL) * f32(1 + 5e-7)) == "pass"
+
+
+def test_a_recurrent_cell_with_small_outputs_gets_ulps_of_its_gates():
+    def gru(op, x, w, r):
+        return op.GRU(x, w, r, hidden_size=1)
+
+    budget = onnx_budget(gru, f32([[[7]]]), np.ones((1, 3, 1), f32), np.ones((1, 3, 1), f32))
+    assert budget.value.item() < 1e-3
+    assert [budget.verdict(budget.value + each) for each in (1e-7, 1e-5)] == ["pass", "mismatch"]
+
+
+def test_a_single_element_may_be_scaled_before_its_mean_is_subtracted():
+    x, bias, factor = f32([[[1.7]]]), f32([0.9]), 1 / np.sqrt(f32(1e-5))
+    budget = onnx_budget(lambda op, *operands: op.InstanceNormalization(*operands), x, f32([1]), bias)
+    folded = x * factor + (bias - x * factor)
+    assert folded != bias
+    assert [budget.verdict(each) for each in (folded, folded + 1e-3)] == ["pass", "mismatch"]
+
+
+@pytest.mark.parametrize("size", range(2, 12))
+def test_a_dynamic_quantizer_may_go_either_way_at_an_exact_tie(size):
+    x = np.resize(f32([1, -1, 0.3]), size)
+    budget = onnx_budget(lambda op, x: op.DynamicQuantizeLinear(x, outputs=3)[0], x)
+    assert budget.verdict(np.where(x == 1, 509 - budget.value.astype(int), budget.value)) == "pass"
+
+
+def test_all_the_terms_of_a_sum_may_jump_one_way():
+    budget = onnx_budget(lambda op, x: op.ReduceSum(op.Floor(op.Sqrt(x)), [1]), np.full((40, 12), 9, f32))
+    assert [budget.verdict(np.full((40, 1), each)) for each in (24, 36)] == ["pass", "pass"]
+
+
+def test_an_exponential_next_to_the_smallest_normal_number_may_be_flushed():
+    budget = onnx_budget(lambda op, x: op.Softmax(x), f32([0, -87, -80]))
+    assert [budget.verdict(budget.value * each) for each in ([1, 0, 1], [1, 1, 0])] == ["pass", "mismatch"]
+
+
+def test_a_fake_quantized_zero_has_the_rounding_of_its_range():
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", [2], "x")
+        y = tf.quantization.fake_quant_with_min_max_args(x, -2.1, 2.3)
+    budget = Budget(graphdef.from_graph(graph.as_graph_def(), {"x": x}, {"y": y}), {"x": f32([0, 0])})
+    assert [budget.verdict([0, each]) for each in (3e-7, 1e-4)] == ["pass", "mismatch"]

@@ -176,11 +176,19 @@ def _fuzz(
         preload(plan.routes, [batch.__name__, type(dialect).__module__])
         pool = Pool(batch.run, settings)
     total = limits.cases and len(list(limits.numbers())) * len(plan.jobs[0].targets)
+    seen = set()
     with pool, terminal.progress(total) as advance:
         for report in fuzzing.run(pool, limits):
-            if report.cause is None:
+            if (report.number, report.result.target) not in seen:
+                seen.add((report.number, report.result.target))
                 advance(report.result)
-            elif args.save and report.script and report.cause not in saved and _is_kept(report.result):
+            elif (
+                report.cause
+                and args.save
+                and report.script
+                and report.cause not in saved
+                and _is_kept(report.result)
+            ):
                 saved[report.cause] = str(save(args.save, dialect, report))
 
 

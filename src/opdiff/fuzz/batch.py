@@ -1,5 +1,7 @@
 """One batch of a fuzzing run, on one executor: generate, run, and shrink what fails."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
@@ -36,7 +38,7 @@ class Cause(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """`known` are the causes that are found already."""
+    """`known` are the causes that are found already. After the `deadline` it only shrinks what has failed."""
 
     position: int
     dialect: Dialect
@@ -45,6 +47,7 @@ class Batch:
     targets: tuple[Target, ...]
     steering: Steering
     known: Sequence[Cause]
+    deadline: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ Message: TypeAlias = Report | Lessons
 
 def run(executor: Executor, batch: Batch) -> Iterator[Message]:
     lessons, generated = Lessons(batch.position), {}
+    if time.time() > batch.deadline:
+        return
     for number, outcome in _generated(executor, batch, batch.numbers, lessons):
         if isinstance(outcome, Failure):
             suite = f"fuzz/{batch.dialect.name}"
@@ -88,11 +93,17 @@ def run(executor: Executor, batch: Batch) -> Iterator[Message]:
     targets, failing = {str(each): each for each in batch.targets}, []
     for result in run_batch(executor, jobs) if jobs else ():
         number, features = generated[result.case]
-        yield (report := Report(batch.position, number, result))
+        report = Report(batch.position, number, result)
         if result.verdict is Verdict.PASS:
             lessons.passed.setdefault(result.target, []).extend(features)
         elif result.verdict is not Verdict.INCONCLUSIVE and result.stage in _OF_THE_TARGET:
             failing.append(report)
+            report = replace(
+                report, result=replace(result, notes=(*result.notes, "the run ended before it was shrunk"))
+            )
+        yield report
+        if time.time() > batch.deadline:
+            break
     # Should the time run out, the faults matter more than the refusals.
     for report in sorted(failing, key=lambda each: each.result.verdict is Verdict.UNSUPPORTED):
         try:

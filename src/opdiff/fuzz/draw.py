@@ -36,7 +36,7 @@ class Domain:
     gap: float = 0
 
     def holds(self, tensor: Tensor) -> bool:
-        if self is ANY:
+        if self == ANY:
             return True
         low, high = tensor.span
         inside = self.low <= low and high <= self.high
@@ -88,6 +88,7 @@ class Draw:
         self._sketch, self._step, self._rng = sketch, step, random.Random(step.seed)
         self._choices: list[int] = []
         self._operands: list[Tensor] = []
+        self._domains: list[Domain] = []
         self._written = 0
 
     def take(self) -> Step:
@@ -100,6 +101,9 @@ class Draw:
             sketch.undo(*before)
             raise
         names = tuple(each.name for each in self._operands)
+        for name, domain in zip(names, self._domains, strict=True):
+            if domain is not ANY or names.count(name) == 1:
+                sketch.conditions[self._step.number, name] = domain.holds
         return replace(self._step, choices=tuple(self._choices), operands=names)
 
     def api(self, prefix: str) -> _Api:
@@ -187,7 +191,7 @@ class Draw:
         def fits(each: Tensor) -> bool:
             return each.value.dtype.kind in kinds and least <= each.rank <= most and domain.holds(each)
 
-        if (recorded := self._recorded()) is not None:
+        if (recorded := self._recorded(domain)) is not None:
             self.require(fits(recorded))
             return self._use(recorded)
         rng, made = self._rng, self._made(fits)
@@ -209,7 +213,7 @@ class Draw:
 
     def continued(self, shape: Sequence[int], dtype: str, domain: Domain) -> Tensor:
         """The main operand: an earlier result of this dtype and rank, or else an input of this shape."""
-        if (recorded := self._recorded()) is not None:
+        if (recorded := self._recorded(domain)) is not None:
             return self._use(recorded)
         indices = not dtype.startswith("float")
         made = self._made(
@@ -227,7 +231,7 @@ class Draw:
             suits = all(own in (1, size) or (grows and size == 1) for own, size in pairs)
             return each.dtype == dtype and suits and (grows or each.rank <= x.rank) and domain.holds(each)
 
-        if (recorded := self._recorded()) is not None:
+        if (recorded := self._recorded(domain)) is not None:
             if fits(recorded):
                 return self._use(recorded)
             pairs = zip(recorded.shape[::-1], x.shape[::-1], strict=False)
@@ -256,7 +260,7 @@ class Draw:
         def fits(each: Tensor) -> bool:
             return each.shape == tuple(shape) and each.dtype == dtype and domain.holds(each)
 
-        recorded = self._recorded()
+        recorded = self._recorded(domain)
         if recorded is not None:
             return self._use(recorded) if fits(recorded) else self.given(shape, dtype, domain, recorded)
         constant = self._rng.random() >= varies or (bool(self.theme.quantize) and varies < 0.5)
@@ -279,7 +283,7 @@ class Draw:
 
     def fixed(self, values: Any, dtype: str, *, varies: float = 0) -> Tensor:
         """Just these values, which no shrinking changes."""
-        recorded, array = self._recorded(), np.array(values, dtype)
+        recorded, array = self._recorded(ANY), np.array(values, dtype)
         constant = recorded.constant if recorded is not None else self._rng.random() >= varies
         return self._new(array, constant, final=True)
 
@@ -289,7 +293,9 @@ class Draw:
         values = resized.value if domain.holds(resized) else self._values(shape, dtype, domain)
         return self._new(values, before.constant)
 
-    def _recorded(self) -> Tensor | None:
+    def _recorded(self, domain: Domain) -> Tensor | None:
+        """Asked once for each operand."""
+        self._domains.append(domain)
         for name in self._step.operands[len(self._operands) :][:1]:
             return self._sketch.tensors.get(name) or self._sketch.recipe.leaves.get(name)
         return None

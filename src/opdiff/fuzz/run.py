@@ -17,6 +17,8 @@ from opdiff.fuzz.steering import Steering, counters
 
 # The first batches are small, since nothing is known yet of what the targets refuse.
 _FIRST_SIZE = 8
+# When the time is up, the last failures get so long to be shrunk.
+_GRACE_SECONDS, _GRACE_SHARE = 10, 0.05
 
 
 def _horizon(position: int) -> int:
@@ -39,8 +41,8 @@ class Limits:
 class Fuzzing:
     def __init__(self, dialect: Dialect, seed: int, targets: Sequence[Target]) -> None:
         self._dialect, self._seed, self._targets = dialect, seed, tuple(targets)
-        tried = counters()
-        self._steering = {str(each): Steering(tried) for each in targets}
+        self._tried = counters()
+        self._steering = {str(each): Steering(self._tried) for each in targets}
         self._known: dict[Cause, None] = {}
         self._lessons: dict[int, Lessons] = {}
         self._learned = 0
@@ -48,15 +50,18 @@ class Fuzzing:
 
     def run(self, pool: Pool[Batch, Message], limits: Limits) -> Iterator[Report]:
         """Yields each report as it arrives."""
-        deadline, numbers = time.monotonic() + limits.seconds, limits.numbers()
+        # By the wall clock, which a cluster's machines share.
+        deadline, numbers = time.time() + limits.seconds, limits.numbers()
+        end = deadline + _GRACE_SECONDS + limits.seconds * _GRACE_SHARE
         position, running, more = 0, 0, True
         while more or running:
+            more = more and time.time() < deadline
             while more and running <= pool.workers and self._learn_up_to(_horizon(position)):
                 size = min(_FIRST_SIZE + 2 * position, self._dialect.batch)
                 if more := bool(own := list(itertools.islice(numbers, size))):
-                    pool.submit(self._batch(position, own))
+                    pool.submit(replace(self._batch(position, own), deadline=deadline))
                     position, running = position + 1, running + 1
-            if not running or (left := deadline - time.monotonic()) <= 0:
+            if not running or (left := end - time.time()) <= 0:
                 return
             try:
                 message = pool.receive(min(left, 3600))
@@ -74,8 +79,8 @@ class Fuzzing:
         while self._learned < horizon and (lessons := self._lessons.pop(self._learned, None)):
             self._learned += 1
             self._known.update(dict.fromkeys(lessons.causes))
-            for at, (target, steering) in enumerate(self._steering.items()):
-                steering.tried += 0 if at else lessons.tried
+            self._tried += lessons.tried
+            for target, steering in self._steering.items():
                 np.add.at(steering.passed, lessons.passed.get(target, []), 1)
                 np.add.at(steering.failed, lessons.failed.get(target, []), 1)
         return self._learned == horizon

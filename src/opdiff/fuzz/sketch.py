@@ -1,7 +1,7 @@
 """A graph while it is drawn, and the recipe that draws it again."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -73,6 +73,8 @@ class Sketch:
         self.tensors: dict[str, Tensor] = {}
         self.lines: list[Line] = []
         self.steps: list[Step] = []
+        # By step and tensor, what its values had to meet.
+        self.conditions: dict[tuple[int, str], Callable[[Tensor], bool]] = {}
 
     def computed(self, expression: str, operands: Mapping[str, Array]) -> tuple[list[Array], bool]:
         """With whether they came as a sequence."""
@@ -138,6 +140,9 @@ class Sketch:
             return None
         try:
             for line in script.lines:
+                for name in line.reads:
+                    if not self.conditions.get((line.step, name), bool)(Tensor(name, values[name])):
+                        return None
                 results = self.computed(line.expression, {name: values[name] for name in line.reads})[0]
                 values.update(zip(line.writes, results, strict=True))
         except (Rejected, ValueError):

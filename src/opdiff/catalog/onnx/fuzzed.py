@@ -15,7 +15,7 @@ class _Terms:
         self._case, self.constant = case, case.constant
         self._names = iter("xyzuvw")
 
-    def x(self, *shape: int, dtype: str = "float32", values: Any = None) -> Any:
+    def x(self, *shape: int | None, dtype: str = "float32", values: Any = None) -> Any:
         return self._case.input(next(self._names), shape, dtype, values)
 
     def w(self, *shape: int) -> Any:
@@ -29,19 +29,6 @@ class _Terms:
 
     def rounded(self, x: Any, scale: float = 0.0625) -> Any:
         return self.dequantized(self.quantized(x, scale), scale)
-
-
-def _normalized_by_fourth_power(op: Any, t: _Terms) -> Any:
-    x = t.x(2, 3, 4)
-    centred = op.Sub(x, op.ReduceMean(x, [-1]))
-    spread = op.Sqrt(op.Add(op.ReduceMean(op.Pow(centred, 4.0), [-1]), 1e-3))
-    return op.Add(op.Mul(op.Div(centred, spread), t.w(4)), t.w(4))
-
-
-def _root_mean_square_without_its_axis(op: Any, t: _Terms) -> Any:
-    x = t.x(3, 3)
-    spread = op.Sqrt(op.Add(op.ReduceMean(op.Mul(x, x), [-1], keepdims=0), 1e-3))
-    return op.Mul(op.Div(x, spread), t.w(3))
 
 
 def _nearly_gelu(op: Any, t: _Terms) -> Any:
@@ -59,10 +46,6 @@ def _two_cells_on_one_input(op: Any, t: _Terms) -> Any:
 
 # By name: the operators that it tests, and the graph.
 _GRAPHS: Mapping[str, tuple[str, Callable[[Any, _Terms], Any]]] = {
-    "clip_of_integer_relu": (
-        "Relu Clip",
-        lambda op, t: op.Clip(op.Relu(t.x(6, dtype="int32")), np.int32(0), np.int32(60)),
-    ),
     "slice_of_dequantized": (
         "DequantizeLinear Slice",
         lambda op, t: op.Slice(t.dequantized(t.x(4, dtype="int8")), [0], [3]),
@@ -82,7 +65,6 @@ _GRAPHS: Mapping[str, tuple[str, Callable[[Any, _Terms], Any]]] = {
             op.Cast(op.Transpose(t.x(2, 3, 4), perm=[1, 0, 2]), to=np.float64), t.x(4, 2, dtype="float64")
         ),
     ),
-    "normalized_by_fourth_power": ("ReduceMean Pow Div", _normalized_by_fourth_power),
     "output_before_quantization": (
         "Transpose QuantizeLinear",
         lambda op, t: (y := op.Neg(t.x(2, 3)), t.rounded(op.Transpose(y))),
@@ -97,7 +79,6 @@ _GRAPHS: Mapping[str, tuple[str, Callable[[Any, _Terms], Any]]] = {
         lambda op, t: op.Where(y := t.x(8, dtype="bool"), t.x(8, dtype="bool"), y),
     ),
     "uneven_halves": ("Split", lambda op, t: op.Split(t.x(5), axis=-1, num_outputs=2, outputs=2)),
-    "root_mean_square_without_its_axis": ("ReduceMean Sqrt Div", _root_mean_square_without_its_axis),
     "minimum_of_squeezed": ("Squeeze Min", lambda op, t: op.Min(op.Squeeze(t.x(1), [0]), t.w(1))),
     "quotient_of_negative_sum": (
         "ReduceSum Div",
@@ -110,6 +91,19 @@ _GRAPHS: Mapping[str, tuple[str, Callable[[Any, _Terms], Any]]] = {
     "norm_of_small_values": (
         "LpNormalization",
         lambda op, t: op.LpNormalization(t.x(4, values=uniform(1e-4, 1e-3))),
+    ),
+    "average_with_dynamic_width": (
+        "AveragePool",
+        lambda op, t: op.AveragePool(t.x(1, 1, 3, None), kernel_shape=[2, 1], strides=[2, 1]),
+    ),
+    "sum_that_grows_last": ("Sum", lambda op, t: op.Sum(t.x(), t.w(), t.x(3))),
+    "pool_that_skips_the_end": (
+        "MaxPool",
+        lambda op, t: op.MaxPool(t.x(1, 1, 1, 3), kernel_shape=[1, 2], strides=[1, 3]),
+    ),
+    "cubic_along_one_axis": (
+        "Resize",
+        lambda op, t: op.Resize(t.x(1, 1, 3), None, None, [1, 1, 5], mode="cubic"),
     ),
     "two_narrow_products": ("Gemm", lambda op, t: op.Gemm(op.Gemm(t.x(4, 1), t.w(1, 1)), t.w(1, 2))),
     "sum_of_flattened": (

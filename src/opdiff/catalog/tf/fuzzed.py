@@ -64,22 +64,11 @@ _GRAPHS: Graphs = {
         "MaxPoolWithArgmax",
         lambda t: tuple(apply("MaxPoolWithArgmax", t.x(1, 1, 3, 1), [1, 1, 2, 1], [1, 1, 1, 1], "VALID")),
     ),
-    "running_product_along_the_last": ("Cumprod", lambda t: apply("Cumprod", t.x(3), -1)),
     "product_of_integer_adjoints": (
         "BatchMatMulV2",
         lambda t: apply(
             "BatchMatMulV2", t.x(3, 2, dtype="int32"), t.x(4, 3, dtype="int32"), adj_x=True, adj_y=True
         ),
-    ),
-    "batched_gather_by_negative_axis": (
-        "GatherV2",
-        lambda t: apply(
-            "GatherV2", t.x(2, 3, 2), t.constant([[[0, 2], [1, 1]]] * 2, "int32"), -2, batch_dims=1
-        ),
-    ),
-    "sequences_along_the_third_axis": (
-        "ReverseSequence",
-        lambda t: apply("ReverseSequence", t.x(3, 2, 2), t.constant([3, 2], "int32"), 0, 2),
     ),
     "transposed_convolution_with_a_gap": (
         "Conv2DBackpropInput",
