@@ -37,13 +37,13 @@ def main():
 
     class Counted(FuzzingLoop):
         def validate_and_report(self, testcase):
-            place = self.status.get_next_bug_path()
+            place, number = self.status.get_next_bug_path(), self.status.n_bugs
             passed = super().validate_and_report(testcase)
             if target == "onnxruntime":
                 ops = [node.op_type for node in testcase.model.native_model.graph.node]
             else:
                 ops = [each.type for each in testcase.model.concrete_net().graph.get_operations()]
-            inputs = None if passed else str(place.with_name(f"inputs-{self.status.n_bugs}.npz"))
+            inputs = None if passed else str(place.with_name(f"inputs-{number}.npz"))
             if inputs:
                 np.savez(inputs, **testcase.oracle.input)
             with (folder / "graphs.jsonl").open("a") as log:
