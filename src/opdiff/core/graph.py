@@ -195,6 +195,10 @@ class Graph(ABC):
         """The node as a suite's function would write it, with `_0`, `_1` and so on for its inputs."""
         return None
 
+    def shown_attributes(self, node: Node) -> Mapping[str, object]:
+        """Those that its user would know it by."""
+        return node.attributes
+
     def fingerprint(self, node: Node) -> Hashable:
         """Equal for nodes of this format that compute the same from equal operands. None if not known."""
         return None

@@ -29,6 +29,23 @@ class Stage(StrEnum):
     COMPARE = "compare"
 
 
+class Severity(StrEnum):
+    """What a user would suffer, gravest first."""
+
+    WRONG = "wrong"
+    CRASH = "crash"
+    EDGE = "edge"
+    PRECISION = "precision"
+    REFUSED = "refused"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+_RANKS = {each: rank for rank, each in enumerate(Severity)}
+_SILENT = (Severity.WRONG, Severity.EDGE, Severity.PRECISION)
+
 Suspect: TypeAlias = Literal["converter", "optimizer", "runtime", "reference"]
 Symptom: TypeAlias = Literal["structure", "dtype", "shape", "non-finite", "values"]
 
@@ -53,6 +70,8 @@ class Difference:
 
     `elements` are its worst few, worst first. `picture` is the tensor folded into at most 24 rows of 48
     digits: 0 where all is inside the budget, and 1 to 9 for ever larger multiples of it.
+    `form` says in words how the values are wrong, where that can be seen. `only_with` are the kinds of
+    special value in the inputs without which it is right, or merely imprecise.
     """
 
     symptom: Symptom
@@ -63,6 +82,38 @@ class Difference:
     wrong: int = 0
     elements: tuple[Element, ...] = ()
     picture: tuple[str, ...] = ()
+    severity: Severity | None = None
+    form: str = ""
+    only_with: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    """`values` lists a few or gives their range. `special` names the kinds of special value among them."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    constant: bool = False
+    values: str = ""
+    special: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInfo:
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Subgraph:
+    """Nodes in an order in which they can run, with what is known of their tensors. `omitted` ones follow."""
+
+    nodes: tuple[NodeInfo, ...]
+    tensors: Mapping[str, TensorInfo] = field(default_factory=dict)
+    omitted: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +121,7 @@ class Culprit:
     """An operator that is wrong alone, or the smallest group that is wrong together.
 
     `modules` and `lines` are where its nodes come from, if the framework says. `code` is the body of a
-    suite's function that builds it, if it was generated.
+    suite's function that builds it, if it was generated. `difference` is how it is wrong by itself.
     """
 
     nodes: tuple[str, ...]
@@ -79,6 +130,8 @@ class Culprit:
     modules: tuple[str, ...] = ()
     lines: tuple[str, ...] = ()
     code: tuple[str, ...] = ()
+    difference: Difference | None = None
+    graph: Subgraph | None = None
 
     def __str__(self) -> str:
         origin = ", ".join((*self.modules, *self.lines))
@@ -140,7 +193,9 @@ class Result:
     `digest` is of the model and inputs that a user's suite built. `replaces` is the digest of the failing
     result that this one is a rerun of. `sensitivity` is how small a fault would have shown, where none did:
     the median budget over the root mean square, in the output where that is largest.
-    `losses` come worst first. `advice` says what to do about a failure.
+    `losses` come worst first. `advice` says what to do about a failure. `named_ops` are the model's
+    operators that a refusal names, and `graph` shows a failing model that has no culprit.
+    `severity` follows from the other fields.
     """
 
     case: str
@@ -173,6 +228,26 @@ class Result:
     losses: tuple[LayerLoss, ...] = ()
     keep_in_float: Mix | None = None
     advice: str = ""
+    named_ops: tuple[str, ...] = ()
+    graph: Subgraph | None = None
+    severity: Severity | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "severity", self._severity())
+
+    def _severity(self) -> Severity | None:
+        if self.verdict is Verdict.PASS or self.declared:
+            return None
+        if self.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
+            return Severity.CRASH
+        if self.verdict is not Verdict.MISMATCH:
+            return Severity.REFUSED
+        differences = [self.difference] if self.difference else [each.difference for each in self.culprits]
+        graded = [each.severity for each in differences if each and each.severity]
+        # What was never graded is taken for the worst.
+        return min(
+            graded, key=_RANKS.__getitem__, default=self.severity if self.severity in _SILENT else _SILENT[0]
+        )
 
     @property
     def ok(self) -> bool:

@@ -10,7 +10,7 @@ from opdiff.core.result import Difference, Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose import coarse, draws, entries, refused_calls
 from opdiff.diagnose.culprits import Diagnosis
-from opdiff.diagnose.findings import Findings, as_alone, is_fault, with_findings
+from opdiff.diagnose.findings import Findings, as_alone, is_fault, with_findings, with_model_shown
 from opdiff.diagnose.models import spilled
 from opdiff.diagnose.narrowed.cost import Cost
 from opdiff.diagnose.passes import advice_on_passes
@@ -70,6 +70,7 @@ class Checker:
             result = with_suspect(executor, _settled(executor, evaluation))
             notes = (*result.notes, f"diagnosis stopped: {failure.message}")
             result = replace(result, target=str(target), notes=notes)
+        result = with_model_shown(executor, trial, result)
         if result.difference and (how := self._caveats.variations.get(result.difference.call)):
             only = "; the example itself passes" if evaluation.passes_first_call() else ""
             result = replace(result, message=f"{result.message}; that call has {how}{only}")

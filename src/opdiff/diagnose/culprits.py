@@ -61,7 +61,8 @@ class Diagnosis:
         """For wrong values that the outputs would hide. The model ran, so a dying part is no fault."""
         found = self.locate(target, result, every)
         found.faults = [fault for fault in found.faults if fault.outcome.verdict is Verdict.MISMATCH]
-        found.culprits = [fault.culprit for fault in found.faults]
+        wrong = {fault.culprit.nodes for fault in found.faults}
+        found.culprits = [each for each in found.culprits if each.nodes in wrong]
         return found
 
     def screen(self, target: Target, call: Call) -> Findings:

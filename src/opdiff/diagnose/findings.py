@@ -3,21 +3,23 @@
 from dataclasses import dataclass, field, replace
 
 from opdiff.core.result import Culprit, Layer, LayerLoss, Mix, Result, Stage, Verdict
+from opdiff.diagnose import subgraphs
 from opdiff.diagnose.probe import Outcome
 from opdiff.diagnose.search import Fault
 from opdiff.diagnose.trace import Part
 from opdiff.engine.evaluation import evaluate
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
 from opdiff.engine.suspect import with_suspect
-from opdiff.engine.trial import prepare
+from opdiff.engine.trial import Trial, prepare
 
+_OF_THE_TARGET = (Stage.CONVERT, Stage.LOAD, Stage.RUN)
 _WORST_FIRST = (Verdict.MISMATCH, Verdict.CRASH, Verdict.INTERNAL, Verdict.TIMEOUT, Verdict.ERROR)
 
 
 def is_fault(result: Result) -> bool:
     """Whether the target went wrong, and not the reference or a suite's own check."""
-    stages = (Stage.CONVERT, Stage.LOAD, Stage.RUN)
-    crashed = result.verdict is Verdict.CRASH and result.stage in stages
+    crashed = result.verdict is Verdict.CRASH and result.stage in _OF_THE_TARGET
     return crashed or (result.verdict is Verdict.MISMATCH and result.stage is Stage.COMPARE)
 
 
@@ -44,9 +46,11 @@ class Findings:
         return not self.gap and {layer.verdict for layer in self.layers.values()} == {Verdict.PASS}
 
     def add_fault(self, fault: Fault) -> None:
-        if all(fault.culprit.nodes != known.nodes for known in self.culprits):
+        culprit, probe = fault.culprit, fault.probe
+        if all(culprit.nodes != known.nodes for known in self.culprits):
             self.faults.append(fault)
-            self.culprits.append(fault.culprit)
+            graph = subgraphs.of_nodes(probe.executor, probe.trace, culprit.nodes)
+            self.culprits.append(replace(culprit, graph=graph))
 
     def add_layer(self, part: Part, outcome: Outcome) -> None:
         """Of several calls, the worst counts."""
@@ -61,6 +65,14 @@ def _badness(layer: Layer) -> tuple[int, float]:
     if layer.verdict in _WORST_FIRST:
         return len(_WORST_FIRST) + 1 - _WORST_FIRST.index(layer.verdict), layer.budget_used or 0
     return layer.verdict is not Verdict.PASS, layer.budget_used or 0
+
+
+def with_model_shown(executor: Executor, trial: Trial, result: Result) -> Result:
+    """Where the target went wrong or hung, and no culprit says what it was given."""
+    hung = result.verdict is Verdict.TIMEOUT and result.stage in _OF_THE_TARGET
+    if result.culprits or not (hung or is_fault(result)):
+        return result
+    return replace(result, graph=subgraphs.of_model(executor, trial))
 
 
 def with_findings(result: Result, found: Findings) -> Result:

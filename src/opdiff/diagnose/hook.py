@@ -7,8 +7,9 @@ from pathlib import Path
 from opdiff.core.graph import culprit_of
 from opdiff.core.result import Result
 from opdiff.core.target import Target
+from opdiff.diagnose import subgraphs
 from opdiff.diagnose.culprits import Diagnosis
-from opdiff.diagnose.findings import Findings, is_fault
+from opdiff.diagnose.findings import Findings, is_fault, with_model_shown
 from opdiff.diagnose.reproducer import require_folder, with_reproducers
 from opdiff.diagnose.trace import computing_nodes
 from opdiff.engine import registry
@@ -36,7 +37,7 @@ class Diagnose:
 
     def __call__(self, executor: Executor, trial: Trial, target: Target, result: Result) -> Result:
         if not is_fault(result):
-            return result
+            return with_model_shown(executor, trial, result)
         try:
             with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
                 return self._diagnosed(
@@ -48,14 +49,17 @@ class Diagnose:
     def _diagnosed(
         self, executor: Executor, trial: Trial, target: Target, result: Result, scratch: Path
     ) -> Result:
-        entry = trial.program.calls[result.difference.call if result.difference else 0].entry
-        nodes = executor.call(computing_nodes, trial.program.model, entry)
-        found = Findings(culprits=[culprit_of([node]) for node in nodes])
-        if len(nodes) > 1:
+        call = result.difference.call if result.difference else 0
+        nodes = executor.call(computing_nodes, trial.program.model, trial.program.calls[call].entry)
+        found = Findings()
+        if len(nodes) == 1:
+            found.culprits.append(replace(culprit_of(nodes), graph=subgraphs.of_model(executor, trial, call)))
+        elif nodes:
             costly = executor.route(trial.start_for(target), target).cost >= COSTLY_SECONDS
             most_runs = MOST_COSTLY_RUNS if costly and not self.reproducer else MOST_RUNS
             found = Diagnosis(executor, trial, scratch, most_runs).locate(target, result)
         result = replace(result, culprits=tuple(found.culprits), notes=(*result.notes, *found.notes))
+        result = with_model_shown(executor, trial, result)
         kind = (result.target, result.verdict, tuple(each.ops for each in result.culprits) or result.suite)
         if self.reproducer and self._written.setdefault(kind, result.case) == result.case:
             result = with_reproducers(executor, trial, target, result, found.faults, self.reproducer)

@@ -35,7 +35,7 @@ class Fault:
             message = f"{steps:g} steps from the reference kernel; {message}"
         elif len(self.group) > 1:
             message = f"each is right alone; together, {message}"
-        return culprit_of(list(nodes.values()), message)
+        return replace(culprit_of(list(nodes.values()), message), difference=self.outcome.difference)
 
 
 def packs(parts: Sequence[Part]) -> list[list[Part]]:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -63,7 +64,7 @@ class Evaluation:
         result = failed(self.trial.info, self.target, failure)
         if failure.verdict in (Verdict.CRASH, Verdict.TIMEOUT) and failure.stage is not Stage.BUDGET:
             return replace(result, suspect="converter" if failure.stage is Stage.CONVERT else "runtime")
-        return result
+        return replace(result, named_ops=_named_in(failure.message, self.trial.program.model.ops))
 
     def passes_first_call(self) -> bool:
         run = self.outcome
@@ -97,6 +98,12 @@ class Evaluation:
                 for call, wanted, got in zip(calls, expected, actual, strict=True)
             ]
         return judge_in_either_layout(calls, expected, actual, run.loaded)
+
+
+def _named_in(message: str, ops: Sequence[str]) -> tuple[str, ...]:
+    """Tools write "aten.add" as "aten::add" or "aten_add" too."""
+    patterns = {op: r"(?:\.|::|_)".join(map(re.escape, op.split("."))) for op in ops}
+    return tuple(op for op, each in patterns.items() if re.search(rf"(?<![^\W_]){each}(?!\w)", message))
 
 
 def _has_lower_bound(expected: Sequence[Expectations]) -> bool:

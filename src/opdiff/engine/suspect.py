@@ -19,6 +19,7 @@ from opdiff.engine.closer import real_errors
 from opdiff.engine.evaluation import Evaluation
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
+from opdiff.engine.special_inputs import with_condition
 from opdiff.engine.trial import Trial
 from opdiff.judge.blockwise import blockwise
 from opdiff.judge.compare import judge, with_choices_of
@@ -195,4 +196,5 @@ def with_suspect(executor: Executor, evaluation: Evaluation) -> Result:
         converter = check.converter_is_at_fault(result.difference.call if result.difference else 0)
         suspect = "reference" if check.reference_is_outvoted() else "converter" if converter else "runtime"
     evidence = [*check.evidence, real_errors(executor, trial, run.outputs, result.difference)]
-    return replace(result, suspect=suspect, evidence="; ".join(filter(None, evidence)))
+    difference = result.difference and with_condition(executor, evaluation, result.difference)
+    return replace(result, suspect=suspect, evidence="; ".join(filter(None, evidence)), difference=difference)

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Array
+from opdiff.diagnose import subgraphs
 from opdiff.engine.batch import Job, run_batch
 from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
@@ -146,12 +147,15 @@ def _shrunk(executor: Executor, batch: Batch, report: Report, target: Target, le
     if cause in known:
         return replace(report, result=replace(result, culprits=(shrinker.culprit(),)), cause=cause)
     lessons.causes.append(cause)
+    difference, graph = None, None
     if not refused:
         shrinker.in_detail()
-        small = with_suspect(executor, shrinker.evaluation())
+        small = with_suspect(executor, evaluation := shrinker.evaluation())
         result = replace(result, suspect=small.suspect, evidence=small.evidence)
+        difference, graph = small.difference, subgraphs.of_model(executor, evaluation.trial)
     script = shrinker.best.script
-    culprit = replace(shrinker.culprit(), code=tuple(script.body(script.large)))
+    code = tuple(script.body(script.large))
+    culprit = replace(shrinker.culprit(), code=code, difference=difference, graph=graph)
     notes = ["shrinking stopped at its limit of runs"] * (shrinker.runs_left <= 0)
     result = replace(result, culprits=(culprit,), notes=(*result.notes, *notes))
     return replace(report, result=result, cause=cause, script=script)

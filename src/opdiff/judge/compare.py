@@ -8,12 +8,14 @@ import numpy as np
 
 from opdiff.core.case import Call
 from opdiff.core.expectation import Answer, Expectation, Expectations
-from opdiff.core.result import Difference, Judgement, Symptom, Verdict
+from opdiff.core.result import Difference, Judgement, Severity, Symptom, Verdict
 from opdiff.core.tensors import Array, Tensors, dtype_name, is_inexact, is_nothing, is_sequence, same_bits
 from opdiff.judge.any_order import lined_up
-from opdiff.judge.difference import is_non_finite, other_answers, picture, worst_elements
+from opdiff.judge.difference import aligned_operands, is_non_finite, other_answers, picture, worst_elements
 from opdiff.judge.distance import gap, least_used, open_elements
+from opdiff.judge.forms import form_of_shape, form_of_values
 from opdiff.judge.sensitivity import sensitivity
+from opdiff.judge.severity import severity_of, typical_magnitude
 
 EXACT = "exact"
 UNSPECIFIED = "exact where specified"
@@ -26,6 +28,8 @@ BUDGET = "budget"
 MOST_BUDGETS = 1e9
 
 _SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)
+# The form of an error in more elements is not sought, since that sorts them.
+_MOST_FOR_A_FORM = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +66,7 @@ def judge(calls: Sequence[Call], expected: Sequence[Expectations], actual: Seque
         arranged = lined_up(wanted, got)
         for name, expectation in wanted.items():
             for output in _tensors(_Output(name, number, prefix + name, expectation, arranged[name])):
-                outcome = _check_form(output) or _check_values(output, call.inputs)
+                outcome = _check_form(output, call.inputs) or _check_values(output, call.inputs)
                 if isinstance(outcome, _Flaw):
                     flaws.append(outcome)
                 else:
@@ -133,19 +137,28 @@ def _kind(array: Array) -> str:
     return "an empty optional" if is_nothing(array) else "a tensor"
 
 
-def _check_form(output: _Output) -> _Flaw | None:
+def _check_form(output: _Output, inputs: Tensors) -> _Flaw | None:
     want, got = output.expectation.value, output.actual
     symptom: Symptom
+    severity, form = Severity.WRONG, ""
     if (want.dtype.kind == "O" or got.dtype.kind == "O") and _kind(want) != _kind(got):
         symptom, problem = "structure", f"expected {_kind(want)}, got {_kind(got)}"
     elif want.dtype != got.dtype:
         symptom, problem = "dtype", f"expected dtype {dtype_name(want.dtype)}, got {dtype_name(got.dtype)}"
+        form = f"{dtype_name(got.dtype)} for {dtype_name(want.dtype)}"
     elif want.shape != got.shape:
         symptom, problem = "shape", f"expected shape {list(want.shape)}, got {list(got.shape)}"
+        form = form_of_shape(want.shape, got.shape)
     else:
         return None
     difference = Difference(symptom, output.name, output.call, want.shape, dtype_name(want.dtype))
-    return _Flaw(f"{output.label}: {problem}", difference)
+    if symptom != "dtype" and _has_empty(inputs):
+        severity = Severity.EDGE
+    return _Flaw(f"{output.label}: {problem}", replace(difference, severity=severity, form=form))
+
+
+def _has_empty(inputs: Tensors) -> bool:
+    return any(not each.size for each in inputs.values())
 
 
 def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
@@ -165,6 +178,9 @@ def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
         badness = np.where(used == np.inf, gap(want, got), 0)
     else:
         badness = np.multiply(used, wrong, out=used)
+    operands = aligned_operands(inputs, want.shape)
+    own = (each[wrong] for each in operands.values())
+    severity = severity_of(want[wrong], got[wrong], own, typical_magnitude(want))
     difference = Difference(
         "non-finite" if non_finite.any() else "values",
         output.name,
@@ -172,8 +188,10 @@ def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
         want.shape,
         dtype_name(want.dtype),
         int(wrong.sum()),
-        worst_elements(want, got, allowed, badness, inputs),
+        worst_elements(want, got, allowed, badness, operands),
         picture(used),
+        Severity.EDGE if severity is Severity.WRONG and _has_empty(inputs) else severity,
+        form_of_values(want, got, wrong) if want.size <= _MOST_FOR_A_FORM else "",
     )
     worst = difference.elements[0]
     message = (
@@ -185,7 +203,11 @@ def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
 
 
 def _mismatch(flaws: Sequence[_Flaw]) -> Judgement:
-    worst = min(flaws, key=lambda flaw: (_SYMPTOMS.index(flaw.difference.symptom), -flaw.used))
+    def gravity(flaw: _Flaw) -> tuple[int, int, float]:
+        severity = flaw.difference.severity or Severity.WRONG
+        return severity.rank, _SYMPTOMS.index(flaw.difference.symptom), -flaw.used
+
+    worst = min(flaws, key=gravity)
     others = len(flaws) - 1
     suffix = f" (and {others} more output{'s' * (others > 1)})" if others else ""
     return Judgement(Verdict.MISMATCH, worst.message + suffix, worst.rule, worst.used, worst.difference)

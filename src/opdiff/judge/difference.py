@@ -31,7 +31,7 @@ def is_non_finite(array: Array) -> Array:
 
 
 def worst_elements(
-    expected: Array, actual: Array, allowed: Array | None, badness: Array, inputs: Tensors
+    expected: Array, actual: Array, allowed: Array | None, badness: Array, operands: Tensors
 ) -> tuple[Element, ...]:
     """The elements with the highest positive `badness`, and among equals the first."""
     flat = badness.ravel()
@@ -39,7 +39,6 @@ def worst_elements(
     least = np.partition(flat, -WORST_ELEMENTS)[-WORST_ELEMENTS] if flat.size > WORST_ELEMENTS else 0
     equals = np.flatnonzero(flat == least)[: WORST_ELEMENTS if least > 0 else 0]
     wrong = np.concatenate([np.flatnonzero(flat > max(least, 0)), equals])
-    operands = _operands(inputs, expected.shape)
     elements = []
     for place in wrong[np.argsort(-flat[wrong], kind="stable")[:WORST_ELEMENTS]]:
         index = tuple(int(axis) for axis in np.unravel_index(place, expected.shape))
@@ -55,7 +54,7 @@ def worst_elements(
     return tuple(elements)
 
 
-def _operands(inputs: Tensors, shape: tuple[int, ...]) -> Tensors:
+def aligned_operands(inputs: Tensors, shape: tuple[int, ...]) -> Tensors:
     """The inputs, if together they broadcast to the output's shape."""
     try:
         aligned = np.broadcast_shapes(*(value.shape for value in inputs.values())) == shape

@@ -144,6 +144,9 @@ class ListingGraph(Graph):
         operands = [literals.get(at, f"_{at}") for at in range(len(node.inputs))]
         return None if node.attributes.get("helpers") else filled(node.attributes["code"], operands)
 
+    def shown_attributes(self, node: Node) -> Mapping[str, object]:
+        return {"call": call} if (call := self.spelled(node)) else {}
+
     def fingerprint(self, node: Node) -> Hashable:
         return node.attributes["code"], *node.attributes.get("literals", {}).values()
 
