@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from opdiff.core.model import Example, Model, Signature, TensorSpec
     from opdiff.core.model_format import Arguments, ModelFormat
     from opdiff.core.plugins import Converter, Option, Runtime, Session
-    from opdiff.core.result import Result, Verdict
+    from opdiff.core.result import Result, Severity, Verdict
     from opdiff.core.semantics import Function, Semantics
     from opdiff.core.target import Target
     from opdiff.diagnose.check import check
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from opdiff.suites.grid import grid, pairwise
     from opdiff.suites.suite import suite_decorator
     from opdiff.suites.values import ascending, permutation, uniform
+
+UNSUPPORTED_SYSTEM = "it needs Linux or macOS; on Windows, install it in WSL"
 
 _MODULES = {
     "api": ("run", "run_node"),
@@ -42,7 +44,7 @@ _MODULES = {
     "formats.jax.builder": ("JaxCase", "jax_suite"),
     "formats.torch.builder": ("TorchCase", "torch_suite"),
     "core.plugins": ("Converter", "Option", "Runtime", "Session"),
-    "core.result": ("Result", "Verdict"),
+    "core.result": ("Result", "Severity", "Verdict"),
     "core.target": ("Target",),
     "diagnose.check": ("check",),
     "suites.grid": ("grid", "pairwise"),
@@ -69,6 +71,7 @@ __all__ = [
     "Runtime",
     "Semantics",
     "Session",
+    "Severity",
     "Signature",
     "Target",
     "TensorFlowCase",
@@ -98,8 +101,11 @@ __all__ = [
 
 def __getattr__(name: str) -> "Any":
     import importlib
+    import sys
 
     for module, names in _MODULES.items():
         if name in names:
+            if sys.platform == "win32":
+                raise ImportError(f"opdiff cannot run here: {UNSUPPORTED_SYSTEM}")
             return getattr(importlib.import_module(f"opdiff.{module}"), name)
     raise AttributeError(f"module 'opdiff' has no attribute {name!r}")

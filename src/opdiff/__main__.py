@@ -6,6 +6,11 @@ import sys
 
 
 def main() -> int:
+    if sys.platform == "win32":
+        from opdiff import UNSUPPORTED_SYSTEM
+
+        print(f"opdiff: {UNSUPPORTED_SYSTEM}", file=sys.stderr)
+        return 2
     interrupted = False
 
     def interrupt(number: int, frame: object) -> None:

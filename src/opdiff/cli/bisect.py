@@ -15,7 +15,8 @@ from opdiff.cli.options import add_engine_options
 from opdiff.cli.selecting import add_selection_options, plan_for, select
 from opdiff.core.errors import UsageError
 from opdiff.core.files import require_writable, write_atomically
-from opdiff.core.plugins import PYTHON, RELEASES, installed_version
+from opdiff.core.packages import installed_version
+from opdiff.core.plugins import PYTHON, RELEASES
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose import python_files

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.core import foreign
-from opdiff.core.plugins import installed_version
+from opdiff.core.packages import installed_version
 from opdiff.frameworks import lazy
 
 # These environments, which import their converters' modules, lack it.

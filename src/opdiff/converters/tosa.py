@@ -32,7 +32,8 @@ _IN_ORDER = """
 class Tosa(Converter):
     packages = ("tosa-converter-for-tflite", "ai-edge-litert")
     own_packages = ("tosa-converter-for-tflite",)
-    extra = "iree,litert"
+    # The extra holds it only where it has wheels. Elsewhere pip says which there are.
+    extra = "iree,litert" if sys.platform == "linux" and sys.version_info < (3, 14) else ""
     sources = (Format.TFLITE,)
     produces = Format.TOSA
     declines = (r"(?i)failed to legalize|illegal operations still remain|\bnot supported|\bunsupported\b",)

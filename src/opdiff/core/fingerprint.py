@@ -20,6 +20,8 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from opdiff.core import packages
+
 # Above this size, a file in a source tree goes by its time and size.
 _LARGEST_READ = 16 << 20
 # TensorFlow has ten thousand C++ headers.
@@ -54,7 +56,7 @@ def of_processor() -> str:
 
 def forget() -> None:
     """Makes the next digests look at the files again."""
-    for function in (_distribution, _source_tree):
+    for function in (_distribution, _source_tree, packages.distribution):
         function.cache_clear()
 
 
@@ -65,11 +67,11 @@ def _digest(parts: Iterable[str]) -> str:
 @functools.cache
 def _distribution(name: str) -> tuple[str, frozenset[str]]:
     """Its digest, and the names by which it may be imported."""
-    tops = {name.replace("-", "_")}
-    try:
-        found = metadata.distribution(name)
-    except metadata.PackageNotFoundError:
-        return "", frozenset(tops)
+    tops = {packages.module_of(name).partition(".")[0]}
+    if (found := packages.distribution(name)) is None:
+        # A source build may have been copied into site-packages.
+        file = packages.origin(name)
+        return of_path(file.parent if file.stem == "__init__" else file) if file else "", frozenset(tops)
     rows = (row for row in csv.reader((found.read_text("RECORD") or "").splitlines()) if row)
     recorded = {row[0]: "".join(row[1:2]) for row in rows}
     tops.update((found.read_text("top_level.txt") or "").split())
@@ -84,8 +86,8 @@ def _installed_files(root: str, recorded: Mapping[str, str]) -> Iterator[str]:
     if record is None:
         return
     installed_at = Path(root, record).stat().st_ctime_ns
-    packages = {posixpath.dirname(file) for file in recorded if file.endswith("/__init__.py")}
-    outermost = tuple(f"{each}/" for each in packages if posixpath.dirname(each) not in packages)
+    folders = {posixpath.dirname(file) for file in recorded if file.endswith("/__init__.py")}
+    outermost = tuple(f"{each}/" for each in folders if posixpath.dirname(each) not in folders)
     files = {file[len(root) + 1 :] for each in outermost for file in _walk(f"{root}/{each[:-1]}")}
     # Scripts and the installer's own notes hold paths of this machine.
     elsewhere = (*outermost, "..", posixpath.dirname(record))

@@ -14,7 +14,7 @@ import socket
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opdiff.core import entry_points
+from opdiff.core import entry_points, packages
 from opdiff.core.errors import ToolCrash, ToolError, Unsupported, UsageError
 from opdiff.core.tensors import Array, as_dtype
 from opdiff.frameworks import disable_telemetry
@@ -31,12 +31,9 @@ T = TypeVar("T")
 
 OLDEST_PYTHON = (3, 10)
 _PROBE = """
-import json, re, sys
-found = {"python": "%d.%d.%d" % sys.version_info[:3]}
-if sys.version_info >= (3, 8):
-    from importlib.metadata import distributions
-    for each in distributions():
-        found.setdefault(re.sub(r"[-_.]+", "-", each.metadata["Name"] or "").lower(), each.version)
+import json, runpy, sys
+found = runpy.run_path(sys.argv[1])["of_environment"]() if sys.version_info >= (3, 10) else {}
+found["python"] = {"python": "%d.%d.%d" % sys.version_info[:3]}
 print(json.dumps(found))
 """
 
@@ -51,19 +48,29 @@ def interpreter(text: str) -> str:
     return str(Path(found).absolute())
 
 
-@functools.cache
 def installed(python: str) -> Mapping[str, str]:
-    """The version of each distribution in that interpreter's environment, and of "python"."""
+    """The version of each package in that interpreter's environment, and of "python"."""
+    return {name: numbers[name] for name, numbers in _probed(python).items()}
+
+
+def versions(python: str, names: Iterable[str]) -> dict[str, str]:
+    """As `packages.versions` gives them there."""
+    return dict(pair for name in names for pair in _probed(python).get(name, {}).items())
+
+
+@functools.cache
+def _probed(python: str) -> Mapping[str, Mapping[str, str]]:
     try:
-        command = [python, "-E", "-c", _PROBE]
+        command = [python, "-E", "-c", _PROBE, packages.__file__]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, cwd="/")
-        versions: dict[str, str] = json.loads(done.stdout.splitlines()[-1])
-        release = tuple(int(part) for part in versions["python"].split("."))
+        found: dict[str, dict[str, str]] = json.loads(done.stdout.splitlines()[-1])
+        release = found["python"]["python"]
+        too_old = tuple(int(part) for part in release.split(".")) < OLDEST_PYTHON
     except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError) as error:
         raise UsageError(f"{python} is not a working Python interpreter") from error
-    if release < OLDEST_PYTHON:
-        raise UsageError(f"{python} is Python {versions['python']}, and opdiff needs 3.10 or later there")
-    return versions
+    if too_old:
+        raise UsageError(f"{python} is Python {release}, and opdiff needs 3.10 or later there")
+    return found
 
 
 class Foreign:

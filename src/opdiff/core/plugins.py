@@ -4,14 +4,12 @@ Their modules are imported by the parent process to read the class attributes, s
 framework inside methods. Only workers call `load` and `convert`.
 """
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from typing import ClassVar, TypeAlias
 
-from opdiff.core import foreign
+from opdiff.core import foreign, packages
 from opdiff.core.model import Model, Signature
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
@@ -52,14 +50,6 @@ RELEASES = Option("with", "likewise for the releases of converters' packages", P
 VIA = Option("via", "take the route through this converter; join several with +", "NAME")
 
 
-@functools.cache
-def installed_version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
-
-
 class Tool:
     # The distributions that it needs. Their versions go into results and cache keys.
     packages: ClassVar[tuple[str, ...]] = ()
@@ -90,13 +80,14 @@ class Tool:
     def versions(self, target: Target | None = None) -> Mapping[str, str]:
         """Of its packages. One in the target's own environment has the target after its name."""
         if target and (python := self.python(target)):
-            there = foreign.installed(python)
-            return {f"{name} ({target})": there[name] for name in self.packages if name in there}
-        return {name: number for name in self.packages if (number := installed_version(name))}
+            return {
+                f"{name} ({target})": each for name, each in foreign.versions(python, self.packages).items()
+            }
+        return packages.versions(self.packages)
 
     def missing(self, target: Target | None = None) -> list[str]:
         """The commands that install what it lacks."""
-        absent = [name for name in self.packages if not installed_version(name)]
+        absent = [name for name in self.packages if not packages.installed_version(name)]
         if not absent or (target and self.python(target)):
             return []
         return [f'pip install "opdiff[{self.extra}]"' if self.extra else f"pip install {absent[0]}"]

@@ -17,7 +17,7 @@ from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, one_line
 from opdiff.core.files import write_atomically
 from opdiff.core.model_format import all_formats
-from opdiff.core.plugins import installed_version
+from opdiff.core.packages import installed_version
 from opdiff.core.result import Result
 from opdiff.engine import forkserver, registry
 from opdiff.engine.batch import Hook, Job, run_batch
@@ -26,7 +26,7 @@ from opdiff.engine.plan import Plan
 from opdiff.engine.pool import Done, Item, Output, Pool
 from opdiff.engine.registry import Route
 from opdiff.engine.run import batches
-from opdiff.engine.settings import Settings, cores
+from opdiff.engine.settings import Settings, default_jobs
 from opdiff.frameworks import lazy
 
 distributed = lazy("distributed")
@@ -213,7 +213,7 @@ def _executor_there(
             _runs["latest"] = run
             preload(routes)
     # Other workers may share the machine, so each executor takes one thread.
-    settings = replace(settings, jobs=cores())
+    settings = replace(settings, jobs=default_jobs())
     if getattr(_own, "settings", None) != settings:
         if hasattr(_own, "executor"):
             _own.executor.sandbox.close()

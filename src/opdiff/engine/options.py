@@ -8,7 +8,7 @@ from typing import Any
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.expectation import Tolerance
 from opdiff.engine import cache, config, target_text
-from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings, cores
+from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings, default_jobs
 
 _MEMORY_UNITS = {"k": 1 << 10, "": 1 << 20, "m": 1 << 20, "g": 1 << 30}
 
@@ -101,7 +101,7 @@ def configured(given: Mapping[str, Any]) -> tuple[str | None, Settings]:
         raise UsageError(f"--reference takes one target, not {values['reference']!r}")
     fixed = "rtol" in values or "atol" in values
     return values.get("targets"), Settings(
-        jobs=values.get("jobs", cores()),
+        jobs=values.get("jobs", default_jobs()),
         timeout=values.get("timeout", DEFAULT_TIMEOUT),
         timeout_was_set="timeout" in values,
         memory=values.get("memory"),

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from opdiff.core import entry_points
 from opdiff.core.case import CaseInfo
 from opdiff.core.entry_points import CONVERTERS, RUNTIMES
-from opdiff.core.plugins import VIA, Converter, Runtime, Tool, installed_version
+from opdiff.core.packages import installed_version
+from opdiff.core.plugins import VIA, Converter, Runtime, Tool
 from opdiff.core.target import Target
 
 

@@ -1,18 +1,25 @@
 """How a run is carried out."""
 
-import os
 from dataclasses import dataclass, field
-
-import psutil
 
 from opdiff.core.expectation import Tolerance
 from opdiff.core.target import Target
+from opdiff.engine import machine
 
 DEFAULT_TIMEOUT = 120.0
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# What one worker needs with a large framework and a compiler beside it.
+_WORKER_BYTES = 1 << 30
+
+
+def default_jobs() -> int:
+    """One for each core, as far as the memory goes."""
+    return max(min(machine.cores(), _usable_memory() // _WORKER_BYTES), 1)
+
+
+def _usable_memory() -> int:
+    return machine.memory() * 3 // 4
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,7 @@ class Settings:
     `reference` replaces the format's own reference.
     """
 
-    jobs: int = field(default_factory=cores)
+    jobs: int = field(default_factory=default_jobs)
     timeout: float = DEFAULT_TIMEOUT
     timeout_was_set: bool = False
     memory: int | None = None
@@ -37,9 +44,10 @@ class Settings:
 
     @property
     def memory_limit(self) -> int:
-        """By default the workers share three quarters of the machine, and none gets less than 2 GiB."""
-        return self.memory or max(psutil.virtual_memory().total * 3 // 4 // self.jobs, 2 << 30)
+        """By default the workers share three quarters of the memory, but each may take 2 GiB of that."""
+        usable = _usable_memory()
+        return self.memory or max(usable // self.jobs, min(usable, 2 << 30))
 
     @property
     def threads(self) -> int:
-        return max(cores() // self.jobs, 1)
+        return max(machine.cores() // self.jobs, 1)

@@ -1,12 +1,18 @@
 """Runs opdiff's suites under pytest.
 
 pytest loads this in every project of the environment, so it imports nothing until a suite turns up.
+Its hooks are written so that old releases of pytest load them too.
 """
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Generator
+from typing import Any
 
 import pytest
+
+_TOO_OLD = "opdiff's suites need pytest 7 or later; upgrade it, or use `opdiff run`"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,6 +35,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "opdiff: a case of an opdiff suite on one target")
+    if _is_too_old() and any(map(config.getoption, ("opdiff_target", "opdiff_known", "opdiff_suite"))):
+        raise pytest.UsageError(_TOO_OLD)
     if config.getoption("opdiff_target") or config.getoption("opdiff_known"):
         from opdiff.pytest_plugin.runner import runner
 
@@ -36,18 +44,34 @@ def pytest_configure(config: pytest.Config) -> None:
         runner(config)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report(
-    collector: pytest.Collector,
-) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-    report = yield
+def _is_too_old() -> bool:
+    return not hasattr(pytest, "StashKey")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, None]:
+    outcome = yield
+    if outcome.excinfo:
+        return
+    report = outcome.get_result()
     if isinstance(collector, pytest.Session) and collector.config.getoption("opdiff_suite"):
         from opdiff.pytest_plugin.items import NamedSuites
 
         report.result.append(NamedSuites.from_parent(collector, name="opdiff", nodeid="opdiff"))
-    elif isinstance(collector, pytest.Module) and report.passed and "opdiff.suites.suite" in sys.modules:
-        # Only a process that has imported that module can hold a suite.
+    elif isinstance(collector, pytest.Module) and report.passed and _has_suites(collector.obj):
+        if _is_too_old():
+            outcome.force_result(type(report)(collector.nodeid, "failed", _TOO_OLD, []))
+            return
         from opdiff.pytest_plugin.items import add_suites
 
-        return add_suites(collector, report)
-    return report
+        outcome.force_result(add_suites(collector, report))
+
+
+def _has_suites(module: Any) -> bool:
+    """Whether it makes or names one. Only a process that has imported their module can hold any."""
+    if "opdiff.suites.suite" not in sys.modules:
+        return False
+    from opdiff.suites.files import suites_in
+    from opdiff.suites.suite import origins
+
+    return bool(suites_in(module)) or any(getattr(module, "__file__", None) in files for files in origins)

@@ -14,8 +14,6 @@ from opdiff.engine.steps import CaseRef
 from opdiff.pytest_plugin.runner import runner
 from opdiff.report.describe import describe
 from opdiff.report.messages import log_excerpt
-from opdiff.suites.files import suites_in
-from opdiff.suites.suite import origins
 
 _LONGEST_LOG = 8000
 
@@ -66,8 +64,6 @@ class NamedSuites(pytest.Collector):
 
 def add_suites(module: pytest.Module, report: pytest.CollectReport) -> pytest.CollectReport:
     """With an item for each case of the suites that the module makes or names."""
-    if not suites_in(module.obj) and not any(module.obj.__file__ in files for files in origins):
-        return report
     try:
         report.result.extend(_items(module, _cases(module, [str(module.path)])))
     except module.CollectError as error:

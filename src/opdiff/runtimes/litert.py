@@ -40,7 +40,6 @@ CONVERSION_OPTIONS = tuple(
 
 class LiteRT(PortableRuntime):
     packages = ("ai-edge-litert",)
-    variants = ("ai-edge-litert-nightly",)
     extra = "litert"
     preload = ("ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated")
     default_rank = 1

@@ -55,7 +55,6 @@ ON_SHAPES = re.compile(rf"{MOVES.pattern}|Gather|Slice|Concat")
 
 class OnnxRuntime(PortableRuntime):
     packages = ("onnxruntime", "onnx")
-    variants = ("onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-qnn", "onnxruntime-migraphx")
     extra = "onnxruntime"
     preload = ("onnx", "onnxruntime")
     default_rank = 2

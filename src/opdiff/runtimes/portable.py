@@ -4,7 +4,6 @@ import itertools
 import shlex
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
 from weakref import finalize
 
 from opdiff.core import foreign
@@ -17,9 +16,6 @@ from opdiff.core.tensors import Tensors
 
 class PortableRuntime(Runtime):
     """A runtime whose `open` needs only NumPy and its own framework, the first of its `packages`."""
-
-    # Other distributions that provide the same framework.
-    variants: ClassVar[tuple[str, ...]] = ()
 
     def python(self, target: Target) -> str | None:
         return target.options.get(PYTHON.name)
@@ -55,8 +51,7 @@ class PortableRuntime(Runtime):
 
     def foreign_versions(self, target: Target) -> dict[str, str]:
         """Of the framework in the target's own environment. Empty if that lacks it."""
-        there = foreign.installed(target.options["python"])
-        return {name: there[name] for name in (self.packages[0], *self.variants) if name in there}
+        return foreign.versions(target.options["python"], self.packages[:1])
 
 
 class WithFacts(Session):

@@ -29,7 +29,6 @@ GRAPPLER_ENVIRONMENT = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 
 class TensorFlow(PortableRuntime):
     packages = ("tensorflow",)
-    variants = ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")
     extra = "tensorflow"
     preload = ("tensorflow",)
     formats = (Format.GRAPHDEF, Format.SAVED_MODEL, Format.STABLEHLO)
