@@ -20,6 +20,8 @@ from opdiff.engine import target_text
 
 HERE = Path(__file__).parent
 STALLED_SECONDS = 5
+# Its set-up tries operators on random shapes, and now and then fails on one.
+MOST_SET_UPS = 8
 FAULTS = ("mismatch", "crash", "error")
 # By framework: its reference, another target that takes all of it, and how many cases.
 REFERENCES = {
@@ -129,7 +131,7 @@ def compared(target, folder, graphs):
 
 def their_graphs(args, target, folder, core):
     """Its clock starts after its set-up. It is started again after a crash, or if its solver stalls."""
-    left = args.seconds
+    left, set_ups = args.seconds, iter(range(MOST_SET_UPS - 1))
     while left >= 1:
         (folder / "started").unlink(missing_ok=True)
         words = [args.nnsmith, HERE / "nnsmith_loop.py", target, int(left), args.nodes, folder]
@@ -137,9 +139,10 @@ def their_graphs(args, target, folder, core):
             process = psutil.Popen(list(map(str, words)), stdout=log, stderr=log)
             process.cpu_affinity([core])
             _until_it_ends_or_stalls(process, folder, left)
-        if not (folder / "started").exists():
+        if (folder / "started").exists():
+            left -= time.time() - (folder / "started").stat().st_mtime
+        elif next(set_ups, None) is None:
             raise SystemExit(f"NNSmith did not start; see {folder / 'nnsmith.log'}")
-        left -= time.time() - (folder / "started").stat().st_mtime
     return [json.loads(line) for line in (folder / "graphs.jsonl").read_text().splitlines()]
 
 

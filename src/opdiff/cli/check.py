@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from opdiff.cli import terminal
+from opdiff.cli import progress, terminal
 from opdiff.cli.main import INTERRUPTED
 from opdiff.cli.model_options import add_model_options, files_to_read, request_for
 from opdiff.cli.options import add_engine_options, decisive_flags
@@ -86,7 +86,7 @@ def _checked(
     notes = [f"Left out {why}" for why in plan.left_out]
     try:
         with (
-            terminal.activity(len(plan.targets), results) as show,
+            progress.of_activity(len(plan.targets), results) as show,
             closing(run_check(str(args.model), request, plan, settings, Status(show))) as arriving,
         ):
             for result in arriving:

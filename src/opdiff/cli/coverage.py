@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from opdiff.cli import terminal
+from opdiff.cli import progress
 from opdiff.core.target import Target
 from opdiff.engine.executor import Executor
 from opdiff.engine.plan import make_plan, with_ops
@@ -54,7 +54,7 @@ def _builtins_reached(cases: Sequence[CaseRef], settings: Settings) -> Iterator[
     for reason in plan.left_out:
         print(f"LiteRT builtin operators are not counted: {reason}")
     preload(plan)
-    with terminal.progress(plan.size) as advance, closing(run_plan(plan, settings)) as results:
+    with progress.of_results(plan.size) as advance, closing(run_plan(plan, settings)) as results:
         for result in results:
             advance(result)
             yield from result.ran.get("builtins", "").replace(",", " ").split()

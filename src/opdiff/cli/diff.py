@@ -8,10 +8,10 @@ from pathlib import Path
 from opdiff.cli import terminal
 from opdiff.core.result import Result, Verdict
 from opdiff.report.changes import Change, Changes, changed_versions, compare_runs
-from opdiff.report.findings import SEVERITY, tested
+from opdiff.report.findings import tested
 from opdiff.report.messages import count, first_line, shorten
 from opdiff.report.results_file import read_results
-from opdiff.report.tally import state, tally
+from opdiff.report.tally import VERDICTS, state, tally
 
 _CASES_SHOWN = 3
 _LONGEST_MESSAGE = 200
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _changed(changes: Sequence[Change], most: int | None) -> Iterator[str]:
     groups: dict[str, list[Change]] = defaultdict(list)
-    for old, new in sorted(changes, key=lambda change: SEVERITY.index(change.new.verdict)):
+    for old, new in sorted(changes, key=lambda change: VERDICTS.index(change.new.verdict)):
         step = "" if old.verdict is new.verdict is Verdict.PASS else f": {_state(old)} -> {_state(new)}"
         groups[f"{new.target}, {tested(new)}{step}"].append(Change(old, new))
     for title, group in groups.items():
@@ -85,7 +85,7 @@ def _evidence(change: Change) -> str:
 
 def _unpaired(results: Sequence[Result], most: int | None) -> Iterator[str]:
     groups: dict[str, list[Result]] = defaultdict(list)
-    for result in sorted(results, key=lambda result: (result.ok, SEVERITY.index(result.verdict))):
+    for result in sorted(results, key=lambda result: (result.ok, VERDICTS.index(result.verdict))):
         groups[f"{result.target}, {result.suite}"].append(result)
     for title, group in groups.items():
         yield f"{title}: {', '.join(f'{number:,} {name}' for name, number in tally(group).items())}"

@@ -13,7 +13,7 @@ from opdiff.bundles.bundle_writer import BundleWriter, portable_spelling
 from opdiff.bundles.export import Writer, export, packaged, write
 from opdiff.bundles.litert_zip_writer import LiteRTZipWriter, label_of
 from opdiff.bundles.onnx_folder_writer import OnnxFolderWriter
-from opdiff.cli import terminal
+from opdiff.cli import progress, summary
 from opdiff.cli.model_options import add_model_options, files_to_read, model_among
 from opdiff.cli.options import add_engine_options
 from opdiff.cli.selecting import add_selection_options, left_out, plan_for, select
@@ -135,7 +135,7 @@ def _export_model(
 
 def _collected(args: argparse.Namespace, exported: Generator[Result, None, None], total: int) -> list[Result]:
     results = []
-    with terminal.progress(total) as advance, closing(exported):
+    with progress.of_results(total) as advance, closing(exported):
         for result in exported:
             advance(result)
             results.append(_excused(args, result))
@@ -151,7 +151,7 @@ def _summarized(
     written = sum(result.verdict is Verdict.PASS for result in results)
     if omitted := [result for result in (*results, *further) if result.verdict is not Verdict.PASS]:
         print("Not exported:")
-        terminal.summarize(omitted)
+        summary.show(omitted)
     print("\n".join([*notes, f"Wrote {count(written, 'case')} to {args.output}"]))
     return 0 if all(result.ok for result in omitted) else 1
 

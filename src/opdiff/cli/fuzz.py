@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opdiff.cli import terminal
+from opdiff.cli import progress
+from opdiff.cli.failure_limit import FailureLimit, add_failure_limit
 from opdiff.cli.main import INTERRUPTED
 from opdiff.cli.options import add_engine_options, decisive_flags
 from opdiff.cli.outputs import add_output_options, check_outputs, exit_status, finish
@@ -72,6 +73,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running").add_argument
     add("--save", type=Path, metavar="DIR", help="keep a shrunk case for each cause, as a suite")
     add("--no-pack", action="store_true", default=None, help="convert each case as a model of its own")
+    add_failure_limit(add)
     add("--cluster", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
     add_output_options(parser)
 
@@ -92,10 +94,11 @@ def run(args: argparse.Namespace) -> int:
     seed = secrets.randbelow(10**6) if args.seed is None else args.seed
     fuzzing, saved = Fuzzing(dialect, seed, plan.jobs[0].targets), dict[Cause, str]()
     notes = [*dialect.notes, *(f"Left out a target: {why}" for why in plan.left_out)]
-    finished = False
+    finished, failures = False, FailureLimit(args, plan)
     try:
-        _fuzz(args, fuzzing, dialect, plan, settings, limits, saved)
-        finished = True
+        _fuzz(args, fuzzing, dialect, plan, settings, limits, saved, failures)
+        finished = not failures.reached
+        notes += ["Stopped at --max-failures"] * failures.reached
     except KeyboardInterrupt:
         notes.append("Interrupted; all that was found is kept")
     reports = fuzzing.reports()
@@ -109,7 +112,7 @@ def run(args: argparse.Namespace) -> int:
     )
     notes.append(_tally(reports, seed, args.save if saved else None))
     status = exit_status(args, finish(args, outcome, whole=False, notes=notes))
-    return status if finished else INTERRUPTED
+    return status if finished or failures.reached else INTERRUPTED
 
 
 def _limits(args: argparse.Namespace) -> Limits:
@@ -169,6 +172,7 @@ def _fuzz(
     settings: Settings,
     limits: Limits,
     saved: dict[Cause, str],
+    failures: FailureLimit,
 ) -> None:
     if args.cluster:
         pool: Pool[batch.Batch, batch.Message] = ClusterPool(batch.run, settings, args.cluster, plan.routes)
@@ -177,19 +181,18 @@ def _fuzz(
         pool = Pool(batch.run, settings)
     total = limits.cases and len(list(limits.numbers())) * len(plan.jobs[0].targets)
     seen = set()
-    with pool, terminal.progress(total) as advance:
+    with pool, progress.of_results(total) as advance:
         for report in fuzzing.run(pool, limits):
             if (report.number, report.result.target) not in seen:
                 seen.add((report.number, report.result.target))
                 advance(report.result)
-            elif (
-                report.cause
-                and args.save
-                and report.script
-                and report.cause not in saved
-                and _is_kept(report.result)
-            ):
+                continue
+            # A failure comes a second time, when it is shrunk.
+            is_new = report.script and report.cause not in saved and _is_kept(report.result)
+            if report.cause and args.save and is_new:
                 saved[report.cause] = str(save(args.save, dialect, report))
+            if failures.is_reached_by(_completed(report, dialect, settings, saved)):
+                return
 
 
 def _is_kept(result: Result) -> bool:

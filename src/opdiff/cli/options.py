@@ -30,7 +30,8 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
 
 
 def rerun_command(source: Source, result: Result, settings: Settings) -> str:
-    words = ["opdiff", "run", source.location, "-t", result.target, "--case", result.case]
+    which = [] if source.location == result.case else ["--case", result.case]
+    words = ["opdiff", "run", source.location, "-t", result.target, *which]
     own = ["--", *source.arguments] if source.arguments else []
     return shlex.join([*words, *decisive_flags(settings), *own])
 

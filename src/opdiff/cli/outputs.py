@@ -2,12 +2,18 @@
 
 import argparse
 import os
+import shlex
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from opdiff.cli import terminal
-from opdiff.core.errors import UsageError
+from opdiff.cli import summary
+from opdiff.core.errors import UsageError, unknown
 from opdiff.core.files import require_writable, write_atomically
+from opdiff.core.result import Severity
+from opdiff.engine import cache
+from opdiff.report.findings import is_model
+from opdiff.report.gate import Gate
 from opdiff.report.results_file import Results, write_results
 
 _FILES = {
@@ -18,13 +24,28 @@ _FILES = {
 }
 
 
+def _severity(text: str) -> Severity:
+    try:
+        return Severity(text.strip().lower())
+    except ValueError:
+        raise argparse.ArgumentTypeError(str(unknown("severity", text, Severity))) from None
+
+
 def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(summary=True)
     add = parser.add_argument_group("results").add_argument
-    for name, summary in _FILES.items():
-        add(f"--{name}", type=Path, metavar="FILE", help=summary)
+    for name, does in _FILES.items():
+        add(f"--{name}", type=Path, metavar="FILE", help=does)
     add("--known", type=Path, metavar="FILE", help="the known failures, which are no findings")
     add("--update-known", action="store_true", help="bring the --known file up to date with these results")
+    add(
+        "--fail-on",
+        type=_severity,
+        default=Severity.REFUSED,
+        metavar="SEVERITY",
+        help=f"exit with status 1 only for this and worse: {', '.join(Severity)} (default: refused)",
+    )
+    add("--all", action="store_true", help="print every finding in full, not only the gravest")
     add("--exit-zero", action="store_true", help="exit with status 0 even if there are findings")
 
 
@@ -70,12 +91,25 @@ def finish(args: argparse.Namespace, results: Results, *, whole: bool, notes: Se
             write_files(args, results, remarks)
         finally:
             if args.summary:
-                terminal.summarize(results.results, notes)
+                notes = [*notes, *Gate(args.fail_on).remarks(results)]
+                summary.show(results.results, notes, None if args.all else lambda: _way_back(args, results))
     return results
 
 
+def _way_back(args: argparse.Namespace, results: Results) -> str:
+    """The command that shows these results again, so that nobody runs for an hour to see the rest."""
+    files = getattr(args, "files", None) or ([args.json] if args.json and args.json.is_file() else [])
+    # Nothing of a model that is checked goes into the cache.
+    if not files and not getattr(args, "no_cache", None) and not any(map(is_model, results.results)):
+        with suppress(OSError):
+            write_results(path := cache.private_folder("runs") / cache.LAST_RUN, results)
+            files = [path]
+    known = ["--known", args.known] if args.known else []
+    return shlex.join(map(str, ["opdiff", "report", *files, *known])) if files else ""
+
+
 def exit_status(args: argparse.Namespace, results: Results) -> int:
-    return 0 if args.exit_zero or results.ok else 1
+    return 0 if args.exit_zero or Gate(args.fail_on).passes(results) else 1
 
 
 def write_files(args: argparse.Namespace, results: Results, remarks: Sequence[str] = ()) -> None:

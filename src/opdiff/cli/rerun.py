@@ -21,7 +21,7 @@ from opdiff.engine.plan import Plan
 from opdiff.engine.rejections import count_id
 from opdiff.engine.steps import CaseRef
 from opdiff.report.known.rules import canonical_target
-from opdiff.report.merging import failure_digest, identity
+from opdiff.report.merging import identity
 from opdiff.report.messages import count
 from opdiff.report.results_file import read_results
 
@@ -46,6 +46,7 @@ class Rerun:
         self._same_machine = earlier.processor == fingerprint.of_processor()
         failing = (each for each in earlier.results if not each.ok and each.stage is not Stage.COLLECT)
         self.failed = {identity(result): result for result in failing}
+        self._digests = {identity(each): digest for each, digest in earlier.with_digests() if not each.ok}
         self.notes: list[str] = []
         message = f"{path} lacks cases, which a rerun does not make up for"
         targets = () if earlier.complete else {part.target for part in earlier.parts} or [""]
@@ -107,5 +108,5 @@ class Rerun:
 
     def linked(self, result: Result) -> Result:
         """Names the failure that it replaces in a merge. A pass on another kind of machine mends nothing."""
-        earlier = self.failed.get(identity(result))
-        return replace(result, replaces=failure_digest(earlier)) if earlier and self._same_machine else result
+        earlier = self._digests.get(identity(result))
+        return replace(result, replaces=earlier) if earlier and self._same_machine else result

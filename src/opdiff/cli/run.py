@@ -12,7 +12,8 @@ from opdiff import catalog
 from opdiff.bundles.actual import judge_outputs
 from opdiff.bundles.artifacts import KeepArtifacts
 from opdiff.bundles.bundle_writer import portable_spelling
-from opdiff.cli import terminal
+from opdiff.cli import progress
+from opdiff.cli.failure_limit import FailureLimit, add_failure_limit
 from opdiff.cli.main import INTERRUPTED
 from opdiff.cli.options import add_engine_options, rerun_command
 from opdiff.cli.outputs import add_output_options, check_outputs, exit_status, finish, write_files
@@ -54,6 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-pack", action="store_true", default=None, help="convert each case as a model of its own")
     add("--reproducer", type=Path, metavar="DIR", help="write the smallest graph that shows each finding")
     add("--actual", type=Path, metavar="DIR", help="judge a bundle by the outputs that a device wrote here")
+    add_failure_limit(add)
     add("--cluster", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
     add_output_options(parser)
 
@@ -132,7 +134,8 @@ def _run_selection(
     if not args.cluster:
         preload(plan)
     journal = Journal(plan, settings)
-    results, finished = _run_plan(args, plan, settings, after, journal, notes)
+    limit = FailureLimit(args, plan)
+    results, finished = _run_plan(args, plan, settings, after, journal, limit, notes)
     results = _in_order(plan.jobs, results, settings)
     if finished:
         results += miscounted(selection.listed, results, settings)
@@ -147,14 +150,21 @@ def _run_selection(
         outcome = finish(args, outcome, whole=outcome.complete and selection.whole and not rerun, notes=notes)
     except UsageError as error:
         raise UsageError(f"{error}; --resume writes these results without running them again") from error
-    if not finished:
+    if finished:
+        journal.discard()
+    elif not limit.reached:
         return outcome, INTERRUPTED
-    journal.discard()
     return outcome, 2 if bad_input else exit_status(args, outcome)
 
 
 def _run_plan(
-    args: argparse.Namespace, plan: Plan, settings: Settings, after: Hook, journal: Journal, notes: list[str]
+    args: argparse.Namespace,
+    plan: Plan,
+    settings: Settings,
+    after: Hook,
+    journal: Journal,
+    limit: FailureLimit,
+    notes: list[str],
 ) -> tuple[list[Result], bool]:
     """The results, and whether they are all there."""
     results = journal.read() if args.resume else []
@@ -166,13 +176,17 @@ def _run_plan(
     try:
         with (
             journal.recording(resume=args.resume),
-            terminal.progress(plan.size, len(results)) as advance,
+            progress.of_results(plan.size, len(results)) as advance,
             closing(start(rest, settings, after)) as arriving,
         ):
             for result in arriving:
                 journal.add(result)
                 results.append(result)
                 advance(result)
+                if limit.is_reached_by(result) and len(results) < plan.size:
+                    so_far = f"{len(results):,} of {plan.size:,} results"
+                    notes.append(f"Stopped at --max-failures, after {so_far}; --resume does the rest")
+                    break
     except KeyboardInterrupt:
         notes.append(f"Interrupted after {len(results)} of {plan.size} results; --resume does the rest")
     return results, len(results) == plan.size

@@ -8,16 +8,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from opdiff import sources
+from opdiff import catalog, sources
 from opdiff.cli.main import complain
 from opdiff.core.case import Source
-from opdiff.core.errors import UsageError
+from opdiff.core.errors import UsageError, unknown
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import selection
 from opdiff.engine.plan import Plan, list_cases, make_plan, with_ops
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
+from opdiff.report.known.rules import Patterns
 from opdiff.report.messages import count
 from opdiff.report.results_file import RunPart
 
@@ -92,6 +93,18 @@ def add_selection_options(parser: argparse.ArgumentParser, also: str = "") -> No
         "--op", action="append", dest="ops", metavar="NAME", help="cases with this operator type (repeatable)"
     )
     add("--case", action="append", dest="ids", metavar="ID", help="the case with this id (repeatable)")
+    add(
+        "--exclude",
+        action="append",
+        metavar="NAME",
+        help="leave out this suite, catalog name or case id, in which * is any text (repeatable)",
+    )
+    add(
+        "--exclude-op",
+        action="append",
+        metavar="NAME",
+        help="leave out cases with this operator (repeatable)",
+    )
     add("--quick", action="store_true", help="a sample that touches every operator")
     add_shard_option(group)
 
@@ -124,19 +137,57 @@ def select(args: argparse.Namespace, settings: Settings) -> Selection:
 
 
 def _filtered(
-    args: argparse.Namespace, cases: list[CaseRef], settings: Settings, notes: Sequence[str]
+    args: argparse.Namespace, cases: list[CaseRef], settings: Settings, notes: list[str]
 ) -> list[CaseRef]:
+    listed = cases
     if args.ids:
         cases = selection.by_id(cases, args.ids)
     if args.texts:
         cases = selection.by_text(cases, args.texts)
     if args.ops:
-        names = [name.strip() for each in args.ops for name in each.split(",")]
         try:
-            cases = selection.by_op(with_ops(cases, settings), names)
+            cases = selection.by_op(with_ops(cases, settings), _op_names(args.ops))
         except UsageError as error:
             raise UsageError("; ".join([f"no case matches: {error}", *notes])) from None
+    if args.exclude or args.exclude_op:
+        unwanted = _excluded(args, listed, settings)
+        kept = [case for case in cases if case.info.id not in unwanted]
+        if not kept:
+            raise UsageError("every case of this selection is excluded")
+        notes.append(f"Excluded: {count(len(cases) - len(kept), 'case')}")
+        cases = kept
     return selection.quick_sample(cases) if args.quick else cases
+
+
+def _op_names(given: Sequence[str]) -> list[str]:
+    return [name.strip() for each in given for name in each.split(",")]
+
+
+def _excluded(args: argparse.Namespace, cases: Sequence[CaseRef], settings: Settings) -> set[str]:
+    """Their ids. A name that matches none is a mistake, and would let the cases run that it was meant for."""
+    found: set[str] = set()
+    for name in args.exclude or ():
+        patterns = Patterns([name.casefold(), *catalog.names().get(name.strip().casefold(), ())])
+        own = {
+            case.info.id
+            for case in cases
+            if any(
+                patterns.match(each.casefold())
+                for each in (case.info.id, case.info.suite, case.source.location)
+            )
+        }
+        if not own:
+            raise UsageError(
+                f"--exclude: {unknown('suite or case', name, {case.info.suite for case in cases})}"
+            )
+        found |= own
+    if args.exclude_op:
+        try:
+            holding = selection.by_op(with_ops(cases, settings), _op_names(args.exclude_op))
+        except UsageError as error:
+            raise UsageError(f"--exclude-op: {error}") from None
+        found.update(case.info.id for case in holding if case.info.ops)
+    return found
 
 
 def plan_for(

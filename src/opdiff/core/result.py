@@ -169,11 +169,15 @@ class QuantizationCost:
 
 @dataclass(frozen=True, slots=True)
 class LayerLoss:
-    """A layer of the float model, and the SQNR in dB of its quantized form on the float model's inputs."""
+    """A layer of the float model, and the SQNR in dB of its quantized form on the float model's inputs.
+
+    `layer` is the node that ends it in the quantized model.
+    """
 
     node: str
     op: str
     sqnr: float
+    layer: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,6 +232,7 @@ class Result:
     losses: tuple[LayerLoss, ...] = ()
     keep_in_float: Mix | None = None
     advice: str = ""
+    framework: str = ""
     named_ops: tuple[str, ...] = ()
     graph: Subgraph | None = None
     severity: Severity | None = None

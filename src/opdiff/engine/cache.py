@@ -30,6 +30,7 @@ from opdiff.engine.failure import Failure
 
 _log = logging.getLogger(__name__)
 
+LAST_RUN = "last.json"
 _DEFAULT_MIB = 2048
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _NONCE_SIZE = 16
@@ -140,7 +141,7 @@ def put(entry: str, outcome: Model | Failure) -> None:
 def files() -> list[tuple[float, int, Path]]:
     """The last use, size and path of all that opdiff keeps there, and of nothing else."""
     found = []
-    for pattern in ("conversions/*.entry", "conversions/.*.partial", "runs/*.jsonl"):
+    for pattern in ("conversions/*.entry", "conversions/.*.partial", "runs/*.jsonl", f"runs/{LAST_RUN}"):
         for path in folder().glob(pattern):
             with suppress(OSError):
                 status = path.stat()

@@ -11,6 +11,7 @@ from typing import Any
 from opdiff.core.case import CaseInfo
 from opdiff.core.expectation import Expectations
 from opdiff.core.model import Model
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Judgement, Result, Stage, Verdict
 from opdiff.core.target import QUANTIZED_MODES, Target
 from opdiff.core.tensors import Tensors
@@ -217,9 +218,9 @@ def _as_lower_bound(rule: str) -> str:
 
 
 def result_of(info: CaseInfo, target: Target, verdict: Verdict, stage: Stage, **fields: Any) -> Result:
-    return Result(
-        info.id, info.suite, str(target), verdict, stage, ops=info.ops, params=info.params, **fields
-    )
+    framework = model_format(info.formats[0]).title if info.formats else ""
+    given = {"ops": info.ops, "params": info.params, "framework": framework, **fields}
+    return Result(info.id, info.suite, str(target), verdict, stage, **given)
 
 
 def failed(info: CaseInfo, target: Target, failure: Failure) -> Result:

@@ -161,6 +161,24 @@ def _named_target(name: str, named: config.Config) -> tuple[str, Mapping[str, st
         raise UsageError(f"{named.path}: {name}: {error}") from error
 
 
+def misspelling(text: str) -> str:
+    """What is wrong with the names in a target's text, if anything. Its options' values are not looked at."""
+    named, (name, *parts) = config.find(), (part.strip().lower() for part in split(text, ":"))
+    base = named.targets.get(name, name).partition(":")[0].strip().lower()
+    try:
+        if base not in registry.runtime_names():
+            raise unknown("target", name, [*registry.runtime_names(), *named.targets])
+        known = _options_of(base, f"{named.targets.get(name, '')}:{text}")
+        for key in (
+            () if command_option(known.values()) else (part.partition("=")[0].strip() for part in parts)
+        ):
+            if key not in known:
+                raise unknown(f"{base} option", key, known)
+    except UsageError as error:
+        return str(error)
+    return ""
+
+
 def names_no_program(text: str, named: config.Config | None = None) -> bool:
     """Whether a target's text may be taken from a data file: its options are switches, numbers and names."""
     name, *parts = (part.strip() for part in split(text, ":"))

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opdiff.core.result import Result, Verdict
-from opdiff.report.findings import SEVERITY, blamed_ops, signature
+from opdiff.report.findings import blamed_ops, signature
 from opdiff.report.merging import identity
+from opdiff.report.tally import VERDICTS
 
 # Rounding alone moves the use of a budget severalfold while it is small, so growth must also end high.
 _SHARP_GROWTH = 3
@@ -52,7 +53,7 @@ def compare_runs(old: Sequence[Result], new: Sequence[Result]) -> Changes:
 
 
 def _concern(result: Result) -> tuple[bool, int]:
-    return not result.ok, -SEVERITY.index(result.verdict)
+    return not result.ok, -VERDICTS.index(result.verdict)
 
 
 def _kind(changes: Changes, old: Result, new: Result) -> list[Change]:

@@ -12,19 +12,6 @@ from opdiff.core.target import QUANTIZED_MODES
 from opdiff.report.conditions import Params, narrowing, operand_trait, separating
 from opdiff.report.messages import count, gist, listed, opening
 
-# From the verdict that most needs a reader's attention to the one that needs none.
-SEVERITY = (
-    Verdict.MISMATCH,
-    Verdict.CRASH,
-    Verdict.INTERNAL,
-    Verdict.TIMEOUT,
-    Verdict.ERROR,
-    Verdict.INVALID,
-    Verdict.INCONCLUSIVE,
-    Verdict.UNSUPPORTED,
-    Verdict.PASS,
-)
-
 _MOST_NAMED = 3
 # When this many operators are refused in the same words, the cause is not in any one of them.
 _WIDESPREAD = 3
@@ -59,6 +46,13 @@ class Finding:
     summary: str
     total: int
 
+    is_widespread = False
+    on_faults_pages = ()
+
+    @property
+    def severity(self):
+        return self.example.severity
+
     @property
     def headline(self) -> str:
         share = f"; {len(self.results):,} of {self.total:,} cases" if self.total > 1 else ""
@@ -83,7 +77,7 @@ def group_findings(results: Sequence[Result], *, known: bool = False) -> list[Fi
     peers = _Peers(results)
     groups = sorted(_groups(failing), key=len, reverse=True)
     findings = [_finding(group, peers) for group in groups]
-    return sorted(findings, key=lambda each: (SEVERITY.index(each.verdict), each.target, each.subject))
+    return sorted(findings, key=lambda each: (each.severity.rank, each.target, each.subject))
 
 
 def _groups(failing: Iterable[Result]) -> list[list[Result]]:

@@ -1,11 +1,7 @@
 """Several runs' results as one."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-
-import msgspec
 
 from opdiff.core.result import Result, Verdict
 from opdiff.report.findings import blamed_ops, signature
@@ -19,18 +15,13 @@ def identity(result: Result) -> tuple[str, str]:
     return result.case, canonical_target(result.target)
 
 
-def failure_digest(result: Result) -> str:
-    """By which a rerun names the result that it replaces."""
-    return hashlib.sha256(msgspec.json.encode(replace(result, known=None))).hexdigest()[:16]
-
-
 def merged(runs: Sequence[Results]) -> Results:
     """The verdicts do not depend on the order. A package that ran in several versions lists them all."""
     versions: dict[str, dict[str, None]] = defaultdict(dict)
-    alike: dict[tuple[str, str], list[tuple[Result, str]]] = defaultdict(list)
+    alike: dict[tuple[str, str], list[tuple[Result, str, str]]] = defaultdict(list)
     for run in runs:
-        for result in run.results:
-            alike[identity(result)].append((result, run.processor))
+        for result, digest in run.with_digests():
+            alike[identity(result)].append((result, digest, run.processor))
         for name, version in run.versions.items():
             versions[name][version] = None
     parts = tuple(dict.fromkeys(part for run in runs for part in run.parts))
@@ -47,12 +38,14 @@ def merged(runs: Sequence[Results]) -> Results:
     )
 
 
-def _standing(group: Sequence[tuple[Result, str]]) -> Iterable[Result]:
+def _standing(group: Sequence[tuple[Result, str, str]]) -> Iterable[Result]:
     """Of one case on one target: each way in which it failed and was not mended, or else its last result."""
     if len(group) == 1:
         return [group[0][0]]
-    replaced = {(result.replaces, processor) for result, processor in group if processor}
-    left = [result for result, processor in group if (failure_digest(result), processor) not in replaced]
+    replaced = {
+        (result.replaces, processor) for result, _, processor in group if result.replaces and processor
+    }
+    left = [result for result, digest, processor in group if (digest, processor) not in replaced]
     failing = [result for result in left if result.verdict is not Verdict.PASS and not result.declared]
     # Of equal failures, one that no rule covered comes last, and so counts.
     failing.sort(key=lambda result: not result.ok)

@@ -1,5 +1,7 @@
 """The results file that `--json` writes."""
 
+import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import msgspec
 
 from opdiff.core.errors import UsageError
 from opdiff.core.files import replacing
-from opdiff.core.result import Result
+from opdiff.core.result import Result, Verdict
 
 FORMAT = 1
 
@@ -28,7 +30,7 @@ class Results:
     """`complete` is false if cases that were asked for are missing.
 
     `left_out` counts, by the reason, those that have no installed route. `processor` tells kinds of machine
-    apart, and is empty for results from several.
+    apart, and is empty for results from several. `digests` are those of the results as a file held them.
     """
 
     results: list[Result]
@@ -37,17 +39,26 @@ class Results:
     parts: tuple[RunPart, ...] = ()
     left_out: dict[str, int] = field(default_factory=dict)
     processor: str = ""
+    digests: tuple[str, ...] = ()
 
-    @property
-    def ok(self) -> bool:
-        """Whether they leave the exit status at 0."""
-        return self.complete and all(result.ok for result in self.results)
+    def with_digests(self) -> Iterator[tuple[Result, str]]:
+        """A rerun names the failure that it replaces by this digest."""
+        if self.digests:
+            return zip(self.results, self.digests, strict=True)
+        return ((each, _digest(msgspec.json.encode(each))) for each in self.results)
+
+
+def _digest(stored: bytes | msgspec.Raw) -> str:
+    """Of the very fields that were stored, since a later release has more."""
+    fields = msgspec.json.decode(stored)
+    return hashlib.sha256(msgspec.json.encode({**fields, "known": None})).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class _Header:
     format: int
     count: int = 0
+    results: tuple[msgspec.Raw, ...] = ()
 
 
 def read_results(path: Path) -> Results:
@@ -58,12 +69,15 @@ def read_results(path: Path) -> Results:
         if header.format > FORMAT:
             raise UsageError(f"{path} has results format {header.format}, and needs a newer opdiff than this")
         results = msgspec.json.decode(text, type=Results)
+        pairs = zip(results.results, header.results, strict=True)
+        digests = tuple("" if each.verdict is Verdict.PASS else _digest(stored) for each, stored in pairs)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not a results file of opdiff: {error}") from error
+    results = replace(results, digests=digests)
     if len(results.results) >= header.count:
         return results
     return replace(
@@ -74,7 +88,7 @@ def read_results(path: Path) -> Results:
 def write_results(path: Path, results: Results) -> None:
     """One result to a line, so that the file can be searched and is never held in memory whole."""
     header = {"format": FORMAT, **vars(results), "count": len(results.results)}
-    del header["results"]
+    del header["results"], header["digests"]
     with replacing(path) as partial, partial.open("wb") as file:
         file.write(msgspec.json.encode(header)[:-1] + b',"results":[')
         for index, result in enumerate(results.results):

@@ -4,10 +4,23 @@ from collections import Counter
 from collections.abc import Iterable
 
 from opdiff.core.result import Result, Verdict
-from opdiff.report.findings import SEVERITY
+
+# From the verdict that most needs a reader's attention to the one that needs none.
+VERDICTS = (
+    Verdict.MISMATCH,
+    Verdict.CRASH,
+    Verdict.INTERNAL,
+    Verdict.TIMEOUT,
+    Verdict.ERROR,
+    Verdict.INVALID,
+    Verdict.INCONCLUSIVE,
+    Verdict.UNSUPPORTED,
+    Verdict.PASS,
+)
+
 
 # A failure that was foreseen is counted apart from its verdict.
-STATES = (*(str(verdict) for verdict in SEVERITY if verdict is not Verdict.PASS), "known", "rejected", "pass")
+STATES = (*(str(verdict) for verdict in VERDICTS if verdict is not Verdict.PASS), "known", "rejected", "pass")
 
 
 def state(result: Result) -> str:

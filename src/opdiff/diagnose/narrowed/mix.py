@@ -11,6 +11,7 @@ from opdiff.core.result import LayerLoss, Mix, Stage
 from opdiff.core.semantics import Function, Quantized
 from opdiff.core.tensors import Array, DType, Tensors, is_float
 from opdiff.diagnose.matching import edge_of, real, stored_like
+from opdiff.diagnose.trace import CONVERTING
 from opdiff.engine.worker import announce
 from opdiff.judge.loss import Tally, tallies
 from opdiff.judge.operators import RULES, Kind
@@ -38,6 +39,10 @@ class _Layer:
     def main(self) -> Node:
         kinds = [RULES[node.semantics.function].kind for node in self.exact]
         return self.exact[kinds.index(Kind.SUM) if Kind.SUM in kinds else -1]
+
+    @property
+    def last(self) -> str:
+        return next((each.name for each in self.nodes[::-1] if each.semantics.function not in CONVERTING), "")
 
 
 class Mixer:
@@ -121,7 +126,7 @@ class Mixer:
             tally = Tally()
             tally.add(values[layer.counterpart], self._value(layer, values, in_float=False))
             if tally.signal and tally.sqnr < LOSSLESS:
-                found[layer.counterpart] = LayerLoss(layer.main.name, layer.main.op, tally.sqnr)
+                found[layer.counterpart] = LayerLoss(layer.main.name, layer.main.op, tally.sqnr, layer.last)
         return dict(sorted(found.items(), key=lambda each: each[1].sqnr))
 
     def fewest_in_float(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from packaging.utils import canonicalize_name
 
 from opdiff.core.result import Result, Stage, Verdict
+from opdiff.engine import target_text
 from opdiff.report.known.file import KnownFile
 from opdiff.report.known.rules import Rule, canonical_target
 from opdiff.report.messages import count, first_line, shorten
@@ -38,6 +39,7 @@ class Review:
         self._versions = versions
         self._runs: dict[str, _TargetRun] = {}
         self._by_case: dict[str, list[Rule]] = defaultdict(list)
+        self._misspellings: dict[str, str] = {}
         self._general: list[Rule] = []
         self._by_suite: dict[tuple[str, str], list[Rule]] = {}
         for rule in known.rules:
@@ -112,6 +114,7 @@ class Review:
 
     def _remarks_on(self, rule: Rule) -> Iterator[str]:
         usage = self.usage[rule]
+        yield from filter(None, map(self._misspelling, _named_targets(rule)))
         if usage.passing and rule.strict:
             yield _now_passing(usage)
         if usage.different:
@@ -122,6 +125,14 @@ class Review:
             )
         if self.whole and usage == Usage():
             yield from self._why_idle(rule)
+
+    def _misspelling(self, target: str) -> str:
+        """A rule for such a target would never hold, and never be found outdated."""
+        if target not in self._misspellings:
+            # The results may be those of another machine, with plug-ins of its own.
+            ran = any(f"{canonical_target(each)}:".startswith(f"{target}:") for each in self._runs)
+            self._misspellings[target] = "" if ran else target_text.misspelling(target)
+        return self._misspellings[target]
 
     def _why_idle(self, rule: Rule) -> Iterator[str]:
         """Nothing, if the rule is for other targets or versions."""
@@ -139,6 +150,12 @@ class Review:
         ran = {suite for run in self._runs.values() for suite in run.suites}
         named = {suite for rule in self.known.rules if self._runs_of(rule) for suite in rule.suites.exact}
         return sorted(named - ran) if self.whole else []
+
+
+def _named_targets(rule: Rule) -> list[str]:
+    """Of a pattern, the runtime's name if no wildcard is in it."""
+    starts = (parts[0] for parts in rule.targets.wild)
+    return sorted({*rule.targets.exact, *(each.partition(":")[0] for each in starts if ":" in each)})
 
 
 def _named_suites(rule: Rule, run: _TargetRun) -> frozenset[str]:
