@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PROCESSOR ?= $(shell uname -m)
 BIN := .venv/bin
 OPDIFF := $(BIN)/opdiff
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
@@ -43,8 +44,9 @@ test: lint
 
 catalog: install
 	mkdir -p out
+	$(OPDIFF) setup litert-torch
 	$(OPDIFF) run --json out/catalog.json --html out/catalog.html --exit-zero
-	$(BIN)/python benchmarks/support_table.py out/catalog.json -o docs/support.md
+	$(BIN)/python benchmarks/support_table.py out/catalog.json --processor "$(PROCESSOR)"
 
 judge: install
 	$(BIN)/python benchmarks/judge.py

@@ -42,7 +42,9 @@ def main():
             if target == "onnxruntime":
                 ops = [node.op_type for node in testcase.model.native_model.graph.node]
             else:
-                ops = [each.type for each in testcase.model.concrete_net().graph.get_operations()]
+                graph = testcase.model.concrete_net().graph.as_graph_def()
+                bodies = [graph.node, *(each.node_def for each in graph.library.function)]
+                ops = [node.op for body in bodies for node in body]
             inputs = None if passed else str(place.with_name(f"inputs-{number}.npz"))
             if inputs:
                 np.savez(inputs, **testcase.oracle.input)

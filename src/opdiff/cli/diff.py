@@ -1,16 +1,20 @@
 """`opdiff diff`."""
 
 import argparse
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opdiff.cli import terminal
+from opdiff.core.errors import UsageError
+from opdiff.core.files import require_writable, write_atomically
 from opdiff.core.result import Result, Verdict
 from opdiff.report.changes import Change, Changes, changed_versions, compare_runs
-from opdiff.report.findings import tested
 from opdiff.report.messages import count, first_line, shorten
+from opdiff.report.page.build import html_changes
 from opdiff.report.results_file import read_results
+from opdiff.report.subjects import tested
 from opdiff.report.tally import VERDICTS, state, tally
 
 _CASES_SHOWN = 3
@@ -24,14 +28,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--all", action="store_true", help=f"name every case, not {_CASES_SHOWN} of each group"
     )
     parser.add_argument("--allow-gone", action="store_true", help="accept that NEW lacks cases of OLD")
+    parser.add_argument(
+        "--html", type=Path, metavar="FILE", help="write a page of what is new, fixed and changed"
+    )
     parser.epilog = (
         "The exit status is 1 if a case broke, is new and fails, or is gone, or if a run is incomplete."
     )
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.html:
+        if os.path.realpath(args.html) in map(os.path.realpath, (args.old, args.new)):
+            raise UsageError(f"--html {args.html} would overwrite an input")
+        require_writable(args.html)
     old, new = read_results(args.old), read_results(args.new)
     changes = compare_runs(old.results, new.results)
+    if args.html:
+        write_atomically(args.html, html_changes(old, new, changes, _closing(changes)))
     most = None if args.all else _CASES_SHOWN
     versions = changed_versions(old.versions, new.versions)
     sections = {

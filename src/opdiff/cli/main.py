@@ -26,6 +26,7 @@ COMMANDS = {
     "export": ("export", "Write cases or a model with their answers, to run elsewhere"),
     "list": ("listing", "List suites, cases or operator coverage"),
     "targets": ("targets", "Show the targets, their versions and routes, and what to install"),
+    "support": ("support", "Say how an operator fared on a target, without running anything"),
     "diff": ("diff", "Show what changed between two results files"),
     "report": ("report", "Turn results files into reports"),
     "setup": ("setup", "Create the environment of a converter that needs its own: onnx2tf or litert-torch"),

@@ -12,9 +12,9 @@ from opdiff.core.errors import UsageError, unknown
 from opdiff.core.files import require_writable, write_atomically
 from opdiff.core.result import Severity
 from opdiff.engine import cache
-from opdiff.report.findings import is_model
 from opdiff.report.gate import Gate
 from opdiff.report.results_file import Results, write_results
+from opdiff.report.subjects import is_model
 
 _FILES = {
     "json": "write every result",

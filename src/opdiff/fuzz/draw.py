@@ -240,7 +240,8 @@ class Draw:
             found := [t for t in self._readable() if not t.constant and fits(t)]
         ):
             return self._use(pick(rng, found))
-        shapes: list[Sequence[int]] = [x.shape, x.shape, (), (), (), x.shape[-1:], x.shape[-1:], (1,)]
+        shapes: list[Sequence[int]] = [x.shape, x.shape, (), (), (), x.shape[-1:], x.shape[-1:]]
+        shapes += [(1,) if grows or x.rank else ()]
         shapes += [[size if rng.random() < 0.5 else 1 for size in x.shape]]
         shapes += [(*x.shape[1:2], *[1] * (x.rank - 2))] * (2 if x.rank > 2 else 0)
         shapes += [(pick(rng, (1, 2)), *(size if size > 1 else 3 for size in x.shape))] * (

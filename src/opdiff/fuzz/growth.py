@@ -83,7 +83,7 @@ def grown(dialect: Dialect, name: str, steering: Steering) -> tuple[Sketch, str]
             raise Rejected("no two of the operators can be drawn")
         if failures and not failures % (2 * _ATTEMPTS):
             # Nothing can follow its first step.
-            sketch, codes = Sketch(dialect, sketch.recipe), []
+            sketch, codes, failures = Sketch(dialect, sketch.recipe), [], failures + 1
         rule, novelty = _next_rule(sketch, plan, steering, rng)
         code = places[rule] * _VARIANTS + int(rng.random() * _VARIANTS)
         # A target that refuses nearly everything must still get a graph.

@@ -94,7 +94,8 @@ def _of_elements(want: Array, got: Array, whole: Array) -> Iterator[str]:
         return
     if _alike(got, -want):
         yield "sign flipped"
-    if (np.abs(got - want) == 1).all() and (want % 1 == 0).all():
+    # A 0 for a 1 is seldom a matter of counting.
+    if (np.abs(got - want) == 1).all() and (want % 1 == 0).all() and not np.isin([want, got], (0, 1)).all():
         yield "off by one"
     if not got.any():
         yield "zero for a number"
@@ -108,7 +109,11 @@ def _of_elements(want: Array, got: Array, whole: Array) -> Iterator[str]:
     factor, offset = float(np.median(got / want)), float(np.median(got - want))
     # The rest must be small beside the error itself, which may lie in the fourth digit.
     noise = np.abs(got - want) / 50
-    if math.isfinite(factor) and (np.abs(got - factor * want) <= noise).all():
+    if (
+        _ALIKE < abs(factor) < math.inf
+        and abs(factor - 1) > 1e-9
+        and (np.abs(got - factor * want) <= noise).all()
+    ):
         yield f"scaled by {1 + float(f'{factor - 1:.3g}'):.10g}"
     if (np.abs(got - want - offset) <= noise).all():
         yield f"offset by {offset:.3g}"

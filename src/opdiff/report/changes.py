@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opdiff.core.result import Result, Verdict
-from opdiff.report.findings import blamed_ops, signature
 from opdiff.report.merging import identity
+from opdiff.report.messages import signature
+from opdiff.report.subjects import blamed_ops
 from opdiff.report.tally import VERDICTS
 
 # Rounding alone moves the use of a budget severalfold while it is small, so growth must also end high.

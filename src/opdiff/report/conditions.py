@@ -2,12 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
-from opdiff.core.result import Element, Result
+from opdiff.core.result import Difference
 
 Params: TypeAlias = Mapping[str, str]
 
@@ -61,18 +59,18 @@ def _has_passing_neighbour(name: str, failing: Sequence[Params], passing: Sequen
     return any(params.get(name) not in hit and others(params) in failed for params in passing)
 
 
-def operand_trait(failing: Sequence[Result]) -> str | None:
+def operand_trait(failing: Sequence[Difference]) -> str | None:
     """Such as "is above 127", if each wrong element on record has an operand of that kind."""
     rows: list[tuple[list[float], str]] = []
     partly_right, exact = False, True
-    for result in failing:
-        difference = result.difference
-        if difference is None or not difference.elements:
+    for difference in failing:
+        if not difference.elements:
             return None
         partly_right |= difference.wrong < math.prod(difference.shape)
         exact &= all(element.allowed == "0" for element in difference.elements)
-        dtype = result.params.get("dtype", difference.dtype)
-        rows.extend((list(_numbers(element.operands)), dtype) for element in difference.elements)
+        rows.extend(
+            (list(numbers_in(element.operands.values())), difference.dtype) for element in difference.elements
+        )
     if not partly_right:
         return None
     for trait, holds in _RARE_TRAITS:
@@ -92,29 +90,6 @@ def operand_trait(failing: Sequence[Result]) -> str | None:
     return None
 
 
-def narrowing(result: Result) -> str:
-    """Such as "as if float64 were float32", if the wrong elements on record look so."""
-    difference = result.difference
-    if difference is None or difference.symptom != "values" or not difference.elements:
-        return ""
-    if difference.dtype == "float64":
-        with np.errstate(all="ignore"):
-            actual = np.array([float(element.actual) for element in difference.elements])
-            return "as if float64 were float32" if (actual.astype(np.float32) == actual).all() else ""
-    if not {difference.dtype, result.params.get("dtype")} & {"int64", "uint64"}:
-        return ""
-
-    def lost_its_high_half(element: Element) -> bool:
-        given = _numbers({**element.operands, "": element.expected})
-        got = _numbers({"": element.actual})
-        # A negative 32-bit number comes back from an unsigned tensor as one just below 2^64.
-        return any(abs(each) >= 2**31 for each in given) and all(
-            abs(each) <= 2**31 or each >= 2**64 - 2**31 for each in got
-        )
-
-    return "as if 64-bit integers had 32" if all(map(lost_its_high_half, difference.elements)) else ""
-
-
 _RARE_TRAITS: tuple[tuple[str, Callable[[float], bool]], ...] = (
     ("is NaN", math.isnan),
     ("is infinite", math.isinf),
@@ -130,8 +105,8 @@ def _largest_signed(dtype: str) -> float:
     return 2 ** (int(unsigned[1]) - 1) - 1 if unsigned else math.inf
 
 
-def _numbers(operands: Mapping[str, str]) -> Iterator[float]:
-    for text in operands.values():
+def numbers_in(texts: Iterable[str]) -> Iterator[float]:
+    for text in texts:
         try:
             yield int(text) if text.lstrip("-").isdecimal() else float(text)
         except ValueError:

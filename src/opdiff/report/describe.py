@@ -25,6 +25,7 @@ def _lines(result: Result) -> Iterator[str]:
     for culprit in result.culprits:
         yield f"culprit: {culprit}"
     labelled = {
+        "severity": result.severity,
         "suspect": result.suspect,
         "evidence": result.evidence,
         "advice": result.advice,

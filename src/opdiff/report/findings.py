@@ -1,57 +1,70 @@
-"""Failing results grouped by likely cause, so that one fault is one line however many cases show it."""
+"""One finding for each cause, in words, and gravest first."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import NamedTuple
 
-from opdiff.core.result import Result, Verdict
-from opdiff.core.target import QUANTIZED_MODES
-from opdiff.report.conditions import Params, narrowing, operand_trait, separating
-from opdiff.report.messages import count, gist, listed, opening
+from opdiff.core.result import Result, Severity, Verdict
+from opdiff.judge import special_values
+from opdiff.report import faults_pages
+from opdiff.report.causes import Cause, by_cause
+from opdiff.report.conditions import operand_trait, separating
+from opdiff.report.diagnosed import Diagnosed
+from opdiff.report.messages import count, listed, shorten
+from opdiff.report.peers import Peers
+from opdiff.report.subjects import is_generated
+from opdiff.report.tally import VERDICTS
 
-_MOST_NAMED = 3
-# When this many operators are refused in the same words, the cause is not in any one of them.
-_WIDESPREAD = 3
-# Likewise when this many lose the same bits. Fewer may each have a narrow kernel of their own.
-_WIDELY_NARROWED = 8
-_TOLD_BY_MESSAGE = (Verdict.UNSUPPORTED, Verdict.ERROR, Verdict.INVALID, Verdict.INTERNAL)
-# Each comparison reads a suite's passing cases again, so a limit keeps the whole linear.
-_MOST_COMPARISONS = 24
-
+_LONGEST_SUBJECT = 70
+_LONGEST_CONDITION = 80
 _SYMPTOMS = {
-    "values": "wrong",
+    "values": "wrong values",
     "non-finite": "wrong NaN or infinity",
     "shape": "wrong shape",
     "dtype": "wrong dtype",
     "structure": "wrong outputs",
 }
+_SPECIAL_INPUTS = {
+    special_values.EMPTY: "is empty",
+    special_values.NAN: "holds NaN or infinity",
+    special_values.HUGE: "is huge",
+    special_values.TINY: "is tiny",
+    special_values.NEGATIVE_ZERO: "is a negative zero",
+}
+_USUAL_DTYPES = frozenset({"float32", "int32", "int64", "bool"})
+# What nearly every network is made of, in any framework's spelling.
+_STAPLES = re.compile(
+    r"(?i)conv(?!ert)|matmul|gemm|linear$|addmm|dot_general|pool(?!withargmax)|softmax|attention|(?:layer|batch|group)_?norm"
+    r"|relu|gelu|resize|upsample|interpolate|(?:^|\.|floor|real)(?:add|sub|mul|div)(?:v2)?$|slice|reshape|transpose|concat|gather"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
     """`subject` names the operators, or else the suite. `summary` starts with it and omits the target.
 
-    `total` counts the cases that test the same thing on the target, the failing ones among them.
+    `example` is its gravest result. `total` counts the cases that test the same thing on the target, the
+    failing ones among them. One that `is_widespread` has more operators than its subject names.
     """
 
-    target: str
-    verdict: Verdict
     ops: tuple[str, ...]
     results: tuple[Result, ...]
     example: Result
     subject: str
     summary: str
     total: int
-
-    is_widespread = False
-    on_faults_pages = ()
+    is_widespread: bool
+    on_faults_pages: tuple[str, ...]
 
     @property
-    def severity(self):
-        return self.example.severity
+    def target(self) -> str:
+        return self.example.target
+
+    @property
+    def severity(self) -> Severity:
+        return self.example.severity or Severity.REFUSED
 
     @property
     def headline(self) -> str:
@@ -61,170 +74,118 @@ class Finding:
         return self.summary + share
 
 
-class _Cause(NamedTuple):
-    target: str
-    verdict: Verdict
-    signature: tuple[str, ...]
-    known: str | None
-    quantized: bool
-    narrowing: str
-    subject: str = ""
+def group_findings(
+    results: Sequence[Result], *, known: bool = False, peers: Sequence[Result] | None = None
+) -> list[Finding]:
+    """The findings among results that are not ok, gravest first; with `known`, among known failures.
+
+    `peers` are all the results of their run, if these are only some.
+    """
+    failing = [each for each in results if (each.known is not None if known else not each.ok)]
+    if not failing:
+        return []
+    others = Peers(results if peers is None else peers)
+    causes = sorted(by_cause(failing, others), key=lambda cause: -len(cause.members))
+    return sorted((_finding(cause, others) for cause in causes), key=_precedence)
 
 
-def group_findings(results: Sequence[Result], *, known: bool = False) -> list[Finding]:
-    """The findings among results that are not ok, gravest first; with `known`, among known failures."""
-    failing = (each for each in results if (each.known is not None if known else not each.ok))
-    peers = _Peers(results)
-    groups = sorted(_groups(failing), key=len, reverse=True)
-    findings = [_finding(group, peers) for group in groups]
-    return sorted(findings, key=lambda each: (each.severity.rank, each.target, each.subject))
+def _precedence(finding: Finding) -> tuple[int, bool, float, str, str]:
+    """What may be no fault of the target comes last within its severity."""
+    doubtful = finding.example.suspect == "reference"
+    return finding.severity.rank, doubtful, -_reach(finding), finding.target, finding.summary
 
 
-def _groups(failing: Iterable[Result]) -> list[list[Result]]:
-    by_cause: dict[_Cause, list[Result]] = defaultdict(list)
-    for result in failing:
-        # A quantized operator has a kernel of its own.
-        quantized = result.verdict is Verdict.MISMATCH and result.params.get("quantize") in QUANTIZED_MODES
-        cause = _Cause(
-            result.target, result.verdict, signature(result), result.known, quantized, narrowing(result)
-        )
-        by_cause[cause._replace(subject=_blamed(result))].append(result)
-    spread = Counter(cause._replace(subject="") for cause in by_cause)
-    merged: dict[_Cause, list[Result]] = defaultdict(list)
-    for cause, group in by_cause.items():
-        general = cause._replace(subject="")
-        by_message = (
-            cause.verdict is Verdict.UNSUPPORTED
-            if is_generated(group[0])
-            else cause.verdict in _TOLD_BY_MESSAGE
-        )
-        refused = by_message and spread[general] >= _WIDESPREAD
-        narrowed = cause.narrowing and spread[general] >= _WIDELY_NARROWED
-        merged[general if refused or narrowed else cause._replace(narrowing="")].extend(group)
-    return [sorted(group, key=lambda result: result.case) for group in merged.values()]
+def _reach(finding: Finding) -> float:
+    """Higher the more users would meet it, and the more of their output it would spoil."""
+    example = Diagnosed(finding.example)
+    cases = sum(each.severity is finding.severity for each in finding.results)
+    if finding.severity is Severity.REFUSED:
+        return math.log2(cases) - 100 * VERDICTS.index(finding.example.verdict)
+    reach = 0.75 * math.log2(cases) + 2 * cases / max(finding.total, 8) - 0.4 * len(example.ops[2:])
+    reach += 2 * any(map(_STAPLES.search, example.ops)) + 2 * (example.dtypes <= _USUAL_DTYPES)
+    # Wrong values run on into a user's results, where a wrong shape mostly stops at the next operator.
+    if (difference := example.difference) and difference.elements:
+        reach += 0.5 + 1.5 * difference.wrong / max(math.prod(difference.shape), 1)
+    return reach
 
 
-def signature(result: Result) -> tuple[str, ...]:
-    """Equal for two results of one verdict that fail in the same way: the symptom, or stage and gist."""
-    if result.difference:
-        return (result.difference.symptom,)
-    if is_generated(result) and result.culprits and result.verdict is not Verdict.UNSUPPORTED:
-        # The rest of a message is about the graph around the cause.
-        return (result.stage, *opening(result.culprits[0].message))
-    if result.verdict in (Verdict.INCONCLUSIVE, Verdict.TIMEOUT):
-        return (result.stage,)
-    return (result.stage, *gist(result))
-
-
-def blamed_ops(result: Result) -> tuple[str, ...]:
-    """The culprits' operators where they were found, or else all of the case's."""
-    return tuple(dict.fromkeys(op for culprit in result.culprits for op in culprit.ops)) or result.ops
-
-
-def _name(ops: Sequence[str], result: Result) -> str:
-    if 0 < len(ops) <= _MOST_NAMED:
-        return " + ".join(ops)
-    return PurePath(result.case).name or result.case if is_model(result) else result.suite
-
-
-def is_model(result: Result) -> bool:
-    """Whether it is of a checked model, and not of a suite's case."""
-    return result.case == result.source and result.suite == "check"
-
-
-def is_generated(result: Result) -> bool:
-    """Whether the fuzzer made its case, whose id is then its source."""
-    return result.case == result.source and result.suite.startswith("fuzz/")
-
-
-def tested(result: Result) -> str:
-    """What the case is about: its operators if they are few, or else its suite or model."""
-    return _name(result.ops, result)
-
-
-def _blamed(result: Result) -> str:
-    if is_generated(result) and result.culprits:
-        return " + ".join(sorted(blamed_ops(result)))
-    return _name(blamed_ops(result), result)
-
-
-class _Peers:
-    """The cases that test the same thing as some failing ones, on the same target."""
-
-    def __init__(self, results: Sequence[Result]) -> None:
-        self._totals: Counter[tuple[str, str]] = Counter()
-        self._passing: dict[tuple[str, str, str], list[Params]] = defaultdict(list)
-        self._comparisons: Counter[tuple[str, str, str]] = Counter()
-        for result in results:
-            if not result.declared:
-                self._totals[result.target, tested(result)] += 1
-            if result.verdict is Verdict.PASS:
-                self._passing[result.target, tested(result), result.suite].append(result.params)
-
-    def total(self, group: Sequence[Result]) -> int:
-        return sum(self._totals[key] for key in {(result.target, tested(result)) for result in group})
-
-    def passing(self, group: Sequence[Result]) -> list[Params]:
-        """Only from the same suites, since a parameter means nothing in a suite that lacks it."""
-        keys = dict.fromkeys((result.target, tested(result), result.suite) for result in group)
-        self._comparisons.update(keys.keys())
-        if any(self._comparisons[key] > _MOST_COMPARISONS for key in keys):
-            return []
-        return [params for key in keys for params in self._passing.get(key, ())]
-
-
-def _finding(group: Sequence[Result], peers: _Peers) -> Finding:
-    example = min(group, key=_obscurity)
-    subject = listed(sorted(set(map(_blamed, group))))
-    words = [f"{subject}:", _what_happened(example)]
-    ops = tuple(sorted({op for result in group for op in blamed_ops(result)}))
-    widely_narrowed = len(set(map(_blamed, group))) >= _WIDELY_NARROWED and narrowing(example)
-    words += [widely_narrowed] if widely_narrowed else _circumstances(group, ops, peers)
+def _finding(cause: Cause, peers: Peers) -> Finding:
+    members = sorted(cause.members, key=lambda each: each.result.case)
+    results, example = [each.result for each in members], min(members, key=_obscurity)
+    counts = Counter(each.subject for each in members)
+    subjects = sorted(counts, key=lambda each: (each != example.subject, -counts[each], each))
+    subject = listed(subjects) if len(listed(subjects)) <= _LONGEST_SUBJECT else subjects[0]
+    subject += f" and {len(subjects) - 1} more" * (subject == subjects[0] and len(subjects) > 1)
+    words = (
+        [cause.words] if cause.words else [_what_happened(example, members), *_circumstances(members, peers)]
+    )
     return Finding(
-        example.target,
-        example.verdict,
-        ops,
-        tuple(group),
-        example,
+        tuple(sorted({op for each in members for op in each.ops})),
+        tuple(results),
+        example.result,
         subject,
-        " ".join(words),
-        peers.total(group),
+        " ".join([f"{subject}:", *words]),
+        peers.total(results),
+        subject != ", ".join(subjects),
+        faults_pages.remarks_on(members),
     )
 
 
-def _circumstances(group: Sequence[Result], ops: Sequence[str], peers: _Peers) -> Iterator[str]:
-    if is_generated(group[0]):
-        yield from (f"in {mode}" for mode in group[0].params.values() if all(r.params for r in group))
-        return
-    conditions = separating([result.params for result in group], peers.passing(group))
-    # A parameter that merely names the operator says nothing new.
-    if conditions := {name: values for name, values in conditions.items() if set(values) != set(ops)}:
-        yield f"for {' and '.join(_condition(*each) for each in conditions.items())}"
-    if trait := operand_trait(group):
-        yield f"when an operand {trait}"
-
-
-def _obscurity(result: Result) -> tuple[bool, bool, bool, bool, int, int]:
-    """Lowest for a case that was diagnosed, shows its operands and is small."""
-    difference = result.difference
+def _obscurity(each: Diagnosed) -> tuple[object, ...]:
+    """Lowest for the gravest case, and then for one that was diagnosed, shows its operands and is small."""
+    result, difference = each.result, each.difference
     return (
-        result.reproducer is None and not any(each.code for each in result.culprits),
+        (result.severity or Severity.REFUSED).rank,
+        result.reproducer is None and not any(culprit.code for culprit in result.culprits),
         result.suspect is None,
-        not result.culprits,
+        len(result.culprits) != 1,
+        not each.dtypes <= _USUAL_DTYPES,
+        any(tensor.special for tensor in each.tensors),
         not (difference and difference.elements and difference.elements[0].operands),
         math.prod(difference.shape) if difference else 0,
         len(result.case),
     )
 
 
-def _what_happened(result: Result) -> str:
+def _what_happened(example: Diagnosed, members: Sequence[Diagnosed]) -> str:
+    result, difference = example.result, example.difference
     if result.verdict is Verdict.MISMATCH:
-        return _SYMPTOMS[result.difference.symptom] if result.difference else "wrong"
+        symptom = _SYMPTOMS[difference.symptom] if difference else "wrong"
+        symptom = "imprecise" if result.severity is Severity.PRECISION else symptom
+        if not example.form or 2 * sum(each.form == example.form for each in members) < len(members):
+            return symptom
+        return example.form if difference and difference.elements else f"{symptom} ({example.form})"
     if result.verdict in (Verdict.UNSUPPORTED, Verdict.INVALID, Verdict.INCONCLUSIVE):
         return result.verdict
     return f"{'internal error' if result.verdict is Verdict.INTERNAL else result.verdict} at {result.stage}"
 
 
+def _circumstances(members: Sequence[Diagnosed], peers: Peers) -> Iterator[str]:
+    results = [each.result for each in members]
+    if is_generated(results[0]):
+        yield from (f"in {mode}" for mode in results[0].params.values() if all(r.params for r in results))
+        return
+    conditions = separating(
+        [each.params for each in results], [each.params for each in peers.passing(results)]
+    )
+    if not conditions and len(shared := set.intersection(*peers.triggers(results))) == 1:
+        conditions = {name: [value] for name, value in shared}
+    differences = [each.difference for each in members if each.difference]
+    trait, edge = len(differences) == len(members) and operand_trait(differences), members[0].edge
+    shown = edge and (edge == special_values.EMPTY or all(each.only_with for each in members))
+    when = f"an operand {trait}" if trait else f"an input {_SPECIAL_INPUTS[edge]}" if shown else ""
+    # A parameter that merely names the operator, or those values, says nothing new.
+    ops = {op for result in results for op in result.ops}
+    said = [
+        _condition(name, values)
+        for name, values in conditions.items()
+        if not ops.issuperset(values) and not (when and name == "values")
+    ]
+    yield from [f"for {' and '.join(said)}"] if said else []
+    yield from [f"when {when}"] if when else []
+
+
 def _condition(name: str, values: Sequence[str]) -> str:
-    alternatives = " or ".join(sorted(values, key=lambda value: (len(value), value)))
+    *others, last = sorted(values, key=lambda value: (len(value), value))
+    alternatives = shorten(f"{', '.join(others)} or {last}" if others else last, _LONGEST_CONDITION)
     return alternatives if name == "dtype" else f"{name}={alternatives}"

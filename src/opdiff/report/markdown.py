@@ -77,7 +77,7 @@ def _table(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _title(finding: Finding) -> str:
-    return f"**{_text(finding.target)}**, {_text(finding.headline)}"
+    return f"`{finding.severity}` **{_text(finding.target)}**, {_text(finding.headline)}"
 
 
 def _detailed(finding: Finding) -> str:
@@ -85,6 +85,9 @@ def _detailed(finding: Finding) -> str:
     lines = [shorten(example.case, _LONGEST_LINE), shorten(first_line(example.message), _LONGEST_LINE)]
     lines += [f"culprit: {shorten(str(each), _LONGEST_LINE)}" for each in example.culprits[:5]]
     lines += [f"  {shorten(line, _LONGEST_LINE)}" for each in example.culprits for line in each.code]
+    if finding.is_widespread:
+        lines.append(shorten(f"operators: {', '.join(finding.ops)}", _LONGEST_LINE))
+    lines += [shorten(each, _LONGEST_LINE) for each in finding.on_faults_pages]
     if example.suspect:
         lines.append(shorten(f"suspect: {example.suspect}; {example.evidence}", _LONGEST_LINE))
     if example.advice:

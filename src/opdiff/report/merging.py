@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from opdiff.core.result import Result, Verdict
-from opdiff.report.findings import blamed_ops, signature
 from opdiff.report.known.rules import canonical_target
-from opdiff.report.messages import listed
+from opdiff.report.messages import listed, signature
 from opdiff.report.results_file import Results, RunPart
+from opdiff.report.subjects import blamed_ops
 
 
 def identity(result: Result) -> tuple[str, str]:

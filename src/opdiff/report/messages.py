@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from opdiff.core.result import Result, Stage, Verdict
+from opdiff.report.subjects import is_generated
 
 _LONGEST = 300
 _OPENING_WORDS = 6
@@ -29,9 +30,21 @@ def gist(result: Result) -> tuple[str, ...]:
     line = first_line(result.message)[:_LONGEST]
     if result.verdict is Verdict.UNSUPPORTED:
         # A refusal is the same one whichever operator or dtype it names.
-        own = {*result.ops, result.params.get("dtype")}
+        own = {*result.ops, *result.named_ops, result.params.get("dtype")}
         line = _WORD.sub(lambda word: "\n" if word[0] in own else word[0], _NAME_OR_DTYPE.sub("\n", line))
     return tuple(_VARYING.split(line))
+
+
+def signature(result: Result) -> tuple[str, ...]:
+    """Equal for two results of one verdict that fail in the same way: the symptom, or stage and gist."""
+    if result.difference:
+        return (result.difference.symptom,)
+    if is_generated(result) and result.culprits and result.verdict is not Verdict.UNSUPPORTED:
+        # The rest of a message is about the graph around the cause.
+        return (result.stage, *opening(result.culprits[0].message))
+    if result.verdict in (Verdict.INCONCLUSIVE, Verdict.TIMEOUT):
+        return (result.stage,)
+    return (result.stage, *gist(result))
 
 
 def opening(message: str) -> tuple[str, ...]:

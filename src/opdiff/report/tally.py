@@ -20,7 +20,7 @@ VERDICTS = (
 
 
 # A failure that was foreseen is counted apart from its verdict.
-STATES = (*(str(verdict) for verdict in VERDICTS if verdict is not Verdict.PASS), "known", "rejected", "pass")
+_STATES = (*map(str, VERDICTS[:-1]), "known", "rejected", "pass")
 
 
 def state(result: Result) -> str:
@@ -32,4 +32,4 @@ def state(result: Result) -> str:
 def tally(results: Iterable[Result]) -> dict[str, int]:
     """The states that occur, gravest first."""
     counts = Counter(map(state, results))
-    return {name: counts[name] for name in STATES if counts[name]}
+    return {name: counts[name] for name in _STATES if counts[name]}

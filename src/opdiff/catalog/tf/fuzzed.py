@@ -44,6 +44,18 @@ _GRAPHS: Graphs = {
         "Mul Maximum",
         lambda t: tf.maximum((x := t.x(values=1.5)) * t.constant([0.0]), x),
     ),
+    "squeeze_of_transpose": (
+        "Transpose Squeeze",
+        lambda t: tf.squeeze(tf.transpose(t.x(1, 2, 2), [0, 2, 1]), [-3]),
+    ),
+    "dynamic_log_gamma": ("Lgamma", lambda t: apply("Lgamma", t.x(None, values=uniform(1, 4)))),
+    "angle_to_a_constant": ("Atan2", lambda t: apply("Atan2", t.x(3), 1.0)),
+    "product_of_fake_quantized": (
+        "FakeQuantWithMinMaxArgs BatchMatMulV2",
+        lambda t: apply(
+            "BatchMatMulV2", apply("FakeQuantWithMinMaxArgs", t.x(1, 1, 2), -2.1, 2.3), t.w(2, 2)
+        ),
+    ),
     "convolution_plus_column": (
         "Conv2D AddV2",
         lambda t: _convolved(t.x(1, 1, 2, 1), t.w(1, 1, 1, 2)) + t.w(2, 1),

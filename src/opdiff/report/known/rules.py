@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from opdiff.core.result import Result, Verdict
-from opdiff.report.findings import blamed_ops, is_model
+from opdiff.report.subjects import blamed_ops, is_model
 
 # Parameters, each with the values that it may have.
 Box: TypeAlias = Mapping[str, frozenset[str]]

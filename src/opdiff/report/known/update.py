@@ -1,7 +1,8 @@
 """Bringing a known-failure file up to date. Rules that still hold are not touched, and comments stay."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 import tomlkit
 
 from opdiff.core.result import Result, Stage
-from opdiff.report.findings import Finding, group_findings, is_generated, signature
+from opdiff.report.findings import Finding, group_findings
 from opdiff.report.known.cover import Selectors
 from opdiff.report.known.file import FORMAT
 from opdiff.report.known.review import Review, Usage
 from opdiff.report.known.rules import DIAGNOSED, Rule, literal
-from opdiff.report.messages import count
+from opdiff.report.messages import count, signature
+from opdiff.report.subjects import blamed_ops, is_generated
 
 _PREAMBLE = f"""\
 # Known failures, for `opdiff run --known`. Put the cause or a link in each reason.
@@ -108,41 +110,48 @@ def _reason(finding: Finding, earlier: Mapping[tuple[str, str], str]) -> str:
     return "; ".join([finding.summary, *(f"earlier: {text}" for text in before if text)])
 
 
-def _rules(finding: Finding, selectors: Selectors) -> list[dict[str, Any]]:
-    """Another seed gives other cases, so a rule for generated ones goes by their culprits."""
-    if not all(is_generated(each) and each.culprits for each in finding.results):
-        return [{**selector, **_expectation(finding)} for selector in selectors.cover(finding.results)]
-    keys = {
-        key: each for key, each in _expectation(finding).items() if key in ("verdict", "symptom", "stage")
-    }
-    suites = sorted({each.suite for each in finding.results})
-    return [
-        {
+def _rules(finding: Finding, selectors: Selectors) -> Iterator[dict[str, Any]]:
+    """A cause may show in several ways, and a rule expects only one."""
+    ways: dict[object, list[Result]] = defaultdict(list)
+    for result in finding.results:
+        by_culprits = is_generated(result) and bool(result.culprits)
+        own = tuple(sorted(blamed_ops(result))) if by_culprits else ()
+        ways[result.verdict, signature(result), own].append(result)
+    for results in ways.values():
+        keys = _expectation(results)
+        if not all(is_generated(each) and each.culprits for each in results):
+            yield from ({**selector, **keys} for selector in selectors.cover(results))
+            continue
+        # Another seed gives other cases, so a rule for generated ones goes by their culprits.
+        yield {
             "target": literal(finding.target),
-            "suite": suites,
-            **keys,
-            "culprit_ops": list(finding.ops),
+            "suite": sorted({each.suite for each in results}),
+            **{key: each for key, each in keys.items() if key in ("verdict", "symptom", "stage")},
+            "culprit_ops": _blamed(results),
             "strict": False,
         }
-    ]
 
 
-def _expectation(finding: Finding) -> dict[str, Any]:
-    example = finding.example
+def _blamed(results: Sequence[Result]) -> list[str]:
+    return sorted({op for result in results for op in blamed_ops(result)})
+
+
+def _expectation(results: Sequence[Result]) -> dict[str, Any]:
+    example = results[0]
     kind, *gist = signature(example)
     keys: dict[str, Any] = {
-        "verdict": str(finding.verdict),
+        "verdict": str(example.verdict),
         "symptom" if example.difference else "stage": str(kind),
     }
     if message := _pattern(gist):
         keys["message"] = message
     # In a model, another operator going wrong is another failure.
-    if all(result.culprits and len(result.ops) != 1 for result in finding.results):
-        nodes = {node for result in finding.results for culprit in result.culprits for node in culprit.nodes}
+    if all(result.culprits and len(result.ops) != 1 for result in results):
+        nodes = {node for result in results for culprit in result.culprits for node in culprit.nodes}
         if nodes and all(node.strip() for node in nodes):
             keys["culprits"] = sorted(nodes)
-    if finding.verdict in DIAGNOSED and finding.ops:
-        keys["culprit_ops"] = list(finding.ops)
+    if example.verdict in DIAGNOSED and (ops := _blamed(results)):
+        keys["culprit_ops"] = ops
     return keys
 
 

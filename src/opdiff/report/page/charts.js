@@ -14,10 +14,10 @@ function errorPicture({ picture, shape, wrong }) {
   }));
   const frame = { class: "picture", width: columns * side, height: rows * tall, role: "img", "aria-label": label };
   const folded = rows * columns < size ? "; a cell shows the worst of several" : "";
-  return html("figure", {}, svg("svg", frame, cells), html("figcaption", {}, `${label}${folded}`));
+  return html("figure", {}, svg("svg", frame, cells), html("figcaption", {}, `${label}, shown in colour${folded}`));
 }
 
-const PLOT = { width: 760, height: 190, left: 52, right: 14, top: 12, bottom: 24 };
+const PLOT = { height: 190, left: 48, right: 12, top: 22, bottom: 24 };
 
 function logarithmicAxis(values) {
   const most = values.reduce((a, b) => Math.max(a, b), 1);
@@ -44,62 +44,88 @@ function linearAxis(values) {
   };
 }
 
-// A wrong layer is a triangle and any other a dot. The pointer or the arrow keys pick one for the caption.
-function layerChart(layers, field, { title, unit, makeAxis, limit, lowIsBad }) {
+// It is drawn at the width that it has, so that its text stays readable. `pick` is told the layer under a finger,
+// the pointer or the arrow keys; the chart's own `show` moves its cursor.
+function layerChart(layers, field, { title, unit, makeAxis, limit }, { focus, pick }) {
   const points = layers
     .map((layer, at) => ({ layer, at, value: layer[field] === null ? NaN : Number(layer[field]) }))
     .filter((point) => !Number.isNaN(point.value));
   if (!points.length) return null;
-  const { width, height, left, right, top, bottom } = PLOT;
+  const { height, left, right, top, bottom } = PLOT;
   const axis = makeAxis(points.map((point) => point.value));
+  let [width, picked] = [0, focus];
   const x = (at) => left + ((at + 0.5) / layers.length) * (width - left - right);
   const y = (value) => height - bottom - Math.max(0, Math.min(1, axis.share(value))) * (height - top - bottom);
   const across = (value, name) => svg("line", { class: name, x1: left, x2: width - right, y1: y(value), y2: y(value) });
-  const mark = ({ layer, at, value }) => {
-    const shared = { class: "mark", "data-state": layer.verdict };
-    return layer.verdict === "mismatch"
-      ? svg("path", { ...shared, d: `M${x(at)} ${y(value) - 6}l6 10h-12z` })
-      : svg("circle", { ...shared, cx: x(at), cy: y(value), r: points.length > 150 ? 1.8 : 3 });
-  };
+  const mark = ({ layer, at, value }) => (layer.verdict === "mismatch"
+    ? svg("path", { class: "mark", "data-state": "wrong", d: `M${x(at)} ${y(value) - 6}l6 10h-12z` })
+    : svg("circle", { class: "mark", "data-state": layer.verdict, cx: x(at), cy: y(value), r: points.length > width / 5 ? 1.6 : 3 }));
   const cursor = svg("line", { class: "cursor", y1: top, y2: height - bottom });
-  const caption = html("figcaption", { "aria-live": "polite" });
-  let picked;
-  const pick = (index) => {
-    picked = Math.max(0, Math.min(points.length - 1, index));
-    const { layer, at, value } = points[picked];
+  const caption = html("figcaption");
+  const show = (at) => {
+    picked = at;
+    const layer = layers[at];
     filled(cursor, { x1: x(at), x2: x(at) }, []);
-    const reading = ` (${layer.op}): ${figureText(value)} ${unit}, ${layer.verdict}`;
-    caption.replaceChildren(`Layer ${at + 1}, `, html("code", {}, layer.node), reading);
+    const reading = layer[field] === null ? "not measured" : `${figureText(layer[field])} ${unit}`;
+    caption.replaceChildren(`Layer ${at + 1}, `, html("code", {}, layer.node), ` (${layer.op}): ${reading}, ${layer.verdict}`);
   };
-  const lowest = (cost) => points.reduce((best, point, at) => (cost(point) < cost(points[best]) ? at : best), 0);
+  // A finger is wider than a layer, so it takes the nearest mark, which lets it hit one that stands out.
+  const point = (event) => {
+    const box = chart.getBoundingClientRect();
+    const away = ({ at, value }) => Math.hypot(x(at) - event.clientX + box.left, (y(value) - event.clientY + box.top) / 4);
+    pick(points.reduce((best, each) => (away(each) < away(best) ? each : best)).at);
+  };
   const chart = svg("svg", {
-    class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", tabindex: 0,
-    "aria-label": `${title}; the arrow keys step through the layers`,
-    onpointermove: (event) => {
-      const box = chart.getBoundingClientRect();
-      pick(lowest((point) => Math.abs(x(point.at) - ((event.clientX - box.left) * width) / box.width)));
-    },
+    class: "chart", height, role: "img", tabindex: 0, "aria-label": `${title}; the arrow keys step through the layers`,
+    onpointerdown: point,
+    onpointermove: (event) => event.buttons && point(event),
     onkeydown: (event) => {
       const step = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
       if (!step) return;
       event.preventDefault();
       pick(picked + step);
     },
-  },
-  axis.ticks.flatMap(([value, text]) =>
-    [across(value, "rule"), svg("text", { x: left - 7, y: y(value) + 4, "text-anchor": "end" }, text)]),
-  limit && [across(limit, "limit"), svg("text", { x: width - right, y: y(limit) - 4, "text-anchor": "end" }, "budget")],
-  svg("text", { x: left, y: height - 6 }, "layer 1"),
-  svg("text", { x: width - right, y: height - 6, "text-anchor": "end" }, `layer ${whole(layers.length)}`),
-  cursor,
-  svg("polyline", { class: "trace", points: points.map((point) => `${x(point.at)},${y(point.value)}`).join(" ") }),
-  points.map(mark));
-  pick(lowest((point) => (lowIsBad ? point.value : -point.value)));
-  return titled(title, html("figure", {}, chart, caption));
+  });
+  const draw = () => filled(chart, {}, [
+    axis.ticks.flatMap(([value, text]) =>
+      [across(value, "rule"), svg("text", { x: left - 7, y: y(value) + 4, "text-anchor": "end" }, text)]),
+    limit && [across(limit, "limit"), svg("text", { x: width - right, y: y(limit) - 4, "text-anchor": "end" }, "budget")],
+    svg("text", { x: left, y: height - 6 }, "layer 1"),
+    svg("text", { x: width - right, y: height - 6, "text-anchor": "end" }, `layer ${whole(layers.length)}`),
+    svg("path", { class: "focus", d: `M${x(focus)} ${top - 4}l-6 -10h12z` }),
+    cursor,
+    svg("polyline", { class: "trace", points: points.map((each) => `${x(each.at)},${y(each.value)}`).join(" ") }),
+    points.map(mark),
+  ]);
+  const figure = html("figure", {}, chart, caption);
+  new ResizeObserver(() => {
+    if (!figure.clientWidth || figure.clientWidth === width) return;
+    width = figure.clientWidth;
+    chart.replaceChildren();
+    draw();
+    show(picked);
+  }).observe(figure);
+  return { node: titled(title, figure), show };
 }
 
-const layerCharts = (layers) => [
-  layerChart(layers, "budget_used", { title: "Error against budget, by layer", unit: "budgets", makeAxis: logarithmicAxis, limit: 1 }),
-  layerChart(layers, "steps", { title: "Steps from the reference kernel, by layer", unit: "steps", makeAxis: linearAxis }),
-  layerChart(layers, "sqnr", { title: "SQNR against the float model, by layer", unit: "dB", makeAxis: linearAxis, lowIsBad: true }),
-];
+// All of them point at one layer, which at first is `focus`.
+function layerCharts(layers, focus) {
+  let picked;
+  const pick = (at) => {
+    picked = Math.max(0, Math.min(layers.length - 1, at));
+    for (const chart of charts) chart.show(picked);
+  };
+  const charts = Object.entries({
+    budget_used: { title: "Error against budget, by layer", unit: "budgets", makeAxis: logarithmicAxis, limit: 1 },
+    steps: { title: "Steps from the reference kernel, by layer", unit: "steps", makeAxis: linearAxis },
+    sqnr: { title: "SQNR against the float model, by layer", unit: "dB", makeAxis: linearAxis },
+  }).map(([field, kind]) => layerChart(layers, field, kind, { focus, pick })).filter(Boolean);
+  if (!charts.length) return null;
+  pick(focus);
+  const button = (text, at) => html("button", { type: "button", onclick: () => pick(at()) }, text);
+  return html("div", { class: "charts" },
+    html("p", { class: "soft" }, "▼ is the layer named above, ▲ one that is wrong by itself, and ● any other. Press a plot to pick a layer."),
+    html("div", { class: "steps" },
+      button("Previous layer", () => picked - 1), button("Next layer", () => picked + 1), button("Back to ▼", () => focus)),
+    charts.map((chart) => chart.node));
+}

@@ -1,18 +1,24 @@
 """What the page's script is given."""
 
+import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
-from opdiff.core.result import Result, Verdict
-from opdiff.report.findings import Finding, blamed_ops, tested
+from opdiff.core.result import Result, Severity, Verdict
+from opdiff.report.findings import Finding
+from opdiff.report.focus import focus_of
 from opdiff.report.messages import first_line, log_excerpt, shorten
 from opdiff.report.results_file import Results
-from opdiff.report.tally import STATES, state
+from opdiff.report.subjects import blamed_ops, framework_of, tested
+from opdiff.report.tally import VERDICTS
 
+Item = TypeVar("Item")
+
+_STATES = (*map(str, Severity), "known", "rejected", "pass")
 _LONGEST_LOG = 6000
 _LONGEST_MESSAGE = 2000
 _DETAILS = (
@@ -24,6 +30,7 @@ _DETAILS = (
     "rule",
     "sensitivity",
     "difference",
+    "graph",
     "ran",
     "notes",
     "known",
@@ -40,27 +47,39 @@ class Room:
     case: int = 1000
 
 
-def page_data(
-    results: Results, findings: Sequence[Finding], remarks: Sequence[str], room: Room
-) -> dict[str, Any]:
+@dataclass(frozen=True, slots=True)
+class Content:
+    """`changes` has, by the `id` of each result of a comparison, its kind of change and its history."""
+
+    title: str
+    run: Results
+    findings: Sequence[Finding]
+    remarks: Sequence[str] = ()
+    changes: Mapping[int, tuple[str, str]] | None = None
+
+
+def page_data(content: Content, room: Room) -> dict[str, Any]:
+    run, findings, changes = content.run, content.findings, content.changes
     # Equal texts compress best when they are near each other.
-    ordered = sorted(results.results, key=lambda result: (result.suite, result.case))
+    ordered = sorted(run.results, key=lambda result: (result.suite, result.case))
     place = {id(result): number for number, result in enumerate(ordered)}
-    targets = _numbered(result.target for result in results.results)
-    subjects = _numbered(map(tested, ordered))
+    targets = _numbered(result.target for result in run.results)
+    topics = _numbered(map(_topic, ordered))
     contexts = _numbered(_context(result) for result in ordered)
     return {
-        "states": STATES,
+        "states": _STATES,
+        "verdicts": VERDICTS,
         "targets": list(targets),
-        "subjects": list(subjects),
+        "topics": list(topics),
         "contexts": list(contexts),
         "rows": [
             (
                 shorten(result.case, room.case),
                 targets[result.target],
-                subjects[tested(result)],
+                topics[_topic(result)],
                 contexts[_context(result)],
-                STATES.index(state(result)),
+                _STATES.index(_state(result)),
+                VERDICTS.index(result.verdict),
                 None if result.budget_used is None else _plain(result.budget_used),
                 shorten(first_line(result.message), room.line) if room.line else "",
                 result.command if room.line and result.verdict is not Verdict.PASS else "",
@@ -69,8 +88,11 @@ def page_data(
         ],
         "findings": [
             {
+                "key": _key(finding),
                 "subject": finding.subject,
                 "headline": finding.headline.removeprefix(f"{finding.subject}: "),
+                "ops": finding.ops if finding.is_widespread else (),
+                "listed": finding.on_faults_pages,
                 "rows": [place[id(result)] for result in _example_first(finding)],
             }
             for finding in findings
@@ -78,23 +100,42 @@ def page_data(
         "details": {
             place[id(result)]: detail for result, detail in _details(ordered, findings, room.details)
         },
-        "versions": dict(sorted(results.versions.items())),
-        "complete": results.complete,
-        "remarks": remarks,
+        "changes": None if changes is None else [changes[id(result)] for result in ordered],
+        "versions": dict(sorted(run.versions.items())),
+        "complete": run.complete,
+        "remarks": content.remarks,
     }
 
 
-def _numbered(names: Iterator[str]) -> dict[str, int]:
-    return {name: number for number, name in enumerate(dict.fromkeys(names))}
+def _numbered(items: Iterator[Item]) -> dict[Item, int]:
+    return {item: number for number, item in enumerate(dict.fromkeys(items))}
+
+
+def _state(result: Result) -> str:
+    if result.known is not None:
+        return "known"
+    return "rejected" if result.declared else str(result.severity or "pass")
+
+
+def _topic(result: Result) -> tuple[str, str]:
+    return tested(result), framework_of(result)
+
+
+def _key(finding: Finding) -> str:
+    """It names the finding in the address, also of a later run's page while the example stays."""
+    example = finding.example
+    named = repr((example.target, example.case, example.verdict, finding.subject))
+    return hashlib.sha256(named.encode(errors="replace")).hexdigest()[:10]
 
 
 def _context(result: Result) -> str:
     """Further words by which a search finds the result."""
-    return " ".join(dict.fromkeys([result.suite, *blamed_ops(result), *result.ops]))
+    return " ".join(dict.fromkeys([result.suite, *blamed_ops(result), *result.named_ops, *result.ops]))
 
 
 def _example_first(finding: Finding) -> list[Result]:
-    return [finding.example, *(result for result in finding.results if result is not finding.example)]
+    others = (result for result in finding.results if result is not finding.example)
+    return [finding.example, *sorted(others, key=lambda result: _STATES.index(_state(result)))]
 
 
 def _details(
@@ -118,6 +159,8 @@ def _detail(result: Result) -> dict[str, Any]:
     detail["message"] = log_excerpt(result.message, _LONGEST_MESSAGE)
     detail["log"] = log_excerpt(result.log, _LONGEST_LOG)
     detail["command"] = result.command
+    if focus := focus_of(result):
+        detail["focus"] = msgspec.to_builtins(focus)
     for name in ("layers", "quantization", "losses"):
         if records := msgspec.to_builtins(getattr(result, name)):
             detail[name] = [{key: _plain(value) for key, value in record.items()} for record in records]

@@ -1,10 +1,5 @@
 // Every text reaches the page as a text node or an attribute's value, never as markup.
 
-const SIGNS = {
-  mismatch: "≠", crash: "✕", internal: "‼", timeout: "◷", error: "!", invalid: "∅",
-  inconclusive: "?", unsupported: "–", known: "≈", rejected: "∘", pass: "✓",
-};
-
 const byId = (id) => document.getElementById(id);
 const whole = (number) => number.toLocaleString("en");
 const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -30,9 +25,11 @@ const html = (tag, attributes = {}, ...children) => filled(document.createElemen
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-const sign = (state) => html("span", { class: "sign", "aria-hidden": true }, SIGNS[state]);
-const badge = (state) => html("span", { class: "badge", "data-state": state }, sign(state), ` ${state}`);
 const titled = (title, ...children) => html("div", {}, html("h3", {}, title), ...children);
+
+// What may scroll sideways must be reachable without a pointer.
+const scrolling = (label, ...children) =>
+  html("div", { class: "scrolling", tabindex: 0, role: "group", "aria-label": label }, ...children);
 
 // A disclosure whose content is built when it is first opened.
 function disclosure(attributes, summary, content) {
@@ -60,9 +57,33 @@ function paged(parent, items, size, render, outer = parent) {
   return outer;
 }
 
-function valueTable(headings, rows, classes = []) {
-  const body = html("tbody");
-  const head = html("thead", {}, html("tr", {}, headings.map((text) => html("th", { scope: "col" }, text))));
-  const render = (row) => html("tr", {}, row.map((text, at) => html("td", { class: classes[at] ?? "" }, text)));
-  return paged(body, rows, 50, render, html("div", {}, html("table", { class: "values" }, head, body)));
+const { compare: compareTexts } = new Intl.Collator("en", { numeric: true });
+
+// A column has a `title`, and may have a `kind` for its style. A cell is a text, a number or null.
+function valueTable(label, columns, rows, { sortable = false, marked = null } = {}) {
+  const [body, outer] = [html("tbody"), html("div")];
+  const text = (cell) => (typeof cell === "string" ? cell : figureText(cell, 4));
+  const render = (row) => html("tr", row === marked ? { class: "marked" } : {},
+    row.map((cell, at) => html("td", { class: columns[at].kind ?? "" }, text(cell))));
+  const show = (ordered) => {
+    body.replaceChildren();
+    outer.querySelector(".more")?.remove();
+    paged(body, ordered, 50, render, outer);
+  };
+  const sort = (at) => {
+    const direction = headings[at].getAttribute("aria-sort") === "ascending" ? -1 : 1;
+    for (const heading of headings) heading.removeAttribute("aria-sort");
+    headings[at].setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+    const order = (a, b) => (typeof a === "string" ? compareTexts(a, b) : (a > b) - (a < b));
+    // Blanks come last either way.
+    show([...rows].sort((a, b) => (a[at] === null) - (b[at] === null) || direction * order(a[at], b[at])));
+  };
+  const headings = columns.map(({ title, kind = "" }, at) => html("th", { scope: "col", class: kind },
+    sortable ? html("button", { type: "button", onclick: () => sort(at) }, title) : title));
+  outer.append(scrolling(label, html("table", { class: "values" }, html("thead", {}, html("tr", {}, headings)), body)));
+  show(rows);
+  return outer;
 }
+
+const definitions = (pairs, attributes = {}) =>
+  html("dl", attributes, pairs.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));

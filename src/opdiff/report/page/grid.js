@@ -1,22 +1,23 @@
 // The grid of operators by targets. It is one tab stop, and the arrow keys move inside it.
 
-// Rows with the gravest verdict come first. A cell's counts are indexed by the rank of their state.
-function gridRows(results, states) {
+const cellKey = ({ subject, framework, target }) => [subject, framework, target].join("|");
+
+// Exact names come first, and then the gravest. A cell's counts are indexed by the rank of their state.
+function gridRows(results, states, distance) {
   const rows = new Map();
-  for (const { subject, target, rank } of results) {
-    if (!rows.has(subject)) rows.set(subject, { subject, rank, cells: new Map() });
-    const row = rows.get(subject);
+  for (const { topic, subject, framework, target, rank } of results) {
+    if (!rows.has(topic)) rows.set(topic, { topic, subject, framework, rank, cells: new Map() });
+    const row = rows.get(topic);
     if (!row.cells.has(target)) row.cells.set(target, states.map(() => 0));
     row.cells.get(target)[rank] += 1;
     row.rank = Math.min(row.rank, rank);
   }
   const rejected = states.indexOf("rejected");
-  const { compare } = new Intl.Collator("en", { numeric: true });
-  const order = (a, b) => Math.min(a.rank, rejected) - Math.min(b.rank, rejected) || compare(a.subject, b.subject);
-  return [...rows.values()].sort(order);
+  return [...rows.values()].sort((a, b) => distance(a.subject) - distance(b.subject)
+    || Math.min(a.rank, rejected) - Math.min(b.rank, rejected) || compareTexts(a.subject, b.subject));
 }
 
-function gridCell(counts, states, name, onclick) {
+function gridCell(counts, states, name, key, choose) {
   const present = states.map((state, rank) => [state, counts[rank]]).filter(([, number]) => number);
   // Cases that the reference must reject say nothing of a target.
   const telling = present.length > 1 ? present.filter(([state]) => state !== "rejected") : present;
@@ -26,9 +27,14 @@ function gridCell(counts, states, name, onclick) {
   const bar = html("span", { class: "bar" },
     telling.map(([each, size]) => html("i", { "data-state": each, style: `flex: ${size}` })));
   return html("button", {
-    class: "cell", type: "button", tabindex: -1, "data-state": state, title: label, "aria-label": label,
-    "aria-pressed": false, onclick,
-  }, sign(state), ` ${whole(number)}`, number < total && html("small", {}, ` / ${whole(total)}`), bar);
+    class: "cell", type: "button", tabindex: -1, "data-state": state, "data-key": key, title: label, "aria-label": label,
+    "aria-pressed": false, onclick: () => choose(key),
+  }, sign(state), ` ${whole(number)}`, number < total && html("small", {}, `/${whole(total)}`), bar);
+}
+
+function emptyCell(state, name) {
+  const label = `${name}: ${state === "absent" ? "not run" : "hidden by the filters"}`;
+  return html("span", { class: "blank", role: "img", tabindex: -1, title: label, "aria-label": label }, sign(state));
 }
 
 function moveInGrid(event) {
@@ -36,19 +42,17 @@ function moveInGrid(event) {
   const from = event.target.closest("td");
   if (!step || !from) return;
   event.preventDefault();
-  const { rows } = event.currentTarget;
-  let [row, column] = [from.parentNode.sectionRowIndex, from.cellIndex];
-  let cell;
-  do cell = rows[row += step[0]]?.cells[column += step[1]];
-  while (cell && !cell.querySelector("button"));
-  cell?.querySelector("button").focus();
+  const row = event.currentTarget.rows[from.parentNode.sectionRowIndex + step[0]];
+  row?.cells[from.cellIndex + step[1]]?.querySelector("[tabindex]")?.focus();
 }
 
-// `choose` is told the cell that was pressed, or null when it was pressed again.
-function showGrid(results, allTargets, states, choose) {
-  const seen = new Set(results.map((result) => result.target));
-  const targets = allTargets.filter((target) => seen.has(target));
-  const rows = gridRows(results, states);
+function markCell(key) {
+  for (const cell of byId("grid").querySelectorAll(".cell")) cell.setAttribute("aria-pressed", cell.dataset.key === key);
+}
+
+// `ran` holds each pair of a row and a target that has results, whatever the filters are.
+function showGrid(results, { targets, states, ran, distance, choose }) {
+  const rows = gridRows(results, states, distance);
   byId("grid-count").textContent = whole(rows.length);
   if (!rows.length) return byId("grid").replaceChildren(html("p", { class: "empty" }, "Nothing matches."));
   const body = html("tbody", {
@@ -58,19 +62,16 @@ function showGrid(results, allTargets, states, choose) {
       target.tabIndex = 0;
     },
   });
-  const press = (subject, target) => ({ currentTarget: cell }) => {
-    const pressed = body.querySelector('[aria-pressed="true"]');
-    pressed?.setAttribute("aria-pressed", false);
-    if (pressed !== cell) cell.setAttribute("aria-pressed", true);
-    choose(pressed === cell ? null : { subject, target });
-  };
-  const render = ({ subject, cells }) => html("tr", {},
-    html("th", { scope: "row", title: subject }, subject),
-    targets.map((target) => html("td", {}, cells.has(target)
-      ? gridCell(cells.get(target), states, `${subject} on ${target}`, press(subject, target))
-      : html("span", { title: "not run" }, "·"))));
+  const render = ({ topic, subject, framework, cells }) => html("tr", {},
+    html("th", { scope: "row" }, html("span", {}, subject), " ", html("small", {}, framework)),
+    targets.map((target) => {
+      const name = `${subject} on ${target}`;
+      return html("td", {}, cells.has(target)
+        ? gridCell(cells.get(target), states, name, cellKey({ subject, framework, target }), choose)
+        : emptyCell(ran.has(`${topic} ${target}`) ? "filtered" : "absent", name));
+    }));
   const head = html("thead", {}, html("tr", {}, ["Operator", ...targets].map((name) => html("th", { scope: "col" }, name))));
-  byId("grid").replaceChildren(html("table", {}, head, body));
-  paged(body, rows, 200, render, byId("grid"));
-  body.querySelector("button").tabIndex = 0;
+  byId("grid").replaceChildren(html("table", { style: `--targets: ${targets.length}` }, head, body));
+  paged(body, rows, 100, render, byId("grid"));
+  body.querySelector("[tabindex]").tabIndex = 0;
 }
