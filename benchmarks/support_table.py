@@ -32,11 +32,11 @@ opdiff support Gather -t openvino     # this table's cell, with the findings beh
 opdiff run --op Gather -t openvino    # the same cases, on your machine
 ```
 
-A cell gives the cases that pass out of those that ran, and then the [severity](reports.md#severity) of the rest; "no"
-means that all were refused. The cases are chosen to be hard, so a low share does not mean that ordinary use fails.
-A row counts the cases that test that operator alone or, if it has none, those that test it with others. The causes are
-on the pages of faults from [TensorFlow](faults-tensorflow.md), [ONNX](faults-onnx.md), [PyTorch](faults-pytorch.md),
-[JAX](faults-jax.md) and [fuzzing](faults-fuzzing.md).
+A cell gives the cases that pass out of those that ran, and then the [severity](reports.md#severity) of the
+rest; "no" means that all were refused. The cases are chosen to be hard, so a low share does not mean that
+ordinary use fails. A row counts the cases that test that operator alone or, if it has none, those that test
+it with others. The causes are on the pages of faults from [TensorFlow](faults-tensorflow.md),
+[ONNX](faults-onnx.md), [PyTorch](faults-pytorch.md), [JAX](faults-jax.md) and [fuzzing](faults-fuzzing.md).
 
 `make catalog` wrote this page on {processor}. Kernel faults can differ on another processor.
 """

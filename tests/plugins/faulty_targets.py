@@ -49,10 +49,14 @@ FAULTS = {
     "allocate": _allocate,
     "raise": lambda value: _raise(RuntimeError("out of cheese")),
     "decline": lambda value: _raise(opdiff.Unsupported("no such kernel")),
+    "erf": lambda value: _raise(opdiff.Unsupported("no kernel for Erf(13)")),
     "shape": lambda value: value[np.newaxis],
     "dtype": lambda value: value.astype(np.float64),
     "value": lambda value: value * np.float32(1.001),
     "once": lambda value: value if next(_calls) else -value,
+    "sign": lambda value: -value,
+    "finite": np.nan_to_num,
+    "spoilt": lambda value: value,
     "nan": lambda value: value * np.float32("nan"),
 }
 
@@ -66,6 +70,8 @@ class FaultySession(opdiff.Session):
         outputs = self.session.call(entry, inputs)
         if self.fault is None or all(array.size == 1 for array in inputs.values()):
             return outputs
+        if self.fault is FAULTS["spoilt"] and not all(np.isfinite(each).all() for each in inputs.values()):
+            return {name: value + 1 for name, value in outputs.items()}
         return {name: self.fault(value) for name, value in outputs.items()}
 
     def facts(self, signature):

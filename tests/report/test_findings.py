@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from opdiff import grid
-from opdiff.core.result import Culprit, Difference, Element
+from opdiff.core.result import Culprit, Difference, Element, Severity
 from opdiff.report.findings import group_findings
 
 CASES = grid(dtype=["uint8", "int8", "int32", "float32"], rank=[1, 2, 3], constant=[False, True])
@@ -73,7 +75,7 @@ def test_causes_are_told_apart_and_the_gravest_come_first(result):
         result("mismatch", {"n": 6}, known="accepted"),
         result("invalid", {"n": 7}, declared=True),
     ]
-    found = [(each.verdict, each.target, len(each.results)) for each in group_findings(results)]
+    found = [(each.example.verdict, each.target, len(each.results)) for each in group_findings(results)]
     assert found == [
         *[("mismatch", "iree", 1)] * 2,
         ("mismatch", "litert", 1),
@@ -98,9 +100,9 @@ def test_a_pattern_joins_the_finding_of_its_culprit(result):
 @pytest.mark.parametrize(
     ("dtype", "expected", "actual", "cause"),
     [
-        ("float64", "0.1", "0.10000000149011612", "as if float64 were float32"),
-        ("int64", "4294967303", "7", "as if 64-bit integers had 32"),
-        ("uint64", "4294967295", "18446744073709551615", "as if 64-bit integers had 32"),
+        ("float64", "0.1", "0.10000000149011612", "float64 is rounded to float32"),
+        ("int64", "4294967303", "7", "64-bit integers are truncated to 32 bits"),
+        ("uint64", "4294967295", "18446744073709551615", "64-bit integers are truncated to 32 bits"),
     ],
 )
 def test_many_operators_that_lose_the_same_bits_are_one_finding(result, dtype, expected, actual, cause):
@@ -111,7 +113,74 @@ def test_many_operators_that_lose_the_same_bits_are_one_finding(result, dtype, e
     narrowed = [wrong(op, expected, actual) for op in "ABCDEFGH"]
     own_fault = wrong("Z", "16777219", "16777217")
     assert headlines([*narrowed, own_fault]) == [
-        f"A, B, C and 5 more: wrong {cause}; 8 of 8 cases",
+        f"A, B, C and 5 more: {cause}; 8 of 8 cases",
         "Z: wrong",
     ]
     assert len(headlines(narrowed[:7])) == 7
+
+
+def graded(result, op, params, severity="wrong", form="", **fields):
+    difference = Difference(
+        "values", elements=(Element((0,), "1", "2", "0"),), severity=Severity(severity), form=form
+    )
+    return result("mismatch", {"op": op, **params}, ops=(op,), difference=replace(difference, **fields))
+
+
+def test_a_finding_goes_by_its_gravest_result(result):
+    ops = ["Abs", "Div", "Mod"]
+    results = [
+        graded(result, op, {"dtype": dtype}, severity, only_with=("top bit",))
+        for op in ops
+        for dtype, severity in [("uint32", "edge"), ("uint8", "wrong" if op == "Mod" else "edge")]
+    ]
+    # One operator's own fault with another unsigned type is no part of it.
+    alone = graded(result, "Shrink", {"dtype": "uint16"}, "edge", only_with=("top bit",))
+    first, second = group_findings([alone, *results])
+    assert (first.severity, first.example.case, first.ops) == ("wrong", "div[op=Mod,dtype=uint8]", tuple(ops))
+    assert second.results == (alone,)
+
+
+def test_two_attributes_of_one_operator_are_two_causes(result):
+    plain = [
+        result("pass", {"op": "LSTM", "direction": each}, ops=("LSTM",)) for each in ("forward", "reverse")
+    ]
+    failing = [graded(result, "LSTM", each) for each in ({"peepholes": 1}, {"lengths": 2}, {"lengths": 3})]
+    assert [len(each.results) for each in group_findings([*plain, *failing])] == [2, 1]
+
+
+def test_operators_that_fail_at_the_same_points_share_a_cause(result):
+    def tried(op, failing, form=""):
+        points = [
+            {"dilation": dilation, "padding": padding} for dilation in (1, 2) for padding in ("same", "none")
+        ]
+        return [
+            graded(result, op, each, form=form)
+            if failing(each)
+            else result("pass", {"op": op, **each}, ops=(op,))
+            for each in points
+        ]
+
+    def dilated(point):
+        return point == {"dilation": 2, "padding": "same"}
+
+    results = [
+        *tried("MaxPool", dilated),
+        *tried("LpPool", dilated),
+        *tried("AveragePool", lambda point: True),
+    ]
+    results += tried("MinPool", dilated, "all zeros")
+    assert sorted(each.ops for each in group_findings(results)) == [
+        ("AveragePool",),
+        ("LpPool", "MaxPool"),
+        ("MinPool",),
+    ]
+
+
+def test_a_refusal_is_named_after_the_operator_that_it_names(cli, write_suite):
+    suite = write_suite("""
+        @opdiff.onnx_suite(grid(), ops=["Neg"])
+        def around(case):
+            return case.op.Neg(case.op.Erf(case.input("x", (3,))))
+    """)
+    out = cli("run", suite, "-t", "faulty:erf").out
+    assert "faulty:erf, Erf: unsupported" in out

@@ -28,7 +28,7 @@ def _severity(text: str) -> Severity:
     try:
         return Severity(text.strip().lower())
     except ValueError:
-        raise argparse.ArgumentTypeError(str(unknown("severity", text, Severity))) from None
+        raise argparse.ArgumentTypeError(str(unknown("severity", text, map(str, Severity)))) from None
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:

@@ -3,15 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from rich.console import Console
 from rich.text import Text
 
 from opdiff.cli.terminal import console, plain, print_table
 from opdiff.core.result import Result, Severity, Verdict
 from opdiff.report.findings import Finding, group_findings
 from opdiff.report.messages import count, first_line, listed, shorten
+from opdiff.report.subjects import is_model
 from opdiff.report.tally import VERDICTS
 
+_MOST_LINES = 48
 _MOST_FINDINGS = 10
 _MOST_SUITES = 12
 _LOG_LINES = 4
@@ -31,15 +32,16 @@ def show(
 ) -> None:
     """With `way_back`, which gives a command that shows the results again, a long summary is cut."""
     screen, findings = console(), group_findings(results)
-    cut = way_back is not None and len(findings) > _MOST_FINDINGS
-    if cut or (way_back and len({result.suite for result in results}) > _MOST_SUITES):
+    whole = [_shown(finding, brief=False) for finding in findings]
+    # A model has one finding for each target, and its reader wants all of that.
+    cut = way_back is not None and sum(map(len, whole)) > _MOST_LINES and not all(map(is_model, results))
+    if way_back and len({result.suite for result in results}) > (1 if cut else _MOST_SUITES):
         _print_by_target(results, findings)
     elif results:
         _print_by_suite(results)
-    screen.print(end="\n" * cut)
-    for finding in findings[:_MOST_FINDINGS] if cut else findings:
-        _print_finding(screen, finding, brief=cut)
-    screen.print()
+    shown = [[Text()], *(_shown(each, brief=True) for each in findings[:_MOST_FINDINGS])] if cut else whole
+    for lines in [*shown, [Text()]]:
+        screen.print(Text("\n").join(lines), soft_wrap=True)
     for note in [*notes, *(_the_rest(findings[_MOST_FINDINGS:], way_back()) if cut and way_back else ())]:
         screen.print(plain(note), soft_wrap=True)
     closing = Text.assemble(
@@ -51,8 +53,8 @@ def show(
 def _the_rest(findings: Sequence[Finding], command: str) -> Iterator[str]:
     counts = Counter(finding.severity for finding in findings)
     kinds = ", ".join(f"{number:,} {severity}" for severity, number in counts.items())
-    yield f"Not shown: {count(len(findings), 'more finding')} ({kinds})"
-    yield f"To see them, add --all or --html FILE{f' to: {command}' * bool(command)}"
+    yield from [f"Not shown: {count(len(findings), 'more finding')} ({kinds})"] if findings else []
+    yield f"For every finding in full, add --all or --html FILE{f' to: {command}' * bool(command)}"
 
 
 def _tally(results: Sequence[Result]) -> Text:
@@ -119,7 +121,7 @@ def _message(result: Result) -> str:
     return result.message if result.verdict is Verdict.MISMATCH else f"{result.stage}: {result.message}"
 
 
-def _print_finding(screen: Console, finding: Finding, *, brief: bool) -> None:
+def _shown(finding: Finding, *, brief: bool) -> list[Text]:
     example = finding.example
     severity = Text(f"[{finding.severity}]", _SEVERITY_STYLES.get(finding.severity, "yellow"))
     lines = [Text.assemble(severity, " ", plain(f"{finding.target}, {finding.headline}", "bold"))]
@@ -127,6 +129,7 @@ def _print_finding(screen: Console, finding: Finding, *, brief: bool) -> None:
     details = (
         [shorten(suspect + first_line(_message(example)), _LONGEST_LINE)] if brief else _details(finding)
     )
-    lines += [plain(f"  {line}") for line in (*details, *finding.on_faults_pages)]
+    lines[0].append(" (on opdiff's faults pages)" * (brief and finding.is_listed), "dim")
+    lines += [plain(f"  {line}") for line in (details if brief else (*details, *finding.on_faults_pages))]
     lines += [plain(f"  {example.command}", "cyan")] if example.command else []
-    screen.print(Text("\n").join(lines if brief else [Text(), *lines]), soft_wrap=True)
+    return lines if brief else [Text(), *lines]

@@ -9,6 +9,7 @@ from opdiff.cli import terminal
 from opdiff.core.errors import unknown
 from opdiff.core.packages import installed_version
 from opdiff.core.result import Severity
+from opdiff.report.faults_pages import SAME
 from opdiff.report.messages import count
 from opdiff.report.subjects import plain_name
 
@@ -59,7 +60,7 @@ def _answers(table: Support, meant: list[tuple[str, str]], target: str) -> Itera
         for severity, each in sorted(found, key=lambda pair: pair[0].rank):
             is_pattern = " + " in each.subject and op in each.subject
             yield f"  [{severity}] {f'{each.subject}: ' * is_pattern}{each.words}"
-            yield from (f"    On opdiff's faults pages: {text}" for text in each.faults.values())
+            yield from (f"    {SAME}: {text}" for text in each.faults.values())
 
 
 def _answer(counts: Mapping[str, int]) -> str:

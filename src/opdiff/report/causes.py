@@ -53,7 +53,7 @@ def _operator(each: Diagnosed) -> Hashable:
     result = each.result
     if result.suspect in ("runtime", "optimizer") and each.edge and each.form:
         return tuple(map(plain_name, each.ops))
-    return result.framework, each.ops if result.culprits else each.subject
+    return result.framework, " + ".join(each.ops) if result.culprits else each.subject
 
 
 def _regrouped(groups: Sequence[Group], peers: Peers) -> Iterable[Group]:

@@ -11,6 +11,8 @@ Params: TypeAlias = Mapping[str, str]
 
 _MOST_CONDITIONS = 3
 _MOST_VALUES = 4
+# Once in so many passing cases.
+_RARE = 5
 # A pattern is named only if luck would produce it less often than this.
 _SIGNIFICANCE = 0.05
 
@@ -36,6 +38,15 @@ def separating(failing: Sequence[Params], passing: Sequence[Params]) -> dict[str
             break
         found[best], passing = list(values[best]), left[best]
     return found
+
+
+def rare_in_common(failing: Sequence[Params], passing: Sequence[Params]) -> dict[str, list[str]]:
+    """What all failing cases have and few passing ones do. It describes them, and may not be the cause."""
+    shared = [item for item in failing[0].items() if all(item in params.items() for params in failing)]
+    rare = [
+        item for item in shared if _RARE * (1 + sum(item in each.items() for each in passing)) <= len(passing)
+    ]
+    return {name: [value] for name, value in rare} if len(rare) <= _MOST_CONDITIONS else {}
 
 
 def _is_significant(name: str, failing: Sequence[Params], passing: Sequence[Params]) -> bool:

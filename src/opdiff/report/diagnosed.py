@@ -12,8 +12,8 @@ from opdiff.report.subjects import blamed_ops, is_generated, is_model, name_for
 
 _MOST_SPELLED = 5
 _NUMBER = re.compile(r"-?\d[\d.e+-]*")
-# The place that an assertion or a stack dump names, past the frames of the signal's handler.
-_PLACE = re.compile(r"(?m)^.*?([\w.]+\.(?:cpp|cc|h|inc):\d+).*(?:Assertion|Check failed|UNREACHABLE)")
+_ASSERTION = re.compile("Assertion|Check failed|UNREACHABLE")
+_PLACE = re.compile(r"\b\w{1,80}\.(?:cpp|cc|h|inc):\d+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +89,7 @@ class Diagnosed:
 
     @cached_property
     def place(self) -> str:
-        """Where in the target's source it died, if its log says."""
-        found = _PLACE.search(self.result.log[:8000]) if self.result.verdict is Verdict.CRASH else None
-        return found[1] if found else ""
+        """The assertion in the target's source at which it died, if its log says."""
+        lines = filter(_ASSERTION.search, self.result.log.splitlines())
+        found = _PLACE.search(next(lines, "")) if self.result.verdict is Verdict.CRASH else None
+        return found[0] if found else ""

@@ -11,6 +11,7 @@ from opdiff.core.result import Severity
 from opdiff.report.diagnosed import Diagnosed
 from opdiff.report.subjects import framework_of
 
+SAME = "On opdiff's faults pages"
 _CATALOG = tuple(f"{each}/" for each in catalog.FRAMEWORKS)
 
 
@@ -59,5 +60,5 @@ def remarks_on(members: Sequence[Diagnosed]) -> tuple[str, ...]:
             elif each.result.severity is not Severity.REFUSED and not each.result.suite.startswith(_CATALOG):
                 alike |= dict.fromkeys(finding.faults.values())
     if same:
-        return tuple(f"On opdiff's faults pages: {text}" for text in same)
+        return tuple(f"{SAME}: {text}" for text in same)
     return tuple(f"Like a fault on opdiff's pages: {text}" for text in list(alike)[:2])

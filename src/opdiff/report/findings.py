@@ -10,7 +10,7 @@ from opdiff.core.result import Result, Severity, Verdict
 from opdiff.judge import special_values
 from opdiff.report import faults_pages
 from opdiff.report.causes import Cause, by_cause
-from opdiff.report.conditions import operand_trait, separating
+from opdiff.report.conditions import operand_trait, rare_in_common, separating
 from opdiff.report.diagnosed import Diagnosed
 from opdiff.report.messages import count, listed, shorten
 from opdiff.report.peers import Peers
@@ -20,7 +20,7 @@ from opdiff.report.tally import VERDICTS
 _LONGEST_SUBJECT = 70
 _LONGEST_CONDITION = 80
 _SYMPTOMS = {
-    "values": "wrong values",
+    "values": "wrong",
     "non-finite": "wrong NaN or infinity",
     "shape": "wrong shape",
     "dtype": "wrong dtype",
@@ -65,6 +65,11 @@ class Finding:
     @property
     def severity(self) -> Severity:
         return self.example.severity or Severity.REFUSED
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether it is one of those faults, and not only like one."""
+        return any(each.startswith(faults_pages.SAME) for each in self.on_faults_pages)
 
     @property
     def headline(self) -> str:
@@ -165,11 +170,10 @@ def _circumstances(members: Sequence[Diagnosed], peers: Peers) -> Iterator[str]:
     if is_generated(results[0]):
         yield from (f"in {mode}" for mode in results[0].params.values() if all(r.params for r in results))
         return
-    conditions = separating(
-        [each.params for each in results], [each.params for each in peers.passing(results)]
-    )
-    if not conditions and len(shared := set.intersection(*peers.triggers(results))) == 1:
-        conditions = {name: [value] for name, value in shared}
+    failing, passing = ([each.params for each in own] for own in (results, peers.passing(results)))
+    conditions, preposition = separating(failing, passing), "for"
+    if not conditions:
+        conditions, preposition = rare_in_common(failing, passing), "with"
     differences = [each.difference for each in members if each.difference]
     trait, edge = len(differences) == len(members) and operand_trait(differences), members[0].edge
     shown = edge and (edge == special_values.EMPTY or all(each.only_with for each in members))
@@ -181,7 +185,7 @@ def _circumstances(members: Sequence[Diagnosed], peers: Peers) -> Iterator[str]:
         for name, values in conditions.items()
         if not ops.issuperset(values) and not (when and name == "values")
     ]
-    yield from [f"for {' and '.join(said)}"] if said else []
+    yield from [f"{preposition} {' and '.join(said)}"] if said else []
     yield from [f"when {when}"] if when else []
 
 

@@ -93,6 +93,7 @@ def page_data(content: Content, room: Room) -> dict[str, Any]:
                 "headline": finding.headline.removeprefix(f"{finding.subject}: "),
                 "ops": finding.ops if finding.is_widespread else (),
                 "listed": finding.on_faults_pages,
+                "isListed": finding.is_listed,
                 "rows": [place[id(result)] for result in _example_first(finding)],
             }
             for finding in findings

@@ -32,7 +32,7 @@ function resultItem(kind, result, page) {
 function findingItem({ finding, results }, page) {
   const [example, ...others] = results;
   const hidden = results.length < finding.rows.length && html("span", { class: "soft" }, ` (${whole(results.length)} shown)`);
-  const listed = finding.listed.length > 0 && html("span", { class: "tag" }, "on the faults pages");
+  const listed = finding.isListed && html("span", { class: "tag" }, "on the faults pages");
   const title = [html("b", {}, finding.subject), `: ${finding.headline}`, hidden, " ", listed];
   const link = () => addressOf({ ...page.view(), open: finding.key });
   return listItem("finding", finding.key, example, title, () => resultView(example, {

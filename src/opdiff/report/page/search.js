@@ -5,7 +5,9 @@ const termsOf = (text) => text.toLowerCase().split(/[\s+]+/).filter(Boolean);
 
 function wordsOf({ name, target, state, verdict, subject, framework, context, line, finding, detail }) {
   const nodes = detail?.culprits?.flatMap((culprit) => culprit.nodes);
-  const own = [name, target, state, verdict, subject, framework, context, line, detail?.known, nodes];
+  const own = [name, target, state, verdict, subject, framework, context, detail?.known, nodes];
+  // Every mismatch says "expected", which must not be found for Exp.
+  if (verdict !== "mismatch") own.push(line);
   return [...own, finding?.headline, finding?.listed].join("\n").toLowerCase();
 }
 
