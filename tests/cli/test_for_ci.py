@@ -73,8 +73,7 @@ def test_a_special_value_makes_an_edge_only_if_the_fault_needs_it(cli, write_sui
 
 
 def test_a_long_summary_fits_a_screen_and_names_the_way_to_the_rest(cli):
-    words = ["fuzz", "-t", "faulty:shape", "--cases", 60, "--seed", 1]
-    out = cli(*words).out
+    out = cli("fuzz", "-t", "faulty:shape,faulty:value", "--cases", 20, "--seed", 1).out
     assert len(out.splitlines()) <= 40
     findings = int(re.search(r"(\d+) findings\n$", out)[1])
     assert f"Not shown: {findings - 10} more findings" in out

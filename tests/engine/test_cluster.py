@@ -69,3 +69,10 @@ def test_other_versions_are_refused(cli, sizes, loopback, monkeypatch):
     outcome = cli("run", sizes, "-t", "onnxruntime", "--cluster", loopback[0])
     assert outcome.status == 2
     assert "but this run needs 3.99" in outcome.err
+
+
+def test_fuzzing_on_a_cluster_gives_the_local_cases(cli, loopback, tmp_path):
+    words = ["fuzz", "-t", "onnxruntime", "--cases", 80, "--seed", 3, "--json", tmp_path / "results.json"]
+    local, there = cli(*words), cli(*words, "--cluster", loopback[0])
+    assert there.verdicts() == local.verdicts()
+    assert len(there.results) == 80

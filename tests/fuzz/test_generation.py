@@ -5,6 +5,7 @@ from opdiff import catalog
 from opdiff.fuzz import growth
 from opdiff.fuzz.dialect import FRAMEWORKS, dialect_of
 from opdiff.fuzz.draw import drawn_again
+from opdiff.fuzz.sketch import Rejected, Step
 from opdiff.fuzz.steering import Steering, feature
 
 ONNX = dialect_of("onnx")
@@ -74,3 +75,14 @@ def test_what_failed_is_avoided():
     wary = Steering()
     wary.failed[[feature("Relu"), *(feature("Relu", each) for each in ONNX.dtypes)]] = 5
     assert 10 * count(wary) < count(Steering())
+
+
+def test_a_graph_is_begun_anew_only_so_often(monkeypatch):
+    """Where nothing can follow any first step, it must give up and not start over for ever."""
+    extend = growth._extend
+    monkeypatch.setattr(growth, "_step", lambda dialect, name, number, code: Step(number, "Relu", name))
+    monkeypatch.setattr(
+        growth, "_extend", lambda sketch, *rest: not sketch.lines and extend(sketch, *rest[:2], 0)
+    )
+    with pytest.raises(Rejected, match="no two"):
+        grown(1)

@@ -1,3 +1,7 @@
+import hashlib
+import json
+from pathlib import Path
+
 import pytest
 
 from opdiff.core.result import Culprit
@@ -96,3 +100,15 @@ def test_a_file_that_holds_no_results_is_refused(cli, save, tmp_path, command, t
     outcome = cli(command, save("a", []), tmp_path / "cut")
     assert outcome.status == 2
     assert "not a results file" in outcome.err
+
+
+def test_a_rerun_that_an_earlier_release_stored_still_replaces_its_failure(cli, tmp_path):
+    """It named the failure by a digest of the fields that results had then."""
+    sample = json.loads((Path(__file__).parents[1] / "samples" / "results-1.json").read_text())
+    failure = next(each for each in sample["results"] if each["verdict"] == "mismatch")
+    digest = hashlib.sha256(json.dumps(failure, separators=(",", ":")).encode()).hexdigest()[:16]
+    mended = {**failure, "verdict": "pass", "difference": None, "replaces": digest}
+    paths = [tmp_path / "failed.json", tmp_path / "mended.json"]
+    for path, each in zip(paths, (failure, mended), strict=True):
+        path.write_text(json.dumps({"format": 1, "processor": "one", "results": [each]}))
+    assert [cli("report", *some).status for some in (paths[:1], paths)] == [1, 0]

@@ -203,14 +203,16 @@ def _check_values(output: _Output, inputs: Tensors) -> _Flaw | float:
 
 
 def _mismatch(flaws: Sequence[_Flaw]) -> Judgement:
-    def gravity(flaw: _Flaw) -> tuple[int, int, float]:
-        severity = flaw.difference.severity or Severity.WRONG
-        return severity.rank, _SYMPTOMS.index(flaw.difference.symptom), -flaw.used
+    def severity(flaw: _Flaw) -> Severity:
+        return flaw.difference.severity or Severity.WRONG
 
-    worst = min(flaws, key=gravity)
+    worst = min(
+        flaws, key=lambda flaw: (_SYMPTOMS.index(flaw.difference.symptom), severity(flaw).rank, -flaw.used)
+    )
+    difference = replace(worst.difference, severity=min(map(severity, flaws), key=lambda each: each.rank))
     others = len(flaws) - 1
     suffix = f" (and {others} more output{'s' * (others > 1)})" if others else ""
-    return Judgement(Verdict.MISMATCH, worst.message + suffix, worst.rule, worst.used, worst.difference)
+    return Judgement(Verdict.MISMATCH, worst.message + suffix, worst.rule, worst.used, difference)
 
 
 def _agreement(passed: Sequence[tuple[_Output, float]]) -> Judgement:

@@ -51,7 +51,8 @@ def by_cause(failing: Iterable[Result], peers: Peers) -> list[Cause]:
 def _operator(each: Diagnosed) -> Hashable:
     """One kernel may be reached from several frameworks, but a namesake with other attributes is another."""
     result = each.result
-    if result.suspect in ("runtime", "optimizer") and each.edge and each.form:
+    died = result.severity is Severity.CRASH and result.culprits  # Its message names the tool.
+    if died or (result.suspect in ("runtime", "optimizer") and each.edge):
         return tuple(map(plain_name, each.ops))
     return result.framework, " + ".join(each.ops) if result.culprits else each.subject
 

@@ -46,7 +46,7 @@ def rare_in_common(failing: Sequence[Params], passing: Sequence[Params]) -> dict
     rare = [
         item for item in shared if _RARE * (1 + sum(item in each.items() for each in passing)) <= len(passing)
     ]
-    return {name: [value] for name, value in rare} if len(rare) <= _MOST_CONDITIONS else {}
+    return {name: [value] for name, value in rare} if len(rare) < _MOST_CONDITIONS else {}
 
 
 def _is_significant(name: str, failing: Sequence[Params], passing: Sequence[Params]) -> bool:

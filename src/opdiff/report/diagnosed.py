@@ -85,7 +85,8 @@ class Diagnosed:
         quantized = result.params.get("quantize") in QUANTIZED_MODES
         # Ordinary values may fit a form by chance, while each special one has its own way through a kernel.
         form = _NUMBER.sub("", self.form) if self.edge == NAN or symptom == "dtype" else ""
-        return (*common, symptom, quantized, self.edge, form)
+        gives_nan = self.form.startswith(("NaN for", "all NaN"))
+        return (*common, symptom, quantized, self.edge, form, gives_nan)
 
     @cached_property
     def place(self) -> str:

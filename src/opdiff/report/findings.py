@@ -107,6 +107,7 @@ def _reach(finding: Finding) -> float:
     if finding.severity is Severity.REFUSED:
         return math.log2(cases) - 100 * VERDICTS.index(finding.example.verdict)
     reach = 0.75 * math.log2(cases) + 2 * cases / max(finding.total, 8) - 0.4 * len(example.ops[2:])
+    reach += 0.6 * math.log2(len({each.ops for each in finding.results}))
     reach += 2 * any(map(_STAPLES.search, example.ops)) + 2 * (example.dtypes <= _USUAL_DTYPES)
     # Wrong values run on into a user's results, where a wrong shape mostly stops at the next operator.
     if (difference := example.difference) and difference.elements:

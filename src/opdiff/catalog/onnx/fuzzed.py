@@ -44,12 +44,6 @@ def _two_cells_on_one_input(op: Any, t: _Terms) -> Any:
     )
 
 
-def _normalized(op: Any, t: _Terms, power: float) -> Any:
-    centred = op.Sub(x := t.x(2, 4), op.ReduceMean(x, [-1]))
-    spread = op.Sqrt(op.Add(op.ReduceMean(op.Pow(centred, power), [-1]), 1e-3))
-    return op.Add(op.Mul(op.Div(centred, spread), t.w(4)), t.w(4))
-
-
 def _scale_before_root_mean_square(op: Any, t: _Terms) -> Any:
     spread = op.Sqrt(op.Add(op.ReduceMean(op.Pow(x := t.x(4), 2.0), [-1]), 1e-3))
     return op.Mul(t.w(4), op.Div(x, spread))
@@ -85,13 +79,8 @@ _GRAPHS: Mapping[str, tuple[str, Callable[[Any, _Terms], Any]]] = {
         "Transpose QuantizeLinear",
         lambda op, t: (y := op.Neg(t.x(2, 3)), t.rounded(op.Transpose(y))),
     ),
-    "norm_by_fourth_power": ("Pow ReduceMean", lambda op, t: _normalized(op, t, 4.0)),
     "scale_before_root_mean_square": ("Pow ReduceMean", _scale_before_root_mean_square),
     "places_of_quantized_maxima": ("MaxPool QuantizeLinear", _places_of_quantized_maxima),
-    "grid_of_halves": (
-        "AffineGrid",
-        lambda op, t: op.AffineGrid(t.x(1, 2, 3, dtype="float16"), [1, 1, 2, 2]),
-    ),
     "clip_of_empty_wrap": ("Pad Clip", lambda op, t: op.Clip(op.Pad(t.x(3), [0, 0], mode="wrap"), None, 1.0)),
     "sum_with_rounded_constant": (
         "QuantizeLinear Add",
