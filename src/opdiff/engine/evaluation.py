@@ -102,9 +102,13 @@ class Evaluation:
 
 
 def _named_in(message: str, ops: Sequence[str]) -> tuple[str, ...]:
-    """Tools write "aten.add" as "aten::add" or "aten_add" too."""
-    patterns = {op: r"(?:\.|::|_)".join(map(re.escape, op.split("."))) for op in ops}
-    return tuple(op for op, each in patterns.items() if re.search(rf"(?<![^\W_]){each}(?!\w)", message))
+    """Tools write "aten.add" as "aten::add" or "aten_add" too, and may name only the node, as "matmul_1"."""
+
+    def is_named(op: str) -> bool:
+        spelled = r"(?:\.|::|_)".join(map(re.escape, op.split(".")))
+        return bool(re.search(rf"(?<![^\W_]){spelled}(?!\w)|\(at (?i:{spelled})_\d", message))
+
+    return tuple(filter(is_named, ops))
 
 
 def _has_lower_bound(expected: Sequence[Expectations]) -> bool:

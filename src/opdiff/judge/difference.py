@@ -55,14 +55,17 @@ def worst_elements(
 
 
 def aligned_operands(inputs: Tensors, shape: tuple[int, ...]) -> Tensors:
-    """The inputs, if together they broadcast to the output's shape."""
+    """The inputs, if together they broadcast to the output's shape, or else those that have it."""
     try:
         aligned = np.broadcast_shapes(*(value.shape for value in inputs.values())) == shape
     except ValueError:
         aligned = False
-    if not aligned or len(inputs) > MOST_OPERANDS:
-        return {}
-    return {name: np.broadcast_to(value, shape) for name, value in inputs.items()}
+    own = {name: value for name, value in inputs.items() if aligned or value.shape == shape}
+    return (
+        {name: np.broadcast_to(value, shape) for name, value in own.items()}
+        if len(own) <= MOST_OPERANDS
+        else {}
+    )
 
 
 def picture(used: Array) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -58,7 +59,7 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
         from opdiff.pytest_plugin.items import NamedSuites
 
         report.result.append(NamedSuites.from_parent(collector, name="opdiff", nodeid="opdiff"))
-    elif isinstance(collector, pytest.Module) and report.passed and _has_suites(collector.obj):
+    elif isinstance(collector, pytest.Module) and report.passed and _has_suites(collector):
         if _is_too_old():
             outcome.force_result(type(report)(collector.nodeid, "failed", _TOO_OLD, []))
             return
@@ -67,9 +68,9 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
         outcome.force_result(add_suites(collector, report))
 
 
-def _has_suites(module: Any) -> bool:
+def _has_suites(collector: pytest.Module) -> bool:
     """Whether it makes or names one. Only a process that has imported their module can hold any."""
-    if "opdiff.suites.suite" not in sys.modules:
+    if "opdiff.suites.suite" not in sys.modules or not isinstance(module := collector.obj, ModuleType):
         return False
     from opdiff.suites.files import suites_in
     from opdiff.suites.suite import origins

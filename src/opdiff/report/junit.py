@@ -1,4 +1,4 @@
-"""JUnit XML: one test case for each result, red exactly where the exit status is."""
+"""JUnit XML: one test case for each result, red wherever that is a finding."""
 
 import re
 from collections import defaultdict

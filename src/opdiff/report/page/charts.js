@@ -17,7 +17,7 @@ function errorPicture({ picture, shape, wrong }) {
   return html("figure", {}, svg("svg", frame, cells), html("figcaption", {}, `${label}, shown in colour${folded}`));
 }
 
-const PLOT = { height: 190, left: 48, right: 12, top: 22, bottom: 24 };
+const PLOT = { height: 190, left: 56, right: 12, top: 22, bottom: 24 };
 
 function logarithmicAxis(values) {
   const most = values.reduce((a, b) => Math.max(a, b), 1);
@@ -116,8 +116,8 @@ function layerCharts(layers, focus) {
     for (const chart of charts) chart.show(picked);
   };
   const charts = Object.entries({
-    budget_used: { title: "Error against budget, by layer", unit: "budgets", makeAxis: logarithmicAxis, limit: 1 },
-    steps: { title: "Steps from the reference kernel, by layer", unit: "steps", makeAxis: linearAxis },
+    budget_used: { title: "Error against budget, by layer", unit: "× the budget", makeAxis: logarithmicAxis, limit: 1 },
+    steps: { title: "Steps from the reference kernel, by layer", unit: "step(s)", makeAxis: linearAxis },
     sqnr: { title: "SQNR against the float model, by layer", unit: "dB", makeAxis: linearAxis },
   }).map(([field, kind]) => layerChart(layers, field, kind, { focus, pick })).filter(Boolean);
   if (!charts.length) return null;
