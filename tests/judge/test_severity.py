@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from opdiff.core.case import Call
 from opdiff.core.expectation import Expectation
+from opdiff.judge import special_values
 from opdiff.judge.compare import judge
 
 X = np.float32([[0.5, -1.25, 2], [3.5, -4, 7]])
@@ -89,3 +90,11 @@ def test_any_bits_get_a_severity_without_a_warning(dtype, data):
     )
     found = difference(want, got, got)
     assert found is None or found.severity in ("wrong", "edge", "precision")
+
+
+def test_only_special_values_are_replaced_and_keep_their_signs():
+    """Otherwise a fault on small or negative numbers would vanish with them, and pass for an edge."""
+    given = np.float32([-1e-9, -1e-4, 2, -INF, NAN])
+    tamed = special_values.without(given, special_values.EDGES)
+    assert (tamed[1:3] == given[1:3]).all()
+    assert (np.sign(tamed).tolist(), special_values.kinds_in(tamed)) == ([-1, -1, 1, -1, 1], ())

@@ -8,6 +8,7 @@ import numpy as np
 
 from opdiff.core.tensors import Array, is_float, is_integer
 
+FINITE = "finite for infinity"
 IN_32_BITS = "truncated to 32 bits"
 IN_FLOAT32 = "rounded to float32"
 IN_FLOAT64 = "rounded to float64"
@@ -69,7 +70,7 @@ def _not_finite(want: Array, got: Array) -> Iterator[str]:
     if np.isnan(want).all():
         yield "NaN lost"
     if np.isinf(want).all() and np.isfinite(got).all():
-        yield "finite for infinity"
+        yield FINITE
     if np.isinf(got).all() and np.isfinite(want).all():
         yield "infinite for a finite number"
 
@@ -115,5 +116,5 @@ def _of_elements(want: Array, got: Array, whole: Array) -> Iterator[str]:
         and (np.abs(got - factor * want) <= noise).all()
     ):
         yield f"scaled by {1 + float(f'{factor - 1:.3g}'):.10g}"
-    if (np.abs(got - want - offset) <= noise).all():
+    if offset and (np.abs(got - want - offset) <= noise).all():
         yield f"offset by {offset:.3g}"

@@ -65,15 +65,15 @@ def kinds_in(array: Array) -> tuple[str, ...]:
 
 
 def without(array: Array, kinds: Collection[str]) -> Array:
-    """A copy with small positive numbers, which most operators take, in the place of those values."""
+    """A copy with small numbers, which most operators take, in the place of those values. Signs stay."""
     if not (special := where_special(array, kinds)).any():
         return array
-    if is_float(array.dtype):
-        # Data that reaches an extreme passes on its way where exp overflows, or 1 + x loses half its digits.
-        limits, sizes, present = ml_dtypes.finfo(array.dtype), _sizes(array), {*kinds} & {*kinds_in(array)}
-        special |= (HUGE in present) & (sizes > 0.9 * math.log(limits.max))
-        special |= (TINY in present) & (sizes > 0) & (sizes < math.sqrt(limits.eps))
+    if HUGE in kinds and is_float(array.dtype) and HUGE in kinds_in(array):
+        # Data that reaches so far passes on its way the point where exp overflows.
+        special |= _sizes(array) > 0.9 * math.log(ml_dtypes.finfo(array.dtype).max)
     steps = np.arange(special.sum()) * 3 % 7
+    with np.errstate(all="ignore"):
+        signs = np.where(array[special].real < 0, -1, 1)
     copy = array.copy()
-    copy[special] = (steps + 1 if is_integer(array.dtype) else 0.3 + steps / 11).astype(array.dtype)
+    copy[special] = (signs * (steps + 1 if is_integer(array.dtype) else 0.3 + steps / 11)).astype(array.dtype)
     return copy

@@ -52,9 +52,18 @@ def _operator(each: Diagnosed) -> Hashable:
     """One kernel may be reached from several frameworks, but a namesake with other attributes is another."""
     result = each.result
     died = result.severity is Severity.CRASH and result.culprits  # Its message names the tool.
-    if died or (result.suspect in ("runtime", "optimizer") and each.edge):
-        return tuple(map(plain_name, each.ops))
-    return result.framework, " + ".join(each.ops) if result.culprits else each.subject
+    if died or each.edge or (each.gives_nan and result.suspect == "runtime"):
+        shared = died or result.suspect in ("runtime", "optimizer")
+        return "" if shared else result.framework, tuple(map(_family, each.ops))
+    name = " + ".join(each.ops) if result.culprits else each.subject
+    # PyTorch has an operator for each rank.
+    return result.framework, re.sub(r"\dd(?=_|$)", "", name) if each.form else name
+
+
+def _family(op: str) -> str:
+    """A maximum and a minimum are one kernel with another comparison."""
+    name = re.sub(r"^a(?=max|min)", "reduce", plain_name(op))
+    return re.sub(r"(?:max|min)(?:imum)?$", "extremum", name)
 
 
 def _regrouped(groups: Sequence[Group], peers: Peers) -> Iterable[Group]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from opdiff.core.result import Difference, Result, Severity, TensorInfo, Verdict
 from opdiff.core.target import QUANTIZED_MODES
-from opdiff.judge.special_values import EMPTY, HUGE, INFINITE, NAN, NEGATIVE_ZERO, TINY
+from opdiff.judge.special_values import EMPTY, HUGE, INFINITE, NAN, NEGATIVE_ZERO, TINY, TOP_BIT
 from opdiff.report.messages import signature
 from opdiff.report.subjects import blamed_ops, is_generated, is_model, name_for
 
@@ -79,14 +79,22 @@ class Diagnosed:
         result, difference = self.result, self.difference
         common = (result.target, result.known, result.verdict, result.suspect, result.severity)
         if result.verdict is not Verdict.MISMATCH or difference is None:
-            return (*common, signature(result), self.place)
+            top_bit = result.verdict is Verdict.CRASH and any(
+                TOP_BIT in each.special for each in self.tensors
+            )
+            return (*common, signature(result), self.place, top_bit and not self.place)
         symptom = difference.symptom.replace("non-finite", "values")
         # A quantized operator has a kernel of its own.
         quantized = result.params.get("quantize") in QUANTIZED_MODES
         # Ordinary values may fit a form by chance, while each special one has its own way through a kernel.
         form = _NUMBER.sub("", self.form) if self.edge == NAN or symptom == "dtype" else ""
-        gives_nan = self.form.startswith(("NaN for", "all NaN"))
-        return (*common, symptom, quantized, self.edge, form, gives_nan)
+        # Each kind of number overflows in its own way.
+        kind = difference.dtype.rstrip("0123456789") if self.edge == HUGE else ""
+        return (*common, symptom, quantized, self.edge, form, kind, self.gives_nan)
+
+    @property
+    def gives_nan(self) -> bool:
+        return self.form.startswith(("NaN for", "all NaN"))
 
     @cached_property
     def place(self) -> str:

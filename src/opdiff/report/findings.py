@@ -158,7 +158,7 @@ def _what_happened(example: Diagnosed, members: Sequence[Diagnosed]) -> str:
     if result.verdict is Verdict.MISMATCH:
         symptom = _SYMPTOMS[difference.symptom] if difference else "wrong"
         symptom = "imprecise" if result.severity is Severity.PRECISION else symptom
-        if not example.form or 2 * sum(each.form == example.form for each in members) < len(members):
+        if not example.form or 2 * sum(each.form == example.form for each in members) <= len(members):
             return symptom
         return example.form if difference and difference.elements else f"{symptom} ({example.form})"
     if result.verdict in (Verdict.UNSUPPORTED, Verdict.INVALID, Verdict.INCONCLUSIVE):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff.core.result import Severity, Verdict
-from opdiff.judge.forms import IN_32_BITS, IN_FLOAT32
-from opdiff.judge.special_values import HUGE, TOP_BIT
+from opdiff.judge.forms import FINITE, IN_32_BITS, IN_FLOAT32
+from opdiff.judge.special_values import HUGE, INFINITE, TOP_BIT
 from opdiff.report.conditions import numbers_in, operand_trait
 from opdiff.report.diagnosed import Diagnosed
 
@@ -28,7 +28,7 @@ class _Cause:
     words: str
     fewest: int
     shown_by: Callable[[Diagnosed], str]
-    explains: Callable[[Diagnosed], bool]
+    explains: Callable[[Diagnosed], bool] = lambda each: False
 
 
 def _in_float32(each: Diagnosed) -> str:
@@ -85,6 +85,19 @@ def _with_top_bit(each: Diagnosed) -> str:
     return unsigned[0] if TOP_BIT in each.only_with or has_it or ungraded else ""
 
 
+def _as_finite_constant(each: Diagnosed) -> str:
+    """The infinity is a constant, or is computed from nothing but constants."""
+    if each.form != FINITE:
+        return ""
+    given = [one for one in each.tensors if one.constant or one.values or one.special]
+    stored = any(one.constant and INFINITE in one.special for one in given)
+    return "constant" * (stored or (bool(given) and all(one.constant for one in given)))
+
+
+def _in_another_dtype(each: Diagnosed) -> str:
+    return each.form if each.difference and each.difference.symptom == "dtype" else ""
+
+
 def _through_float32(each: Diagnosed) -> str:
     return (
         "integers" if each.form == IN_FLOAT32 and each.difference and "int" in each.difference.dtype else ""
@@ -94,8 +107,9 @@ def _through_float32(each: Diagnosed) -> str:
 _CAUSES = (
     _Cause("64-bit integers are truncated to 32 bits", _MANY, _in_32_bits, _needs_64_bits),
     _Cause("float64 is rounded to float32", _MANY, _in_float32, _needs_float64),
-    _Cause("wrong when an unsigned operand has its top bit set", _SEVERAL, _with_top_bit, lambda each: False),
-    _Cause("integers are rounded to float32", _MANY, _through_float32, lambda each: False),
+    _Cause("wrong when an unsigned operand has its top bit set", _SEVERAL, _with_top_bit),
+    _Cause("an infinite constant becomes finite", _SEVERAL, _as_finite_constant),
+    _Cause("integers are rounded to float32", _MANY, _through_float32),
 )
 
 
@@ -110,11 +124,20 @@ def widespread(failing: Sequence[Diagnosed]) -> Iterator[tuple[str, list[Diagnos
             by_owner[result.target, result.known, result.suspect, converter].append(each)
     for left in by_owner.values():
         for cause in _CAUSES:
-            shown = {each: cause.shown_by(each) for each in left}
-            subjects = defaultdict(set)
-            for each, dtype in shown.items():
-                subjects[dtype].add(each.subject)
-            if dtypes := {dtype for dtype, own in subjects.items() if dtype and len(own) >= cause.fewest}:
-                members = {each: None for each in left if shown[each] in dtypes or cause.explains(each)}
+            marked = _by_mark(left, cause.shown_by).values()
+            plain = (group for group in marked if len({each.subject for each in group}) >= cause.fewest)
+            if shown := {each for group in plain for each in group}:
+                members = {each: None for each in left if each in shown or cause.explains(each)}
                 left = [each for each in left if each not in members]
                 yield cause.words, list(members)
+        for form, group in _by_mark(left, _in_another_dtype).items():
+            if len({each.subject for each in group}) >= _SEVERAL:
+                yield f"wrong dtype ({form})", group
+
+
+def _by_mark(failing: Sequence[Diagnosed], mark: Callable[[Diagnosed], str]) -> dict[str, list[Diagnosed]]:
+    found = defaultdict(list)
+    for each in failing:
+        if own := mark(each):
+            found[own].append(each)
+    return found
