@@ -116,7 +116,7 @@ def test_many_operators_that_lose_the_same_bits_are_one_finding(result, dtype, e
         f"A, B, C and 5 more: {cause}; 8 of 8 cases",
         "Z: wrong",
     ]
-    assert len(headlines(narrowed[:7])) == 7
+    assert len(headlines(narrowed[:2])) == 2
 
 
 def graded(result, op, params, severity="wrong", form="", **fields):
@@ -184,3 +184,27 @@ def test_a_refusal_is_named_after_the_operator_that_it_names(cli, write_suite):
     """)
     out = cli("run", suite, "-t", "faulty:erf").out
     assert "faulty:erf, Erf: unsupported" in out
+
+
+def test_a_plain_fault_takes_in_the_milder_results_that_it_explains(result):
+    results = [
+        result("pass", {"op": "Add", "values": "huge"}, ops=("Add",)),
+        graded(result, "Add", {"values": "large"}, "precision", "offset by 0.01"),
+        graded(result, "Add", {"values": "ordinary"}, "wrong", "offset by 0.01"),
+        graded(result, "Add", {"values": "nan"}, "edge", "NaN lost", only_with=("NaN",)),
+    ]
+    assert [(each.severity, len(each.results)) for each in group_findings(results)] == [
+        ("wrong", 2),
+        ("edge", 1),
+    ]
+
+
+def test_one_form_in_every_case_of_a_dtype_is_one_cause(result):
+    ops = ["Abs", "Neg", "Sign"]
+    failing = [graded(result, op, {"dtype": "int16"}, form="sign flipped", dtype="int16") for op in ops]
+
+    def passing(dtype):
+        return [result("pass", {"op": op, "dtype": dtype, "size": 1}, ops=(op,)) for op in ops]
+
+    assert headlines([*failing, *passing("int32")]) == ["Abs, Neg, Sign: sign flipped; 3 of 6 cases"]
+    assert len(headlines([*failing, *passing("int16")])) == 3

@@ -1,7 +1,8 @@
 """Failing results by likely cause.
 
 Causes that lie in a dtype are taken out first. The rest go by operator and manner, are split where unrelated
-parameters bring them on, and are joined across operators that fail at the same points of a grid.
+parameters bring them on, and are joined across operators that fail at the same points of a grid. Last, a
+plain fault takes in the milder results that it explains.
 """
 
 import itertools
@@ -37,15 +38,44 @@ class Cause:
 
 def by_cause(failing: Iterable[Result], peers: Peers) -> list[Cause]:
     every = [Diagnosed(result) for result in failing]
-    causes = [Cause(members, words) for words, members in widespread(every)]
+    causes = [Cause(members, words) for words, members in widespread(every, peers)]
     taken = {each for cause in causes for each in cause.members}
     by_manner: dict[Hashable, dict[Hashable, Group]] = defaultdict(lambda: defaultdict(list))
     for each in every:
         if each not in taken:
             by_manner[each.manner][_operator(each)].append(each)
-    for by_operator in by_manner.values():
-        causes += map(Cause, _regrouped(list(by_operator.values()), peers))
-    return causes
+    groups = [group for each in by_manner.values() for group in _regrouped(list(each.values()), peers)]
+    return _with_milder_results([*causes, *map(Cause, groups)], peers)
+
+
+def _with_milder_results(causes: Sequence[Cause], peers: Peers) -> list[Cause]:
+    """What is wrong on ordinary values is wrong on special ones too, and on large ones may look slight."""
+
+    def place(each: Diagnosed) -> Hashable:
+        result = each.result
+        return result.target, result.known, result.suspect, result.framework, each.ops
+
+    plain: dict[Hashable, dict[int, Diagnosed]] = defaultdict(dict)
+    for at, cause in enumerate(causes):
+        for each in (each for each in cause.members if each.result.severity is Severity.WRONG):
+            plain[place(each)].setdefault(at, each)
+
+    def home(each: Diagnosed) -> int | None:
+        if each.result.severity not in (Severity.EDGE, Severity.PRECISION) or each.only_with:
+            return None
+        graver = plain.get(place(each), {})
+        alike = [at for at, other in graver.items() if each.form and other.form == each.form]
+        never_right = peers.never_pass_in_its_dtype(each.result)
+        return next(iter(alike or (graver if never_right and len(graver) == 1 else ())), None)
+
+    kept = []
+    for cause in causes:
+        homes = set() if cause.words else set(map(home, cause.members))
+        if len(homes) == 1 and (other := homes.pop()) is not None:
+            causes[other].members.extend(cause.members)
+        else:
+            kept.append(cause)
+    return kept
 
 
 def _operator(each: Diagnosed) -> Hashable:

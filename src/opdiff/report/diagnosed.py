@@ -13,7 +13,8 @@ from opdiff.report.subjects import blamed_ops, is_generated, is_model, name_for
 _MOST_SPELLED = 5
 _NUMBER = re.compile(r"-?\d[\d.e+-]*")
 _ASSERTION = re.compile("Assertion|Check failed|UNREACHABLE")
-_PLACE = re.compile(r"\b\w{1,80}\.(?:cpp|cc|h|inc):\d+")
+# An assertion in a header, as in a checked cast, guards against any number of faults.
+_PLACE = re.compile(r"\b\w{1,80}\.(?:cpp|cc):\d+")
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ class Peers:
     def __init__(self, results: Sequence[Result]) -> None:
         self._totals: Counter[tuple[str, str]] = Counter()
         self._passing: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
+        self._passing_dtypes: set[tuple[str, str, str | None]] = set()
         self._by_suite: dict[str, dict[str, Result]] = defaultdict(dict)
         self._comparisons: Counter[tuple[str, str, str]] = Counter()
         self._naming = cache(self._params_that_name)
@@ -27,6 +28,7 @@ class Peers:
                 self._totals[result.target, tested(result)] += 1
             if result.verdict is Verdict.PASS:
                 self._passing[result.target, tested(result), result.suite].append(result)
+                self._passing_dtypes.add((result.target, tested(result), result.params.get("dtype")))
             self._by_suite[result.suite][result.case] = result
 
     def total(self, group: Iterable[Result]) -> int:
@@ -39,6 +41,9 @@ class Peers:
         if any(self._comparisons[key] > _MOST_COMPARISONS for key in keys):
             return []
         return [result for key in keys for result in self._passing.get(key, ())]
+
+    def never_pass_in_its_dtype(self, result: Result) -> bool:
+        return (result.target, tested(result), result.params.get("dtype")) not in self._passing_dtypes
 
     def triggers(self, group: Sequence[Result]) -> list[set[tuple[str, str]]]:
         """For each result, its parameters at whose value no peer passes, though some pass in its suite."""

@@ -1,4 +1,4 @@
-"""Causes that lie in how a target treats a dtype, and so show in many operators."""
+"""Causes that show in many operators, most of them by how a target treats a dtype."""
 
 import re
 from collections import defaultdict
@@ -12,9 +12,10 @@ from opdiff.judge.forms import FINITE, IN_32_BITS, IN_FLOAT32
 from opdiff.judge.special_values import HUGE, INFINITE, TOP_BIT
 from opdiff.report.conditions import numbers_in, operand_trait
 from opdiff.report.diagnosed import Diagnosed
+from opdiff.report.peers import Peers
 
 _WIDE_INTEGERS = frozenset({"int64", "uint64"})
-# So many operators must show it. Fewer may each have a narrow kernel of their own.
+# So many operators must show a cause. It takes many where each may have a narrow kernel of its own.
 _MANY, _SEVERAL = 8, 3
 
 
@@ -22,7 +23,8 @@ _MANY, _SEVERAL = 8, 3
 class _Cause:
     """`shown_by` gives the dtype in which a result shows it plainly, if it does.
 
-    Once enough operators have, it also `explains` the results in which it would leave no such mark.
+    Once many operators have, it also `explains` the results in which it would leave no such mark.
+    A result that was stored without a severity has no form either, so there its worst elements decide.
     """
 
     words: str
@@ -49,12 +51,12 @@ def _needs_float64(each: Diagnosed) -> bool:
 
 
 def _in_32_bits(each: Diagnosed) -> str:
-    if not each.difference or not each.dtypes & _WIDE_INTEGERS:
-        return ""
+    if not each.difference or each.difference.severity:
+        return "int64" * (each.form == IN_32_BITS)
     got = list(numbers_in(element.actual for element in each.difference.elements))
     # A negative 32-bit number comes back from an unsigned tensor as one just below 2^64.
     narrow = all(abs(number) <= 2**31 or number >= 2**64 - 2**31 for number in got)
-    return "int64" * (each.form == IN_32_BITS or (bool(got) and narrow and _needs_64_bits(each)))
+    return "int64" * (bool(got) and narrow and _needs_64_bits(each))
 
 
 def _needs_64_bits(each: Diagnosed) -> bool:
@@ -94,10 +96,6 @@ def _as_finite_constant(each: Diagnosed) -> str:
     return "constant" * (stored or (bool(given) and all(one.constant for one in given)))
 
 
-def _in_another_dtype(each: Diagnosed) -> str:
-    return each.form if each.difference and each.difference.symptom == "dtype" else ""
-
-
 def _through_float32(each: Diagnosed) -> str:
     return (
         "integers" if each.form == IN_FLOAT32 and each.difference and "int" in each.difference.dtype else ""
@@ -105,16 +103,16 @@ def _through_float32(each: Diagnosed) -> str:
 
 
 _CAUSES = (
-    _Cause("64-bit integers are truncated to 32 bits", _MANY, _in_32_bits, _needs_64_bits),
-    _Cause("float64 is rounded to float32", _MANY, _in_float32, _needs_float64),
+    _Cause("64-bit integers are truncated to 32 bits", _SEVERAL, _in_32_bits, _needs_64_bits),
+    _Cause("float64 is rounded to float32", _SEVERAL, _in_float32, _needs_float64),
     _Cause("wrong when an unsigned operand has its top bit set", _SEVERAL, _with_top_bit),
     _Cause("an infinite constant becomes finite", _SEVERAL, _as_finite_constant),
     _Cause("integers are rounded to float32", _MANY, _through_float32),
 )
 
 
-def widespread(failing: Sequence[Diagnosed]) -> Iterator[tuple[str, list[Diagnosed]]]:
-    """Each cause in words, with its results. A result has one at most."""
+def widespread(failing: Sequence[Diagnosed], peers: Peers) -> Iterator[tuple[str, list[Diagnosed]]]:
+    """Each cause with its results, and its words if their form does not say it. A result has one at most."""
     by_owner = defaultdict(list)
     for each in failing:
         result = each.result
@@ -124,20 +122,32 @@ def widespread(failing: Sequence[Diagnosed]) -> Iterator[tuple[str, list[Diagnos
             by_owner[result.target, result.known, result.suspect, converter].append(each)
     for left in by_owner.values():
         for cause in _CAUSES:
-            marked = _by_mark(left, cause.shown_by).values()
-            plain = (group for group in marked if len({each.subject for each in group}) >= cause.fewest)
-            if shown := {each for group in plain for each in group}:
-                members = {each: None for each in left if each in shown or cause.explains(each)}
+            if shown := {each for group in _marked(left, cause.shown_by, cause.fewest) for each in group}:
+                is_general = len({each.subject for each in shown}) >= _MANY
+                members = {
+                    each: None for each in left if each in shown or (is_general and cause.explains(each))
+                }
                 left = [each for each in left if each not in members]
                 yield cause.words, list(members)
-        for form, group in _by_mark(left, _in_another_dtype).items():
-            if len({each.subject for each in group}) >= _SEVERAL:
-                yield f"wrong dtype ({form})", group
+        yield from (("", group) for group in _marked(left, lambda each: _telling_form(each, peers), _SEVERAL))
 
 
-def _by_mark(failing: Sequence[Diagnosed], mark: Callable[[Diagnosed], str]) -> dict[str, list[Diagnosed]]:
+def _telling_form(each: Diagnosed, peers: Peers) -> str:
+    """One that unrelated faults would not share: a dtype, a number, or any in every case of a dtype."""
+    if not each.difference or not each.form or len(each.ops) > 1:
+        return ""
+    if each.difference.symptom == "dtype" or each.form.startswith(("scaled by", "offset by")):
+        return each.form
+    always = each.result.severity is Severity.WRONG and peers.never_pass_in_its_dtype(each.result)
+    return f"{each.form} in {each.difference.dtype}" * always
+
+
+def _marked(
+    failing: Sequence[Diagnosed], mark: Callable[[Diagnosed], str], fewest: int
+) -> list[list[Diagnosed]]:
+    """The results with each mark that so many operators show."""
     found = defaultdict(list)
     for each in failing:
         if own := mark(each):
             found[own].append(each)
-    return found
+    return [group for group in found.values() if len({each.subject for each in group}) >= fewest]
