@@ -47,9 +47,9 @@ def _plan(dialect: Dialect, name: str) -> _Plan:
         return _Plan(chain, min(length + 3, MOST_LINES), dialect.common, 2)
     merged = sorted({*dialect.followers, *itertools.chain(*dialect.followers.values())})
     return _Plan(
-        chain if rng.random() < 0.3 else theme,
+        chain if rng.random() < 0.45 else theme,
         length,
-        merged if style < 0.65 and merged else list(dialect.rules),
+        merged if style < 0.74 and merged else list(dialect.rules),
         1,
     )
 
@@ -86,6 +86,7 @@ def grown(dialect: Dialect, name: str, steering: Steering) -> tuple[Sketch, str]
             sketch, codes, failures = Sketch(dialect, sketch.recipe), [], failures + 1
         rule, novelty = _next_rule(sketch, plan, steering, rng)
         code = places[rule] * _VARIANTS + int(rng.random() * _VARIANTS)
+        before = len(sketch.lines)
         # A target that refuses nearly everything must still get a graph.
         insisting = failures > 4 * _ATTEMPTS
         if _extend(
@@ -93,13 +94,20 @@ def grown(dialect: Dialect, name: str, steering: Steering) -> tuple[Sketch, str]
         ):
             codes.append(code)
             failures = failures if len(sketch.lines) < FEWEST_LINES else 0
-            steering.tried[novelty] += 1
+            _count_meetings(sketch, before, steering, novelty)
         else:
             # It may suit the next tensor, or never.
-            steering.tried[novelty] += 0.3
+            steering.tried[novelty] += 0.15
             failures += 1
     spelled = "".join(_DIGITS[digit] for code in codes for digit in divmod(code, len(_DIGITS)))
     return _finished(sketch, name), spelled + _check(sketch, name)
+
+
+def _count_meetings(sketch: Sketch, before: int, steering: Steering, novelty: int) -> None:
+    """The step was chosen for following the last one, which it may not have read, or not alone."""
+    first = sketch.lines[before]
+    follows = before and sketch.lines[before - 1].writes[0] in first.reads
+    steering.tried[novelty] += 1 - sketch.theme.branching if follows or not before else 0.3
 
 
 def _next_rule(sketch: Sketch, plan: _Plan, steering: Steering, rng: random.Random) -> tuple[str, int]:

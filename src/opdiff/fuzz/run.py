@@ -23,7 +23,7 @@ _GRACE_SECONDS, _GRACE_SHARE = 10, 0.05
 
 def _horizon(position: int) -> int:
     """How many batches must be done before this one. Ever more may run at once."""
-    return max(position - max(1, position // 4), 0)
+    return max(position - max(1, min(position // 4, 8), position // 32), 0)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,9 @@ Expand Tile: Add Mul Where Expand ReduceSum ReduceMean Reshape
 Cast: Cast Add MatMul Transpose Where
 Exp Softmax Sigmoid Softplus: Log ReduceSum Mul Tanh ArgMax
 Log: Exp Neg
+Div Mul: Erf
+Softmax: CumSum
+Conv: InstanceNormalization GlobalAveragePool HardSwish PRelu Elu
 Neg Abs: Neg Abs Exp Relu Add Sqrt ReduceSum ReduceMax
 Sqrt Pow Reciprocal: Reciprocal Pow Sqrt Div Mul ReduceMean ReduceSum
 ReduceSum ReduceMean ReduceMax ReduceMin: ReduceSum ReduceMean ReduceMax Sqrt Log Reshape Unsqueeze Sub Div
