@@ -73,7 +73,9 @@ def test_a_special_value_makes_an_edge_only_if_the_fault_needs_it(cli, write_sui
 
 
 def test_a_long_summary_fits_a_screen_and_names_the_way_to_the_rest(cli):
-    out = cli("fuzz", "-t", "faulty:shape,faulty:value", "--cases", 20, "--seed", 1).out
+    out = cli(
+        "fuzz", "-t", "faulty:shape,faulty:value,faulty:sign,faulty:dtype", "--cases", 20, "--seed", 1
+    ).out
     assert len(out.splitlines()) <= 40
     findings = int(re.search(r"(\d+) findings\n$", out)[1])
     assert f"Not shown: {findings - 10} more findings" in out

@@ -129,10 +129,19 @@ print(sorted({"tensorflow", "onnxruntime", "openvino", "iree", "ai_edge_litert"}
     assert (done.stdout.splitlines()[-1], done.stderr) == ("[]", "")
 
 
+def holds(new, old):
+    """Fields may have been added at any depth."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
 def test_results_of_format_1_open_whole(tmp_path):
     sample = Path(__file__).parents[1] / "samples" / "results-1.json"
     write_results(tmp_path / "again.json", read_results(sample))
     stored, again = json.loads(sample.read_text()), json.loads((tmp_path / "again.json").read_text())
     assert again["versions"] == stored["versions"]
     for old, new in zip(stored["results"], again["results"], strict=True):
-        assert old.items() <= new.items()
+        assert holds(new, old)

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import signal
 import subprocess
@@ -21,7 +22,7 @@ def fuzz(cli, tmp_path_factory):
 @pytest.fixture(scope="module")
 def found(fuzz, tmp_path_factory):
     saved = tmp_path_factory.mktemp("saved")
-    return fuzz("-t", PAIRS, "--cases", 900, "--seed", 1, "--save", saved), saved
+    return fuzz("-t", PAIRS, "--cases", 900, "--seed", 1, "--save", saved, "--all"), saved
 
 
 def shrunk(outcome, verdict="mismatch"):
@@ -183,3 +184,7 @@ def test_ctrl_c_keeps_what_was_found(environment, tmp_path):
 def test_bad_input_gets_one_line(fuzz, flags, said):
     outcome = fuzz(*flags.split())
     assert outcome.status == 2 and said in outcome.err and outcome.err.count("\n") == 1
+
+
+def test_the_results_of_one_planted_pattern_are_one_finding(found):
+    assert len(re.findall(r"(?m)^\[wrong\] \S+ Clip \+ Relu:", found[0].out)) == 1

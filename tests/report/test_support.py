@@ -39,7 +39,7 @@ def test_a_finding_says_whether_it_is_listed_or_only_like_one_that_is(cli, write
     own = write_suite("""
         @opdiff.onnx_suite(grid())
         def mine(case):
-            x, y = (case.input(name, (3,), "int32", values=values) for name, values in [("x", 2), ("y", 9)])
+            x, y = (case.input(name, (2,), "int32", values=[2, 9]) for name in "xy")
             return case.op.Mul(case.op.Div(np.int32(1), x), y)
     """)
     listed = cli("run", "onnx/arithmetic_chain", "--case", case, "-t", "onnxruntime")

@@ -15,7 +15,6 @@ from opdiff.cli.options import add_engine_options
 from opdiff.cli.selecting import add_selection_options, plan_for, select
 from opdiff.core.errors import UsageError
 from opdiff.core.files import require_writable, write_atomically
-from opdiff.core.packages import installed_version
 from opdiff.core.plugins import PYTHON, RELEASES
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
@@ -32,6 +31,7 @@ from opdiff.engine.run import preload, run_plan
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
 from opdiff.engine.trial import Trial, build_trial
+from opdiff.packages import installed_version
 from opdiff.report.messages import count, first_line, shorten, way_of
 
 _LONGEST_REASON = 200

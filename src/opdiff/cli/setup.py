@@ -6,7 +6,7 @@ import sys
 
 from opdiff.converters import environments
 from opdiff.core.errors import UsageError
-from opdiff.core.packages import installed_version
+from opdiff.packages import installed_version
 
 STARTED = "opdiff-started"
 

@@ -7,8 +7,8 @@ from opdiff.catalog import support
 from opdiff.catalog.support import Support
 from opdiff.cli import terminal
 from opdiff.core.errors import unknown
-from opdiff.core.packages import installed_version
 from opdiff.core.result import Severity
+from opdiff.packages import installed_version
 from opdiff.report.faults_pages import SAME
 from opdiff.report.messages import count
 from opdiff.report.subjects import plain_name

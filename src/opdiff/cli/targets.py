@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from opdiff.core import entry_points
 from opdiff.core.errors import UsageError
 from opdiff.core.model_format import all_formats
-from opdiff.core.packages import installed_version
 from opdiff.core.plugins import Converter
 from opdiff.core.target import Target
 from opdiff.engine import config, registry
+from opdiff.packages import installed_version
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.core import foreign
-from opdiff.core.packages import installed_version
 from opdiff.frameworks import lazy
+from opdiff.packages import installed_version
 
 # These environments, which import their converters' modules, lack it.
 platformdirs = lazy("platformdirs")

@@ -20,7 +20,7 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from opdiff.core import packages
+from opdiff import packages
 
 # Above this size, a file in a source tree goes by its time and size.
 _LARGEST_READ = 16 << 20
@@ -56,7 +56,7 @@ def of_processor() -> str:
 
 def forget() -> None:
     """Makes the next digests look at the files again."""
-    for function in (_distribution, _source_tree, packages.distribution):
+    for function in (_distribution, _source_tree, packages.distribution, packages.origin):
         function.cache_clear()
 
 

@@ -22,7 +22,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opdiff.core import entry_points, packages
+from opdiff import packages
+from opdiff.core import entry_points
 from opdiff.core.errors import ToolCrash, ToolError, Unsupported, UsageError
 from opdiff.core.tensors import Array, as_dtype
 from opdiff.frameworks import disable_telemetry

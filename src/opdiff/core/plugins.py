@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
-from opdiff.core import foreign, packages
+from opdiff import packages
+from opdiff.core import foreign
 from opdiff.core.model import Model, Signature
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors

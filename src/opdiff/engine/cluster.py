@@ -17,7 +17,6 @@ from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, one_line
 from opdiff.core.files import write_atomically
 from opdiff.core.model_format import all_formats
-from opdiff.core.packages import installed_version
 from opdiff.core.result import Result
 from opdiff.engine import forkserver, registry
 from opdiff.engine.batch import Hook, Job, run_batch
@@ -28,6 +27,7 @@ from opdiff.engine.registry import Route
 from opdiff.engine.run import batches
 from opdiff.engine.settings import Settings, default_jobs
 from opdiff.frameworks import lazy
+from opdiff.packages import installed_version
 
 distributed = lazy("distributed")
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from opdiff.core import entry_points
 from opdiff.core.case import CaseInfo
 from opdiff.core.entry_points import CONVERTERS, RUNTIMES
-from opdiff.core.packages import installed_version
 from opdiff.core.plugins import VIA, Converter, Runtime, Tool
 from opdiff.core.target import Target
+from opdiff.packages import installed_version
 
 
 @dataclass(frozen=True)

@@ -28,10 +28,10 @@ from opdiff.core import entry_points
 from opdiff.core.errors import ToolError, UsageError, one_line, unknown
 from opdiff.core.files import new_folder
 from opdiff.core.foreign import Foreign
-from opdiff.core.packages import installed_version
 from opdiff.core.plugins import PYTHON, RELEASES, VERSION, Runtime
 from opdiff.core.target import Target
 from opdiff.engine import cache, registry
+from opdiff.packages import installed_version
 
 _log = logging.getLogger(__name__)
 

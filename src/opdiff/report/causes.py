@@ -81,6 +81,8 @@ def _with_milder_results(causes: Sequence[Cause], peers: Peers) -> list[Cause]:
 def _operator(each: Diagnosed) -> Hashable:
     """One kernel may be reached from several frameworks, but a namesake with other attributes is another."""
     result = each.result
+    if each.is_shrunk:
+        return result.framework, each.ops
     died = result.severity is Severity.CRASH and result.culprits  # Its message names the tool.
     if died or each.edge or (each.gives_nan and result.suspect == "runtime"):
         shared = died or result.suspect in ("runtime", "optimizer")
@@ -100,14 +102,14 @@ def _regrouped(groups: Sequence[Group], peers: Peers) -> Iterable[Group]:
     """They all fail in one manner."""
     first = groups[0][0]
     result, whole = first.result, [list(itertools.chain(*groups))]
-    if first.place:
+    if first.place and not first.is_shrunk:
         return whole
     if result.verdict in _TOLD_BY_MESSAGE:
         # Only the first words of a generated case's error are compared, and they may be many errors'.
         vague = is_generated(result) and result.verdict is not Verdict.UNSUPPORTED
         shared = set.intersection(*({*group[0].ops} for group in groups))
         return whole if (shared if vague else len(groups) >= _WIDELY_REFUSED) else groups
-    if result.severity is Severity.REFUSED:
+    if result.severity is Severity.REFUSED or first.is_shrunk:
         return groups
     if result.severity is Severity.WRONG:
         groups = [part for group in groups for part in _split(group, peers)]

@@ -21,11 +21,15 @@ _PLACE = re.compile(r"\b\w{1,80}\.(?:cpp|cc):\d+")
 class Diagnosed:
     result: Result
 
+    @property
+    def is_shrunk(self) -> bool:
+        return is_generated(self.result) and bool(self.result.culprits)
+
     @cached_property
     def ops(self) -> tuple[str, ...]:
         """Those that really failed. A case with several culprits goes by its first, and a model by all."""
         result = self.result
-        if is_generated(result) and result.culprits:
+        if self.is_shrunk:
             return tuple(sorted(blamed_ops(result)))
         if result.culprits and not is_model(result):
             return tuple(dict.fromkeys(result.culprits[0].ops))
@@ -79,6 +83,10 @@ class Diagnosed:
         """Equal for results that fail in the same way, whichever operators they are of."""
         result, difference = self.result, self.difference
         common = (result.target, result.known, result.verdict, result.suspect, result.severity)
+        if self.is_shrunk:
+            # Only the first result of a cause is diagnosed in full, and the graph around it decides the rest.
+            way = difference.symptom.replace("non-finite", "values") if difference else signature(result)
+            return result.target, result.known, result.verdict, way, result.params.get("quantize")
         if result.verdict is not Verdict.MISMATCH or difference is None:
             top_bit = result.verdict is Verdict.CRASH and any(
                 TOP_BIT in each.special for each in self.tensors

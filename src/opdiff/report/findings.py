@@ -64,7 +64,7 @@ class Finding:
 
     @property
     def severity(self) -> Severity:
-        return self.example.severity or Severity.REFUSED
+        return min((each.severity or Severity.REFUSED for each in self.results), key=lambda each: each.rank)
 
     @property
     def is_listed(self) -> bool:
@@ -141,6 +141,8 @@ def _obscurity(each: Diagnosed) -> tuple[object, ...]:
     """Lowest for the gravest case, and then for one that was diagnosed, shows its operands and is small."""
     result, difference = each.result, each.difference
     return (
+        # A shrunk case shows its cause better than a larger one that looks graver.
+        each.is_shrunk and not result.culprits[0].code,
         (result.severity or Severity.REFUSED).rank,
         result.reproducer is None and not any(culprit.code for culprit in result.culprits),
         result.suspect is None,
@@ -158,6 +160,8 @@ def _what_happened(example: Diagnosed, members: Sequence[Diagnosed]) -> str:
     if result.verdict is Verdict.MISMATCH:
         symptom = _SYMPTOMS[difference.symptom] if difference else "wrong"
         symptom = "imprecise" if result.severity is Severity.PRECISION else symptom
+        if example.is_shrunk:
+            members = [example]
         if not example.form or 2 * sum(each.form == example.form for each in members) <= len(members):
             return symptom
         return example.form if difference and difference.elements else f"{symptom} ({example.form})"

@@ -119,7 +119,8 @@ def widespread(failing: Sequence[Diagnosed], peers: Peers) -> Iterator[tuple[str
         if result.verdict is Verdict.MISMATCH:
             # Each framework has a converter of its own.
             converter = result.framework if result.suspect == "converter" else ""
-            by_owner[result.target, result.known, result.suspect, converter].append(each)
+            owner = None if each.is_shrunk else (result.suspect, converter)
+            by_owner[result.target, result.known, owner].append(each)
     for left in by_owner.values():
         for cause in _CAUSES:
             if shown := {each for group in _marked(left, cause.shown_by, cause.fewest) for each in group}:
@@ -134,7 +135,7 @@ def widespread(failing: Sequence[Diagnosed], peers: Peers) -> Iterator[tuple[str
 
 def _telling_form(each: Diagnosed, peers: Peers) -> str:
     """One that unrelated faults would not share: a dtype, a number, or any in every case of a dtype."""
-    if not each.difference or not each.form or len(each.ops) > 1:
+    if not each.difference or not each.form or len(each.ops) > 1 or each.is_shrunk:
         return ""
     if each.difference.symptom == "dtype" or each.form.startswith(("scaled by", "offset by")):
         return each.form

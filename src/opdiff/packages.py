@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from importlib import metadata
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 # Those that are not named as their package is, and the frameworks, which another environment is asked for.
@@ -37,8 +38,11 @@ def module_of(package: str) -> str:
 @functools.cache
 def origin(package: str) -> Path | None:
     """The file that importing it would run."""
+    top, _, inner = module_of(package).partition(".")
     try:
-        spec = importlib.util.find_spec(module_of(package))
+        spec = importlib.util.find_spec(top)
+        if spec and inner:  # Asking for the whole name would import its first part.
+            spec = PathFinder.find_spec(inner, list(spec.submodule_search_locations or ()))
     except (ImportError, ValueError):
         return None
     return Path(spec.origin) if spec and spec.origin and spec.has_location else None
