@@ -208,3 +208,11 @@ def test_one_form_in_every_case_of_a_dtype_is_one_cause(result):
 
     assert headlines([*failing, *passing("int32")]) == ["Abs, Neg, Sign: sign flipped; 3 of 6 cases"]
     assert len(headlines([*failing, *passing("int16")])) == 3
+
+
+def test_one_operators_top_bit_is_one_finding_in_every_width(result):
+    widths = {"uint8": "wrong", "uint32": "edge"}
+    results = [
+        graded(result, "Div", {"dtype": d}, grade, only_with=("top bit",)) for d, grade in widths.items()
+    ]
+    assert [len(each.results) for each in group_findings(results)] == [2]

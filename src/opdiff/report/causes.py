@@ -61,9 +61,11 @@ def _with_milder_results(causes: Sequence[Cause], peers: Peers) -> list[Cause]:
             plain[place(each)].setdefault(at, each)
 
     def home(each: Diagnosed) -> int | None:
-        if each.result.severity not in (Severity.EDGE, Severity.PRECISION) or each.only_with:
+        if each.result.severity not in (Severity.EDGE, Severity.PRECISION):
             return None
         graver = plain.get(place(each), {})
+        if each.only_with:
+            return next((at for at, other in graver.items() if other.only_with == each.only_with), None)
         alike = [at for at, other in graver.items() if each.form and other.form == each.form]
         never_right = peers.never_pass_in_its_dtype(each.result)
         return next(iter(alike or (graver if never_right and len(graver) == 1 else ())), None)

@@ -2,7 +2,7 @@
 
 const BOX = { left: 150, width: 142, height: 30, gap: 26, line: 17, room: 330 };
 
-const clipped = (text, most) => (text.length > most ? `…${text.slice(1 - most)}` : text);
+const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const typeOf = (tensor) => (tensor ? `${tensor.dtype}[${tensor.shape.join(",")}]` : "");
 
 function nodeDrawing({ nodes, tensors, omitted }) {
@@ -34,7 +34,7 @@ function nodeDrawing({ nodes, tensors, omitted }) {
         : arrow(`M${right} ${start}C${right + bow} ${start} ${right + bow} ${end} ${right + 6} ${end}`, right, end)));
     }
     parts.push(svg("rect", { class: "node", x: left, y, width, height: tall, rx: 6 }),
-      svg("text", { class: "op", x: middle, y: y + tall / 2 + 4, "text-anchor": "middle" }, clipped(node.op, 19)));
+      svg("text", { class: "op", x: middle, y: y + tall / 2 + 4, "text-anchor": "middle" }, clipped(node.op.replace(/^aten\./, ""), 19)));
     y += tall + gap;
     const leaving = node.outputs.filter((name) => name && !read.has(name) && (tensors[name] || !omitted));
     if (!leaving.length) return;
