@@ -47,9 +47,14 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
 
 @dataclass
 class NewFolder:
-    """`path` is where to write during the block, and where the folder went after it."""
+    """`path` is where to write during the block, and where the folder went after it.
+
+    A child that writes there should inherit the descriptor `hold`, so that after a kill the folder is removed
+    only once that child has ended too.
+    """
 
     path: Path
+    hold: int
 
 
 @contextmanager
@@ -60,8 +65,8 @@ def new_folder(places: Iterable[Path], within: Path | None = None) -> Iterator[N
     """
     temporary = within or Path(tempfile.gettempdir())
     _sweep(temporary)
-    with _partial(temporary, _create_folder) as scratch, _removed_after_a_kill(scratch):
-        folder = NewFolder(scratch / "folder")
+    with _partial(temporary, _create_folder) as scratch, _removed_after_a_kill(scratch) as hold:
+        folder = NewFolder(scratch / "folder", hold)
         folder.path.mkdir()
         yield folder
         folder.path = _move(folder.path, places)
@@ -158,15 +163,16 @@ def _move(source: Path, places: Iterable[Path]) -> Path:
 
 
 @contextmanager
-def _removed_after_a_kill(folder: Path) -> Iterator[None]:
+def _removed_after_a_kill(folder: Path) -> Iterator[int]:
     """A process in a session of its own removes the folder if this one dies first."""
     command = [sys.executable, "-I", "-S", "-c", _REMOVE_AT_END_OF_INPUT, str(folder)]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
     ) as remover:
+        assert remover.stdin is not None
         try:
-            yield
+            yield remover.stdin.fileno()
         finally:
             remover.kill()
 

@@ -4,6 +4,7 @@ Such an environment holds those releases and what they need in other versions th
 from this one, so that it differs in as little as it can.
 """
 
+import functools
 import hashlib
 import importlib
 import logging
@@ -26,7 +27,7 @@ from packaging.version import InvalidVersion, Version
 
 from opdiff.core import entry_points
 from opdiff.core.errors import ToolError, UsageError, one_line, unknown
-from opdiff.core.files import new_folder
+from opdiff.core.files import NewFolder, new_folder
 from opdiff.core.foreign import Foreign
 from opdiff.core.plugins import PYTHON, RELEASES, VERSION, Runtime
 from opdiff.core.target import Target
@@ -98,7 +99,7 @@ def installed(target: Target) -> Target:
         _folder().mkdir(parents=True, exist_ok=True)
         try:
             with new_folder([place], _folder()) as made:
-                _make(made.path, pins, registry.runtime(target))
+                _make(made, pins, registry.runtime(target))
         except OSError:
             if not place.is_dir():  # Or else another run was quicker.
                 raise
@@ -127,19 +128,20 @@ def _borrowed() -> list[str]:
     return [each for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
 
 
-def _make(folder: Path, pins: Mapping[str, str], runtime: Runtime) -> None:
+def _make(made: NewFolder, pins: Mapping[str, str], runtime: Runtime) -> None:
     wanted = [f"{name}=={number}" for name, number in pins.items()]
-    what, python = " and ".join(wanted), str(_python(folder))
+    what, folder, python = " and ".join(wanted), made.path, str(_python(made.path))
+    uv = functools.partial(_uv, what, hold=[made.hold])
     if sys.stderr.isatty():
         print(f"Installing {what}", file=sys.stderr, flush=True)
-    _uv(what, "venv", "--relocatable", "--no-project", "--python", sys.executable, str(folder))
+    uv("venv", "--relocatable", "--no-project", "--python", sys.executable, str(folder))
     # A release without a wheel would have its build script run.
     install = ("pip", "install", "--python", python, "--only-binary", ":all:", "--compile-bytecode")
-    _uv(what, *install, "--no-deps", *wanted)
+    uv(*install, "--no-deps", *wanted)
     (own,) = folder.glob("lib/python*/site-packages")
     (own / "borrowed.pth").write_text("".join(f"{each}\n" for each in _borrowed()))
     if unmet := sorted({*_unmet(own), *["numpy<2"] * any(map(_is_for_old_numpy, own.rglob("*.so")))}):
-        _uv(what, *install, *unmet)
+        uv(*install, *unmet)
     # A converter that is named after its package.
     named = [name for name in entry_points.names(entry_points.CONVERTERS, built_in=True) if name in pins]
     tools = [runtime, *map(registry.converter, named)]
@@ -149,9 +151,9 @@ def _make(folder: Path, pins: Mapping[str, str], runtime: Runtime) -> None:
         beside = sorted({name for tool in tools[1:] for name in tool.packages} - pins.keys())
         if not any("+" in (installed_version(name) or "") for name in beside):  # A build that only we have.
             (own / "borrowed.pth").unlink()
-            _uv(what, *install, "--upgrade", "--exclude-newer", day, *wanted, *beside)
+            uv(*install, "--upgrade", "--exclude-newer", day, *wanted, *beside)
         if (name := runtime.packages[0]) not in pins and (version := installed_version(name)):
-            _uv(what, *install, "--no-deps", f"{name}=={version}")
+            uv(*install, "--no-deps", f"{name}=={version}")
         problem = _import_problem(python, modules)
     if problem:
         raise Uninstallable(
@@ -202,7 +204,7 @@ def _import_problem(python: str, modules: Sequence[str]) -> str:
     return ""
 
 
-def _uv(what: str, *arguments: str, given: str = "") -> str:
+def _uv(what: str, *arguments: str, given: str = "", hold: Sequence[int] = ()) -> str:
     command = [importlib.import_module("uv").find_uv_bin(), "--quiet", "--color", "never", *arguments]
     # Our own pins are no business of another environment.
     environment = {
@@ -210,7 +212,14 @@ def _uv(what: str, *arguments: str, given: str = "") -> str:
     }
     _log.info("uv %s", " ".join(arguments))
     done = subprocess.run(
-        command, input=given, capture_output=True, text=True, env=environment, cwd="/", check=False
+        command,
+        input=given,
+        capture_output=True,
+        text=True,
+        env=environment,
+        cwd="/",
+        check=False,
+        pass_fds=hold,
     )
     said = one_line(re.sub(r"[^ -~]|error:", " ", done.stderr))
     if done.returncode < 0:
