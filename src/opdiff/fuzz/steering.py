@@ -55,7 +55,11 @@ def own_features(sketch: Sketch, lines: Sequence[Line]) -> Iterator[int]:
 
 
 def joint_features(sketch: Sketch, lines: Iterable[Line], within: Iterable[Line]) -> Iterator[int]:
-    """Each line's operator with those of the lines `within` that it reads from."""
+    """Each line's operator with those of the lines `within` that it reads from.
+
+    The dtype between them counts too, so that a pair that fails in a rare one is still tried in the usual.
+    """
     producers = {name: line.op for line in within for name in line.writes}
     for line in lines:
-        yield from (feature(producers[name], ">", line.op) for name in line.reads if name in producers)
+        for name in filter(producers.__contains__, line.reads):
+            yield feature(producers[name], ">", line.op, sketch.tensors[name].dtype)
