@@ -36,7 +36,7 @@ def form_of_values(want: Array, got: Array, wrong: Array) -> str:
     with np.errstate(all="ignore"):
         right, given = want.astype(np.float64), got.astype(np.float64)
         forms = itertools.chain(
-            _of_the_whole(right, given, wrong),
+            _of_the_whole(right, given),
             _not_finite(right[wrong], given[wrong]),
             _narrowed(want[wrong], got[wrong], got),
             _of_elements(right[wrong], given[wrong], given),
@@ -48,7 +48,7 @@ def _alike(first: Array, second: Array) -> bool:
     return bool(np.allclose(first, second, _ALIKE, 0, equal_nan=True))
 
 
-def _of_the_whole(want: Array, got: Array, wrong: Array) -> Iterator[str]:
+def _of_the_whole(want: Array, got: Array) -> Iterator[str]:
     if got.size > 1 and not got.any():
         yield "all zeros"
     if got.size > 1 and np.isnan(got).all():
@@ -77,14 +77,14 @@ def _not_finite(want: Array, got: Array) -> Iterator[str]:
 
 def _narrowed(want: Array, got: Array, whole: Array) -> Iterator[str]:
     if want.dtype == np.float64 and _alike(got, want):
-        # Some of them must need more bits, or else round numbers would look so too.
+        # The whole output must fit float32, since a few round numbers would do so by chance.
         if (whole.astype(np.float32) == whole)[np.isfinite(whole)].all():
             yield IN_FLOAT32
     elif want.dtype.kind in "iu" and want.itemsize >= 4:
         if want.itemsize == 8 and any((want.astype(each).astype(want.dtype) == got).all() for each in "iI"):
             yield IN_32_BITS
+        right, given = want.astype(np.float64), got.astype(np.float64)
         for form, dtype, bits in ((IN_FLOAT32, np.float32, 24), (IN_FLOAT64, np.float64, 53)):
-            right, given = want.astype(np.float64), got.astype(np.float64)
             near = np.abs(right - given) <= np.abs(right) * 2.0 ** (3 - bits)
             if (near & (got.astype(dtype).astype(got.dtype) == got)).all():
                 yield form
