@@ -1,6 +1,5 @@
 """Holding rules against a run: which failures are known, and which rules no longer tell the truth."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +8,7 @@ from packaging.utils import canonicalize_name
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.engine import target_text
 from opdiff.report.known.file import KnownFile
+from opdiff.report.known.index import RuleIndex
 from opdiff.report.known.rules import Rule, canonical_target
 from opdiff.report.messages import count, first_line, shorten
 
@@ -27,6 +27,7 @@ class _TargetRun:
     versions: Mapping[str, str]
     suites: set[str] = field(default_factory=set)
     suite_of_case: dict[str, str] = field(default_factory=dict)
+    applies: dict[Rule, bool] = field(default_factory=dict)
 
 
 class Review:
@@ -38,31 +39,18 @@ class Review:
         self.usage = {rule: Usage() for rule in known.rules}
         self._versions = versions
         self._runs: dict[str, _TargetRun] = {}
-        self._by_case: dict[str, list[Rule]] = defaultdict(list)
         self._misspellings: dict[str, str] = {}
-        self._general: list[Rule] = []
-        self._by_suite: dict[tuple[str, str], list[Rule]] = {}
-        for rule in known.rules:
-            if rule.cases.are_exact:
-                for case in rule.cases.exact:
-                    self._by_case[case].append(rule)
-            else:
-                self._general.append(rule)
+        self._index = RuleIndex(known.rules)
 
     def selecting(self, result: Result) -> list[Rule]:
-        run = self._run_on(result.target)
-
-        def in_scope(rule: Rule) -> bool:
-            return (
-                rule.suites.match(result.suite)
-                and rule.is_for(result.target)
-                and rule.holds_for(run.versions)
-            )
-
-        if (key := (result.target, result.suite)) not in self._by_suite:
-            self._by_suite[key] = list(filter(in_scope, self._general))
-        candidates = [*filter(in_scope, self._by_case.get(result.case.strip(), ())), *self._by_suite[key]]
-        return [rule for rule in candidates if rule.selects(result)]
+        """Those that name the case come first."""
+        run, found = self._run_on(result.target), []
+        for rule in self._index.candidates(result):
+            if rule not in run.applies:
+                run.applies[rule] = rule.is_for(result.target) and rule.holds_for(run.versions)
+            if run.applies[rule] and rule.suites.match(result.suite) and rule.selects(result):
+                found.append(rule)
+        return sorted(found, key=lambda rule: (not rule.cases.are_exact, rule.line))
 
     def _run_on(self, target: str) -> _TargetRun:
         if target not in self._runs:
