@@ -65,7 +65,7 @@ def run_node(
     def run(model: Model, feeds: Tensors) -> Tensors:
         with Executor(configured({"jobs": 1})[1]) as executor:
             try:
-                preload([executor.route(model, chosen)])
+                preload(executor.route(model, chosen).tools)
                 return executor.run(model, chosen, [Call(feeds)]).outputs[0]
             except Failure as failure:
                 if failure.verdict is Verdict.UNSUPPORTED:

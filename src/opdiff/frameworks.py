@@ -26,12 +26,34 @@ WORKER_ENVIRONMENT = {
     # glibc then reuses the memory of large tensors, which takes a third of the time of mapping it anew.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    # Its default, which it would otherwise read from a file while some suite is being recorded.
+    "MALLOC_ARENA_MAX": str(8 * (os.cpu_count() or 1)),
     # Converters walk sets, and the same model must convert to the same bytes.
     "PYTHONHASHSEED": "0",
     "TF_CPP_MIN_LOG_LEVEL": "1",
     # The reference is the processor, and workers would each claim most of a GPU's memory.
     "JAX_PLATFORMS": "cpu",
 }
+
+
+# Native code reads these, and may build or compute otherwise for them.
+NATIVE_VARIABLES = ("TF_", "XLA_", "KERAS_", "ONEDNN_", "DNNL_", "MKL_", "OPENBLAS_", "NPY_", "ONNX_", "LD_")
+# These tell a suite of files without reading any.
+NATIVE_FILE_QUERIES = {
+    "tensorflow.python.lib.io._pywrap_file_io": (
+        "FileExists",
+        "GetChildren",
+        "GetMatchingFiles",
+        "IsDirectory",
+        "Stat",
+    )
+}
+# What a framework imports only if it is installed, and needs only beside that. It is half of the time.
+UNNEEDED_IMPORTS = {"tensorflow": ("keras", "jax", "pandas", "scipy")}
+
+
+# The packages that have stood in for a reference, or failed to, since someone last emptied this.
+stand_ins_tried: set[str] = set()
 
 
 def disable_telemetry() -> None:

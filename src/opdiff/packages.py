@@ -21,6 +21,7 @@ MODULES = {
     "iree-base-runtime": "iree.runtime",
     "iree-turbine": "iree.turbine",
     "ai-edge-litert": "ai_edge_litert",
+    "absl-py": "absl",
     **{name: name for name in ("tensorflow", "onnx", "onnxruntime", "openvino", "torch", "jax", "jaxlib")},
 }
 _ASK_VERSION = """

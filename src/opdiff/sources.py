@@ -72,7 +72,7 @@ def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
     if generated.is_id(name.strip()):
         return [generated.source([name.strip()], arguments)]
     if folded == ONNX_BACKEND:
-        return [Source("opdiff.compat.onnx_data:load_backend", ONNX_BACKEND, plain=True)]
+        return [Source("opdiff.compat.onnx_data:load_backend", ONNX_BACKEND, plain=True, fixed=True)]
     if folded == TORCH_OPINFO:
         return [Source("opdiff.compat.torch_opinfo:load", TORCH_OPINFO, arguments, plain=True)]
     if name and path.is_file():

@@ -24,6 +24,9 @@ class KeepArtifacts:
     folder: Path
     then: Hook
 
+    def wants(self, result: Result) -> bool:
+        return True
+
     def __call__(self, executor: Executor, trial: Trial, target: Target, result: Result) -> Result:
         program, home = trial.program, self.folder / file_name(trial.info.id)
         own = home / file_name(str(target))
@@ -37,7 +40,7 @@ class KeepArtifacts:
                 write_atomically(own / f"model{index or ''}{model.suffix}", model.read())
             for index, outputs in enumerate(run.outputs):
                 _save(own / f"call{index}_outputs.npz", outputs)
-        return self.then(executor, trial, target, result)
+        return self.then(executor, trial, target, result) if self.then.wants(result) else result
 
 
 def _save(path: Path, tensors: Tensors) -> None:

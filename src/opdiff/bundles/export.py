@@ -75,7 +75,7 @@ def file_name(text: str) -> str:
 
 def export(plan: Plan, settings: Settings, writer: Writer, add: AddFile) -> Generator[Result, None, None]:
     """Yields a result for each case and target. A pass means that it was written: no target runs it."""
-    preload(plan)
+    preload(plan, settings)
     jobs = list(enumerate(plan.jobs))
     with closing(in_parallel(functools.partial(_export_job, writer), jobs, settings)) as done:
         yield from write(_in_order(done), writer, add)

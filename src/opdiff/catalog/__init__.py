@@ -47,7 +47,7 @@ def names() -> Mapping[str, list[str]]:
 
 
 def source(name: str) -> Source:
-    return Source(f"{__name__}:load", name, plain=True, light=True)
+    return Source(f"{__name__}:load", name, plain=True, light=True, fixed=True)
 
 
 def owns(other: Source) -> bool:

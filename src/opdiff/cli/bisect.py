@@ -114,7 +114,7 @@ def _only_case(args: argparse.Namespace, target: Target, settings: Settings) -> 
     if not selection.cases:
         raise UsageError("there is no case to bisect")
     plan = plan_for(selection, [target], settings, asked_for=True)[0]
-    preload(plan)
+    preload(plan, settings)
     cases = [job.case for job in plan.jobs]
     if cases[1:]:
         failing = {result.case for result in run_plan(plan, settings) if not result.ok}

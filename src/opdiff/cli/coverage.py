@@ -53,7 +53,7 @@ def _builtins_reached(cases: Sequence[CaseRef], settings: Settings) -> Iterator[
     plan = make_plan(cases, [Target("litert")], settings)
     for reason in plan.left_out:
         print(f"LiteRT builtin operators are not counted: {reason}")
-    preload(plan)
+    preload(plan, settings)
     with progress.of_results(plan.size) as advance, closing(run_plan(plan, settings)) as results:
         for result in results:
             advance(result)

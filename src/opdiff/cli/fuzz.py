@@ -24,7 +24,7 @@ from opdiff.core.result import Result, Verdict
 from opdiff.core.target import Target
 from opdiff.engine import registry, target_text
 from opdiff.engine.cluster import ClusterPool
-from opdiff.engine.executor import preload
+from opdiff.engine.executor import preload, tools_of
 from opdiff.engine.options import configured, count_of, seconds_of
 from opdiff.engine.plan import Plan, make_plan
 from opdiff.engine.pool import Pool
@@ -177,7 +177,7 @@ def _fuzz(
     if args.cluster:
         pool: Pool[batch.Batch, batch.Message] = ClusterPool(batch.run, settings, args.cluster, plan.routes)
     else:
-        preload(plan.routes, [batch.__name__, type(dialect).__module__])
+        preload(tools_of(plan.routes), [batch.__name__, type(dialect).__module__])
         pool = Pool(batch.run, settings)
     total = limits.cases and len(list(limits.numbers())) * len(plan.jobs[0].targets)
     seen = set()

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -34,6 +35,7 @@ from opdiff.engine.plan import Plan
 from opdiff.engine.rejections import miscounted
 from opdiff.engine.run import preload, run_plan
 from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings
+from opdiff.engine.timing import REPORT, START, profile
 from opdiff.report.messages import count
 from opdiff.report.results_file import Results
 
@@ -57,6 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--actual", type=Path, metavar="DIR", help="judge a bundle by the outputs that a device wrote here")
     add_failure_limit(add)
     add("--cluster", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
+    add("--profile", action="store_true", help="print where the time went, by stage and by owner")
     add_output_options(parser)
 
 
@@ -66,6 +69,8 @@ def run(args: argparse.Namespace) -> int:
 
 def carry_out(args: argparse.Namespace) -> tuple[Results, int]:
     """The results, and the exit status."""
+    started = time.time()
+    profile.clear()
     harness = harness_flags(args.file_flags)
     args.targets = [harness.targets] if harness.targets else args.targets
     args.reference = harness.reference or args.reference
@@ -91,7 +96,12 @@ def carry_out(args: argparse.Namespace) -> tuple[Results, int]:
         settings = replace(settings, timeout=_QUICK_TIMEOUT)
     if args.actual:
         return _judge_actual(args, selection, targets, settings)
-    return _run_selection(args, selection, targets, settings, after, rerun)
+    ended = _run_selection(args, selection, targets, settings, after, rerun)
+    if args.profile:
+        from opdiff.cli.profile import show
+
+        show(started, settings.jobs)
+    return ended
 
 
 def _results(results: list[Result], versions: dict[str, str], complete: bool, **fields: Any) -> Results:
@@ -131,9 +141,10 @@ def _run_selection(
         plan = rerun.narrowed(plan)
         gaps += [*rerun.gaps, *rerun.vanished(selection, plan, targets)]
         notes += rerun.notes
-    if not args.cluster:
-        preload(plan)
-    journal = Journal(plan, settings)
+    with profile.measuring(START):
+        if not args.cluster:
+            preload(plan, settings)
+        journal = Journal(plan, settings)
     limit = FailureLimit(args, plan)
     results, finished = _run_plan(args, plan, settings, after, journal, limit, notes)
     results = _in_order(plan.jobs, results, settings)
@@ -147,7 +158,9 @@ def _run_selection(
         left_out=dict(plan.left_out),
     )
     try:
-        outcome = finish(args, outcome, whole=outcome.complete and selection.whole and not rerun, notes=notes)
+        with profile.measuring(REPORT):
+            whole = outcome.complete and selection.whole and not rerun
+            outcome = finish(args, outcome, whole=whole, notes=notes)
     except UsageError as error:
         raise UsageError(f"{error}; --resume writes these results without running them again") from error
     if finished:

@@ -42,8 +42,9 @@ class Program:
 
     def digest(self) -> str:
         """Changes with all that it holds."""
-        digest = hashlib.sha256(repr((self.model, self.against, self.ranges)).encode())
+        digest = hashlib.sha256(repr(self.ranges).encode())
         for model in (self.model, *self.against):
+            digest.update(model.description.encode())
             digest.update(model.read())
         for call in self.calls:
             digest.update(repr((call.entry, call.tolerance)).encode())
@@ -127,7 +128,8 @@ class Source:
     name, as it would be typed after `opdiff run`, and `arguments` are what followed `--`.
     A `plain` source loads without running a framework or a user's code, so any process may load it.
     A `light` one lists its cases from a table, which needs no worker. An `optional` one was found in a
-    folder and may turn out to be a helper, which has no case.
+    folder and may turn out to be a helper, which has no case. A `fixed` one makes its cases from opdiff and
+    their framework alone, so they can be kept in the cache.
     """
 
     loader: str
@@ -137,6 +139,7 @@ class Source:
     part: str = ""  # which of several sources at one location
     light: bool = False
     optional: bool = False
+    fixed: bool = False
 
     @property
     def is_code(self) -> bool:

@@ -118,6 +118,11 @@ class Model:
 
         return model_format(self.format).suffix or f".{self.format}"
 
+    @property
+    def description(self) -> str:
+        """All but the content, for a hash. It is the same for a model that comes back from the cache."""
+        return repr((str(self.format), self.signatures, self.ops, self.stateful, self.notes, self.examples))
+
     def signature(self, entry: str | None = None) -> Signature:
         """The entry point of that name, or the first."""
         return next(each for each in self.signatures if entry in (None, each.name))

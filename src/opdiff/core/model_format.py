@@ -86,6 +86,8 @@ class ModelFormat(Tool):
     second_reference: ClassVar[Target | None] = None
     # The name of the decorator that makes its suites, by which a folder's suite files are found.
     suite_decorator: ClassVar[str] = ""
+    # The distributions besides its `packages` that suites build with.
+    companions: ClassVar[tuple[str, ...]] = ()
     # Whether a case may take seconds to build and is never packed.
     slow_cases: ClassVar[bool] = False
     # Whether its runtimes take and give floats for quantized inputs and outputs, where a spec asks for that.
@@ -208,6 +210,9 @@ class ModelFormat(Tool):
         raise NotImplementedError
 
     # Suites.
+
+    def warm_up(self) -> None:
+        """Has the framework do the reading that it does on first use, which would pass for a suite's."""
 
     def builder(self, case_id: str, params: Mapping[str, Any], seed: int) -> AbstractContextManager[Any]:
         """Gives the `case` argument of a suite's function, a `Builder`, while that function runs."""

@@ -58,6 +58,8 @@ class Tool:
     extra: ClassVar[str] = ""
     # Modules that are slow to import and start no thread, so that workers can inherit them.
     preload: ClassVar[tuple[str, ...]] = ()
+    # Likewise, but only few models need them.
+    preload_on_demand: ClassVar[tuple[str, ...]] = ()
     # Regular expressions for the errors with which it declines a model in so many words.
     declines: ClassVar[tuple[str, ...]] = ()
     # Whether a model may have several entry points. If not, each is handed over alone.

@@ -27,8 +27,13 @@ def as_dtype(dtype: Any) -> DType:
 
 
 def dtype_name(dtype: Any) -> str:
-    resolved = as_dtype(dtype)
-    return "string" if resolved.kind == "O" else resolved.name
+    return _name_of(as_dtype(dtype))
+
+
+@cache
+def _name_of(dtype: DType) -> str:
+    """NumPy spells a name anew each time, in Python."""
+    return "string" if dtype.kind == "O" else dtype.name
 
 
 @cache

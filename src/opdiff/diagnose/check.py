@@ -21,7 +21,7 @@ from opdiff.diagnose.reproducer import require_folder
 from opdiff.diagnose.request import Caveats, Request, build
 from opdiff.engine import registry, target_text
 from opdiff.engine.evaluation import failed
-from opdiff.engine.executor import Executor, preload
+from opdiff.engine.executor import Executor, preload, tools_of
 from opdiff.engine.failure import Failure
 from opdiff.engine.options import configured
 from opdiff.engine.progress import Status
@@ -171,7 +171,7 @@ def prepared(
     name: str, request: Request, plan: CheckPlan, settings: Settings, status: Status
 ) -> Iterator[Prepared]:
     """One worker with all the cores does everything, so that memory holds the model only once."""
-    preload(plan.routes)
+    preload(tools_of(plan.routes))
     # Neither a user's model nor any part of it goes into the cache.
     settings = replace(settings, jobs=1, cache=False)
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, Executor(settings) as executor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opdiff.core.graph import culprit_of
-from opdiff.core.result import Result
+from opdiff.core.result import Result, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose import subgraphs
 from opdiff.diagnose.culprits import Diagnosis
@@ -34,6 +34,9 @@ class Diagnose:
     def __post_init__(self) -> None:
         if self.reproducer:
             require_folder(self.reproducer)
+
+    def wants(self, result: Result) -> bool:
+        return is_fault(result) or result.verdict is Verdict.TIMEOUT
 
     def __call__(self, executor: Executor, trial: Trial, target: Target, result: Result) -> Result:
         if not is_fault(result):

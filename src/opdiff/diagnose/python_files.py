@@ -9,15 +9,15 @@ from pathlib import Path
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.model import Model
-from opdiff.core.model_format import Arguments
+from opdiff.core.model_format import Arguments, model_format
 from opdiff.core.result import Stage
 from opdiff.diagnose import models
 from opdiff.diagnose.request import Request
 from opdiff.engine import steps
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure, describe
-from opdiff.engine.plan import worth_preloading
 from opdiff.engine.settings import Settings
+from opdiff.engine.steps import formats_named_by
 from opdiff.engine.worker import announce, on_each_import
 from opdiff.suites.files import running
 
@@ -40,7 +40,7 @@ def resolved(request: Request, settings: Settings, scratch: Path) -> Request:
 def _resolved(given: Path | Model, settings: Settings, scratch: Path) -> Path | Model:
     if (file := file_of(given)) is None:
         return given
-    preload([], worth_preloading(Source("", str(file))))
+    preload([model_format(name) for name in formats_named_by(Source("", str(file)))])
     with Executor(replace(settings, jobs=1)) as executor:
         try:
             return executor.call(resolved_here, given, scratch, stage=Stage.BUILD)

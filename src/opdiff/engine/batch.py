@@ -1,32 +1,40 @@
 """Runs a few cases on their targets in one executor, building each and running its reference once."""
 
-import functools
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeVar
 
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.engine import registry, steps
-from opdiff.engine.evaluation import evaluate, failed, result_of
-from opdiff.engine.executor import Executor, Run
+from opdiff.engine import first_pass, packs, registry, steps, timing
+from opdiff.engine.evaluation import failed, result_of
+from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure, raised
-from opdiff.engine.packs import Packer
-from opdiff.engine.replay import Outcome, can_replay, replay
+from opdiff.engine.first_pass import Mismatch, Ready
+from opdiff.engine.sandbox import Overdue
 from opdiff.engine.steps import CaseRef
 from opdiff.engine.suspect import with_suspect
-from opdiff.engine.trial import Trial, build_trial
+from opdiff.engine.timing import Pace, profile
+from opdiff.engine.trial import Trial
 
-# Sees each result that has a trial, except a replayed pass, and returns it with whatever it adds.
-# It must pickle, for a cluster.
-Hook: TypeAlias = Callable[[Executor, Trial, Target, Result], Result]
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
-_HELD_BYTES = 32 << 20
+# A death elsewhere may be that of a second opinion, which decides nothing.
+_DECISIVE_STAGES = (Stage.CONVERT, Stage.LOAD, Stage.RUN, Stage.BUDGET)
+
+
+class Hook(Protocol):
+    """Adds to the results that it `wants`, if they have a trial. It must pickle, for a cluster."""
+
+    def wants(self, result: Result) -> bool: ...
+
+    def __call__(self, executor: Executor, trial: Trial, target: Target, result: Result) -> Result: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,52 +43,40 @@ class Job:
     targets: tuple[Target, ...]
 
 
-def run_batch(executor: Executor, jobs: Sequence[Job], after: Hook | None = None) -> Iterator[Result]:
+@dataclass
+class Postponing:
+    """Takes the jobs that fall far behind the run's pace, for whoever runs them again after all others."""
+
+    jobs: list[Job] = field(default_factory=list)
+    in_packs: Pace = field(default_factory=Pace)
+    alone: Pace = field(default_factory=Pace)
+
+
+def run_batch(
+    executor: Executor, jobs: Sequence[Job], after: Hook | None = None, slow: Postponing | None = None
+) -> Iterator[Result]:
     _log.info("running %d cases from %s on", len(jobs), jobs[0].case.info.id)
-    stepwise = []
-    replayed: dict[Target, list[CaseRef]] = defaultdict(list)
-    for job in jobs:
-        # Several targets share one build and one budget.
-        if len(job.targets) == 1 and can_replay(job.case, job.targets[0]):
-            replayed[job.targets[0]].append(job.case)
-        else:
-            stepwise.append(job)
-    for target, cases in replayed.items():
-        for case, outcome in replay(executor, cases, target):
-            yield (
-                outcome
-                if isinstance(outcome, Result)
-                else _followed_up(executor, case, target, after, outcome)
-            )
-    yield from _run_stepwise(executor, stepwise, after)
-
-
-def _run_stepwise(executor: Executor, jobs: Sequence[Job], after: Hook | None) -> Iterator[Result]:
-    held: list[tuple[Job, Trial]] = []
-    held_bytes = 0
-    for job in jobs:
+    for job in (job for job in jobs if job.case.is_script):
         executor.sandbox.replace_if_grown()
-        if job.case.is_script:
-            yield from (_run_script(executor, job.case, target) for target in job.targets)
+        yield from (_run_script(executor, job.case, target) for target in job.targets)
+    by_case = {id(job.case): job for job in jobs if not job.case.is_script}
+    cases = [job.case for job in by_case.values()]
+    packing = executor.settings.pack and any(
+        packs.may_pack(job.case, target) for job in by_case.values() for target in job.targets
+    )
+    held: list[tuple[Job, Ready]] = []
+    held_bytes = 0
+    for case, ready in first_pass.each(executor, first_pass.prepare, cases, packing and len(cases) > 1):
+        job = by_case[id(case)]
+        if isinstance(ready, Failure):
+            yield from (unbuilt(case, target, ready) for target in job.targets)
             continue
-        try:
-            trial = build_trial(executor, job.case)
-        except Failure as failure:
-            yield from (unbuilt(job.case, target, failure) for target in job.targets)
-            continue
-        held.append((job, trial))
-        held_bytes += _size(trial)
-        if held_bytes > _HELD_BYTES:
-            yield from _run_trials(executor, held, after)
+        profile.count(cached=ready.was_cached)
+        held.append((job, ready))
+        if (held_bytes := held_bytes + ready.size) > first_pass.MOST_HELD_BYTES:
+            yield from _run_trials(executor, held, after, slow)
             held, held_bytes = [], 0
-    yield from _run_trials(executor, held, after)
-
-
-def _size(trial: Trial) -> int:
-    tensors = [*trial.outputs, *(call.inputs for call in trial.program.calls)]
-    models = [trial.program.model, *trial.program.against]
-    stored = sum(len(model.content) for model in models if isinstance(model.content, bytes))
-    return stored + sum(array.nbytes for each in tensors for array in each.values())
+    yield from _run_trials(executor, held, after, slow)
 
 
 def unbuilt(case: CaseRef, target: Target, failure: Failure) -> Result:
@@ -98,52 +94,87 @@ def _run_script(executor: Executor, case: CaseRef, target: Target) -> Result:
     return result_of(case.info, target, Verdict.PASS, Stage.COMPARE, rule="the test's own assertions")
 
 
-def _followed_up(
-    executor: Executor, case: CaseRef, target: Target, after: Hook | None, outcome: Outcome
-) -> Result:
-    try:
-        trial = build_trial(executor, case)
-    except Failure as failure:
-        return unbuilt(case, target, failure)
-    return _finished(executor, case, trial, target, after, outcome)
-
-
 def _run_trials(
-    executor: Executor, held: Sequence[tuple[Job, Trial]], after: Hook | None
+    executor: Executor, held: Sequence[tuple[Job, Ready]], after: Hook | None, slow: Postponing | None
 ) -> Iterator[Result]:
-    packer = Packer(executor)
     for target in dict.fromkeys(target for job, _ in held for target in job.targets):
-        wanted = [(job.case, trial) for job, trial in held if target in job.targets]
-        passed = packer.passes([trial for case, trial in wanted if not case.inspects], target)
-        for case, trial in wanted:
-            yield _finished(executor, case, trial, target, after, passed.get(case.info.id))
+        members = [(job.case, ready) for job, ready in held if target in job.targets]
+        rest = {case.info.id: case for case, _ in members}
+        in_packs = packs.passes(executor, members if executor.settings.pack else (), target)
+        for result in _at_pace(executor, slow.in_packs if slow else None, in_packs):
+            yield _followed_up(executor, rest.pop(result.case), target, after, result)
+        alone = first_pass.each(executor, first_pass.run_alone, list(rest.values()), target)
+        for case, outcome in _at_pace(executor, slow.alone if slow else None, alone):
+            if slow and isinstance(outcome, Overdue):
+                _log.info("%s on %s is put last, since %s", case.info.id, target, outcome)
+                slow.jobs.append(Job(case, (target,)))
+            else:
+                yield _followed_up(executor, case, target, after, outcome)
+    if held and executor.sandbox.has_worker:
+        with suppress(Failure):
+            executor.call(first_pass.release, [(job.case.source, job.case.info.id) for job, _ in held])
 
 
-def _finished(
+def _at_pace(executor: Executor, pace: Pace | None, steps: Iterator[T]) -> Iterator[T]:
+    """Only these steps are held to it, and not what is done with their outcomes."""
+    while True:
+        executor.sandbox.pace = pace
+        try:
+            outcome = next(steps)
+        except StopIteration:
+            return
+        finally:
+            executor.sandbox.pace = None
+        yield outcome
+
+
+def _followed_up(
     executor: Executor,
     case: CaseRef,
-    trial: Trial,
     target: Target,
     after: Hook | None,
-    so_far: Outcome | None,
+    outcome: Result | Mismatch | Failure,
 ) -> Result:
+    """From here on each stage is a step of its own, since a diagnosis crashes targets on purpose."""
+    if isinstance(outcome, Result) and not (after and after.wants(outcome)):
+        return outcome
     try:
-        result = so_far if isinstance(so_far, Result) else _run_alone(executor, case, trial, target, so_far)
-        if case.source.is_code:
-            result = replace(result, digest=trial.program.digest())
-        return after(executor, trial, target, result) if after else result
+        known = outcome.trial if isinstance(outcome, Mismatch) else None
+        trial = known or executor.call(first_pass.trial_of, case, executor.settings)
+    except Failure as failure:
+        return outcome if isinstance(outcome, Result) else unbuilt(case, target, failure)
+    try:
+        with _diagnosing(executor):
+            result = (
+                outcome if isinstance(outcome, Result) else _settled(executor, case, trial, target, outcome)
+            )
+            return after(executor, trial, target, result) if after and after.wants(result) else result
     except UsageError:
         raise
     except Exception as error:
         return failed(trial.info, target, raised(Verdict.INTERNAL, Stage.COMPARE, error))
 
 
-def _run_alone(
-    executor: Executor, case: CaseRef, trial: Trial, target: Target, ran: Run | Failure | None
+def _settled(
+    executor: Executor, case: CaseRef, trial: Trial, target: Target, outcome: Mismatch | Failure
 ) -> Result:
-    executor.sandbox.replace_if_grown()
-    # A suite's check is written for the conversion that the suite asked for.
-    inspects = case.inspects and target.quantized_mode in (None, *case.info.options)
-    inspect = functools.partial(steps.inspect, case.source, case.info.id)
-    evaluation = evaluate(executor, trial, target, ran=ran, inspect=inspect if inspects else None)
-    return with_suspect(executor, evaluation) if executor.settings.suspects else evaluation.result()
+    ran = (
+        outcome.run
+        if isinstance(outcome, Mismatch)
+        else outcome
+        if outcome.stage in _DECISIVE_STAGES
+        else None
+    )
+    evaluation = first_pass.evaluate_alone(executor, case, trial, target, ran)
+    result = with_suspect(executor, evaluation) if executor.settings.suspects else evaluation.result()
+    return first_pass.with_digest(result, case, trial)
+
+
+@contextmanager
+def _diagnosing(executor: Executor) -> Iterator[None]:
+    executor.sandbox.purpose, since = timing.DIAGNOSE, time.thread_time()
+    try:
+        yield
+    finally:
+        executor.sandbox.purpose = ""
+        profile.add((timing.DIAGNOSE, timing.OURSELVES), time.thread_time() - since)

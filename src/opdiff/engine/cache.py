@@ -1,53 +1,38 @@
-"""Conversions kept on disk between runs.
+"""Entries kept on disk between runs.
 
 A suite may hold weights that are not public, and CI servers share their caches. So an entry is encrypted with
-its key, which is a hash of the source model and is stored nowhere: only who has that model can read it.
+its key, which is a hash of what it was made from and is stored nowhere: only who has that can read it.
 
-An entry is an HMAC of the rest, a nonce, and then a line of JSON and the converted model under SHAKE-256's
-key stream. It appears whole, so runs need no lock. One that is damaged or unreadable is a miss.
+An entry is a list of parts, each an HMAC of the rest, a nonce, and then its content under SHAKE-256's key
+stream. It appears whole, so runs need no lock. One that is damaged or unreadable is a miss.
 """
 
 import hashlib
 import hmac
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import platformdirs
 
 from opdiff.core.errors import UsageError
-from opdiff.core.files import write_atomically
-from opdiff.core.model import Model, Signature
-from opdiff.core.result import Stage, Verdict
-from opdiff.core.tensors import Tensors, add_tensors
-from opdiff.engine import builds, registry
-from opdiff.engine.failure import Failure
+from opdiff.core.files import write_privately
+from opdiff.engine import codec
 
 _log = logging.getLogger(__name__)
 
 LAST_RUN = "last.json"
+CONVERSIONS, CASES = "conversions", "cases"
 _DEFAULT_MIB = 2048
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _NONCE_SIZE = 16
-
-
-@dataclass(frozen=True)
-class _Header:
-    format: str = ""
-    signatures: tuple[Signature, ...] = ()
-    ops: tuple[str, ...] = ()
-    stateful: bool = False
-    notes: tuple[str, ...] = ()
-    failure: tuple[Verdict, Stage, str, str] | None = None
-
-
-def _header_of(model: Model) -> _Header:
-    return _Header(model.format, model.signatures, model.ops, model.stateful, model.notes)
+# A file that grows by a byte for each block that is written, so that no run has to add up all the entries.
+_USAGE, _BLOCK = "usage", 4096
 
 
 def folder() -> Path:
@@ -70,78 +55,93 @@ def private_folder(name: str) -> Path:
     return path
 
 
-def key(
-    name: str,
-    model: Model,
-    settings: Mapping[str, str],
-    calibration: Sequence[Tensors],
-    python: str | None = None,
-) -> str | None:
-    """None for a model that lives in a user's files, which may refer to others that we do not see."""
-    if isinstance(model.content, Path):
-        return None
-    digest = hashlib.sha256(f"{name} {builds.of_tool(registry.converter(name), python)}".encode())
-    # As it is stored, so that a model from the cache has the key of a fresh one.
-    digest.update(msgspec.json.encode((_header_of(model), sorted(settings.items()), len(model.content))))
-    digest.update(model.content)
-    digest.update(repr(model.examples[:1]).encode())
-    for sample in calibration:
-        add_tensors(digest, sample)
+def key_of(*parts: str | bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        content = part if isinstance(part, bytes) else part.encode(errors="surrogateescape")
+        digest.update(len(content).to_bytes(8))
+        digest.update(content)
     return digest.hexdigest()
 
 
-def _path(entry: str) -> Path:
-    return folder() / "conversions" / f"{hashlib.sha256(entry.encode()).hexdigest()}.entry"
+def sealed(key: str, content: bytes) -> bytes:
+    nonce = os.urandom(_NONCE_SIZE)
+    body = nonce + _masked(key, nonce, content)
+    return hmac.digest(key.encode(), body, "sha256") + body
 
 
-def _masked(entry: str, nonce: bytes, data: bytes) -> bytes:
+def unsealed(key: str, stored: bytes) -> bytes | None:
+    """None if it was sealed with another key, or is damaged."""
+    body = stored[_DIGEST_SIZE:]
+    if hmac.digest(key.encode(), body, "sha256") != stored[:_DIGEST_SIZE]:
+        return None
+    return _masked(key, body[:_NONCE_SIZE], body[_NONCE_SIZE:])
+
+
+def _masked(key: str, nonce: bytes, data: bytes) -> bytes:
     """Encrypts, and decrypts too."""
-    stream = hashlib.shake_256(entry.encode() + nonce).digest(len(data))
-    return bytes((np.frombuffer(data, np.uint8) ^ np.frombuffer(stream, np.uint8)).data)
+    stream = hashlib.shake_256(key.encode() + nonce).digest(len(data))
+    return (np.frombuffer(data, np.uint8) ^ np.frombuffer(stream, np.uint8)).tobytes()
 
 
-def get(entry: str) -> Model | Failure | None:
+def _path(kind: str, key: str) -> Path:
+    return Path(f"{folder()}/{kind}/{key_of(key)}.entry")
+
+
+def get(kind: str, key: str) -> Any:
+    """What was put under this key, or None."""
+    return None if (parts := read(kind, key)) is None else codec.decode(parts[0])
+
+
+def put(kind: str, key: str, value: object) -> None:
+    with suppress(TypeError):
+        write(kind, key, [codec.encode(value)])
+
+
+def read(kind: str, key: str) -> list[bytes] | None:
+    path = _path(kind, key)
     try:
-        stored = _path(entry).read_bytes()
-        body = stored[_DIGEST_SIZE:]
-        if hmac.digest(entry.encode(), body, "sha256") != stored[:_DIGEST_SIZE]:
-            return None
-        line, _, content = _masked(entry, body[:_NONCE_SIZE], body[_NONCE_SIZE:]).partition(b"\n")
-        header = msgspec.json.decode(line, type=_Header)
-    except (OSError, msgspec.DecodeError):
+        first, *others = msgspec.msgpack.decode(path.read_bytes(), type=list[bytes])
+    except (OSError, ValueError, msgspec.DecodeError):
         return None
     with suppress(OSError):
-        os.utime(_path(entry))
-    if header.failure:
-        return Failure(*header.failure)
-    return Model(header.format, content, header.signatures, header.ops, header.stateful, header.notes)
+        os.utime(path)
+    return None if (opened := unsealed(key, first)) is None else [opened, *others]
 
 
-_written_since_trim = 0
-
-
-def put(entry: str, outcome: Model | Failure) -> None:
-    global _written_since_trim
-    if isinstance(outcome, Failure):
-        header, content = _Header(failure=(outcome.verdict, outcome.stage, outcome.message, outcome.log)), b""
-    else:
-        header, content = _header_of(outcome), outcome.read()
-    nonce = os.urandom(_NONCE_SIZE)
-    body = nonce + _masked(entry, nonce, msgspec.json.encode(header) + b"\n" + content)
+def write(kind: str, key: str, parts: Sequence[bytes]) -> None:
+    """Seals the first part. The others must be sealed already."""
+    path, content = _path(kind, key), msgspec.msgpack.encode([sealed(key, parts[0]), *parts[1:]])
     try:
-        private_folder("conversions")
-        write_atomically(_path(entry), hmac.digest(entry.encode(), body, "sha256") + body, mode=0o600)
+        try:
+            write_privately(path, content)
+        except FileNotFoundError:
+            private_folder(kind)
+            write_privately(path, content)
+        if _add_usage(len(content)) > limit():
+            # With room to spare, or every entry from now on would have all of them listed.
+            shrink_to(limit() * 9 // 10)
     except OSError as error:
-        _log.info("a conversion is not kept: %s", error)
-    _written_since_trim += len(body)
-    if _written_since_trim > limit() // 10:
-        trim()
+        _log.info("an entry is not kept in the cache: %s", error)
+
+
+def _add_usage(size: int) -> int:
+    """No less than all that the cache holds, with this."""
+    descriptor = os.open(f"{folder()}/{_USAGE}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        if not os.lseek(descriptor, 0, os.SEEK_END):
+            size = sum(size for _, size, _ in files())
+        os.write(descriptor, bytes(-(-size // _BLOCK)))
+        return os.lseek(descriptor, 0, os.SEEK_CUR) * _BLOCK
+    finally:
+        os.close(descriptor)
 
 
 def files() -> list[tuple[float, int, Path]]:
     """The last use, size and path of all that opdiff keeps there, and of nothing else."""
     found = []
-    for pattern in ("conversions/*.entry", "conversions/.*.partial", "runs/*.jsonl", f"runs/{LAST_RUN}"):
+    entries = (f"{kind}/{name}" for kind in (CONVERSIONS, CASES) for name in ("*.entry", "*.partial"))
+    for pattern in (*entries, "runs/*.jsonl", f"runs/{LAST_RUN}"):
         for path in folder().glob(pattern):
             with suppress(OSError):
                 status = path.stat()
@@ -149,17 +149,12 @@ def files() -> list[tuple[float, int, Path]]:
     return found
 
 
-def trim() -> None:
-    """If this process added anything, removes what was used longest ago until the rest fits the limit."""
-    global _written_since_trim
-    if _written_since_trim:
-        _written_since_trim = 0
-        shrink_to(limit())
-
-
 def shrink_to(room: int) -> None:
+    """Removes what was used longest ago until the rest fits."""
+    used = 0
     for _, size, path in sorted(files(), reverse=True):
-        room -= size
-        if room <= 0:
+        if (used := used + -(-size // _BLOCK) * _BLOCK) >= room:
             with suppress(OSError):
                 path.unlink()
+    with suppress(OSError):
+        os.truncate(folder() / _USAGE, min(used, room) // _BLOCK)

@@ -18,9 +18,9 @@ from opdiff.core.errors import UsageError, one_line
 from opdiff.core.files import write_atomically
 from opdiff.core.model_format import all_formats
 from opdiff.core.result import Result
-from opdiff.engine import forkserver, registry
+from opdiff.engine import builds, forkserver, registry
 from opdiff.engine.batch import Hook, Job, run_batch
-from opdiff.engine.executor import Executor, preload
+from opdiff.engine.executor import Executor, preload, tools_of
 from opdiff.engine.plan import Plan
 from opdiff.engine.pool import Done, Item, Output, Pool
 from opdiff.engine.registry import Route
@@ -211,7 +211,8 @@ def _executor_there(
     with _preloading:
         if _runs.get("latest") != run:
             _runs["latest"] = run
-            preload(routes)
+            builds.forget()
+            preload(tools_of(routes))
     # Other workers may share the machine, so each executor takes one thread.
     settings = replace(settings, jobs=default_jobs())
     if getattr(_own, "settings", None) != settings:

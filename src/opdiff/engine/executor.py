@@ -1,18 +1,20 @@
 """Converts and runs any model on any target, in a worker that may die."""
 
+import hashlib
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 from opdiff.core import edges
 from opdiff.core.case import Call, Source
 from opdiff.core.model import Model
 from opdiff.core.model_format import model_format
-from opdiff.core.plugins import IN_PACK
+from opdiff.core.plugins import IN_PACK, Tool
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.core.tensors import Tensors
+from opdiff.core.tensors import Tensors, add_tensors
 from opdiff.engine import builds, cache, forkserver, registry, steps
 from opdiff.engine.applied import Applied, merged_facts
 from opdiff.engine.failure import Failure
@@ -41,19 +43,38 @@ class Run:
         return tuple(dict.fromkeys(note for model in self.loaded for note in model.notes))
 
 
-def preload(routes: Collection[Route], also: Collection[str | Source] = ()) -> None:
-    """Starts importing, once, what workers on these routes would each import."""
-    tools = dict.fromkeys(tool for route in routes for tool in route.tools)
-    items = [*(module for tool in tools for module in tool.preload), *also]
+def preload(
+    tools: Collection[Tool], also: Collection[str | Source] = (), later: Collection[Tool | Source] = ()
+) -> None:
+    """Starts importing, once, what workers would each import. That for `later` waits until one needs it."""
     server = forkserver.shared()
-    server.preload(items)
-    if tools:
-        builds.forget()
+    server.preload([*(module for tool in tools for module in tool.preload), *also])
+    waiting = [each for each in later if isinstance(each, Tool)]
+    server.defer(item for each in later for item in (each.preload if isinstance(each, Tool) else [each]))
+    server.defer(name for tool in (*tools, *waiting) for name in tool.preload_on_demand)
     # The server holds the code that it imported, which may have been edited since an earlier run.
-    current = {tool: builds.of_tool(tool) for tool in tools if tool.preload}
+    current = {tool: builds.of_tool(tool) for tool in (*tools, *waiting) if tool.preload}
     if any(server.builds.setdefault(tool, build) != build for tool, build in current.items()):
         forkserver.shut_down()
-        preload(routes, also)
+        preload(tools, also, later)
+
+
+def tools_of(routes: Iterable[Route]) -> list[Tool]:
+    return list(dict.fromkeys(tool for route in routes for tool in route.tools))
+
+
+def _key(
+    name: str, model: Model, settings: Mapping[str, str], calibration: Sequence[Tensors], python: str | None
+) -> str | None:
+    """None for a model that lives in a user's files, which may refer to others that we do not see."""
+    if isinstance(model.content, Path):
+        return None
+    build = builds.of_tool(registry.converter(name), python)
+    described = model.description + repr(sorted(settings.items()))
+    digest = hashlib.sha256()
+    for sample in calibration:
+        add_tensors(digest, sample)
+    return cache.key_of(name, build, described, model.content, digest.digest())
 
 
 class Executor:
@@ -75,7 +96,6 @@ class Executor:
 
     def __exit__(self, *exception: object) -> None:
         self.sandbox.close()
-        cache.trim()
 
     def route(self, model: Model, target: Target) -> Route:
         route = registry.route(model.format, target)
@@ -120,10 +140,10 @@ class Executor:
         python: str | None,
         stored: bool,
     ) -> Model | Failure:
-        key = cache.key(name, model, settings, samples, python)
+        key = _key(name, model, settings, samples, python)
         if key in self._recent:
             return self._recent[key]
-        outcome = cache.get(key) if key and stored else None
+        outcome = cache.get(cache.CONVERSIONS, key) if key and stored else None
         _log.debug("%s: %s", name, "converting" if outcome is None else "found in the cache")
         if outcome is None:
             try:
@@ -137,7 +157,7 @@ class Executor:
                 isinstance(outcome, Model) or outcome.verdict is Verdict.UNSUPPORTED or IN_PACK in settings
             )
             if key and stored and lasting:
-                cache.put(key, outcome)
+                cache.put(cache.CONVERSIONS, key, outcome)
         if key:
             self._remember(key, outcome)
         return outcome

@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,18 @@ def shorten(log: str) -> str:
     log = log.encode(errors="replace").decode().strip()
     half = LONGEST_LOG // 2
     return log if len(log) <= LONGEST_LOG else f"{log[:half]}\n…\n{log[-half:]}"
+
+
+def read_log(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(LONGEST_LOG)
+        file.seek(max(path.stat().st_size - LONGEST_LOG, len(head)))
+        return shorten((head + file.read(LONGEST_LOG)).decode(errors="replace"))
+
+
+def with_log(failure: Failure, log: Path) -> Failure:
+    """Adds what the worker wrote during the last step."""
+    return replace(failure, log=shorten(f"{failure.log}\n{read_log(log)}"))
 
 
 def describe(error: BaseException) -> str:

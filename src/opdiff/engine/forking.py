@@ -12,9 +12,9 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from opdiff.core.case import Source
-from opdiff.engine import replay, steps, worker  # noqa: F401  (for workers to inherit)
+from opdiff.engine import deferred, first_pass, steps, worker  # noqa: F401  (for workers to inherit)
 from opdiff.engine.forkserver import kill_group, python_command
-from opdiff.frameworks import can_fork, disable_telemetry
+from opdiff.frameworks import UNNEEDED_IMPORTS, can_fork, disable_telemetry
 
 
 def serve(descriptor: int, folder: str) -> None:
@@ -48,7 +48,7 @@ def serve(descriptor: int, folder: str) -> None:
 def _preload(items: Iterable[str | Source]) -> None:
     for item in items if can_fork() else ():
         # A worker that needs it will meet the same error, and report it.
-        with suppress(Exception):
+        with suppress(Exception), deferred.hidden(UNNEEDED_IMPORTS.get(deferred.name_of(item), ())):
             steps.cases_of(item) if isinstance(item, Source) else importlib.import_module(item)
 
 

@@ -47,6 +47,7 @@ class ForkServer:
         self._lock = threading.Lock()
         self._workers: set[int] = set()
         self._preloaded: set[str | Source] = set()
+        self._deferred: list[str | Source] = []
         # For its user: which build of each tool it has imported.
         self.builds: dict[object, str] = {}
         with theirs:
@@ -70,6 +71,17 @@ class ForkServer:
             if new := [item for item in dict.fromkeys(items) if item not in self._preloaded]:
                 self._preloaded.update(new)
                 self._connection.send(("preload", new))
+
+    def defer(self, items: Iterable["str | Source"]) -> None:
+        """Leaves these until a worker asks for them."""
+        with self._lock:
+            self._deferred += (item for item in items if item not in self._preloaded)
+
+    @property
+    def deferred(self) -> list["str | Source"]:
+        with self._lock:
+            self._deferred = [item for item in dict.fromkeys(self._deferred) if item not in self._preloaded]
+            return self._deferred.copy()
 
     def start(self, descriptor: int) -> int:
         """Starts a worker that serves this socket, as the leader of a process group, and returns its id."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.expectation import Tolerance
-from opdiff.engine import cache, config, target_text
+from opdiff.engine import builds, cache, config, target_text
 from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings, default_jobs
 
 _MEMORY_UNITS = {"k": 1 << 10, "": 1 << 20, "m": 1 << 20, "g": 1 << 30}
@@ -96,6 +96,7 @@ def configured(given: Mapping[str, Any]) -> tuple[str | None, Settings]:
         if (value := given.get(name.replace("-", "_"))) is not None:
             values[name] = _parsed(name, value, "--")
     cache.limit()
+    builds.forget()
     references = target_text.parse_targets(values["reference"]) if "reference" in values else [None]
     if len(references) > 1:
         raise UsageError(f"--reference takes one target, not {values['reference']!r}")

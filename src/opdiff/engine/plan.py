@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from opdiff.core import entry_points
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
 from opdiff.core.model_format import model_format
+from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
-from opdiff.engine import preconverted, registry, steps
+from opdiff.engine import case_cache, first_pass, preconverted, registry, steps
 from opdiff.engine.batch import Job
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
-from opdiff.engine.pool import in_parallel
+from opdiff.engine.pool import in_parallel, in_parts
 from opdiff.engine.registry import Route
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
@@ -52,8 +52,11 @@ class Plan:
 def list_cases(sources: Sequence[Source], settings: Settings) -> Listing:
     listed: dict[Source, list[CaseRef] | str] = {}
     listed.update((source, steps.list_cases(source)) for source in sources if source.light)
+    for source in (each for each in sources if settings.cache and each not in listed):
+        if (kept := case_cache.listed(source)) is not None:
+            listed[source] = kept
     if others := [source for source in sources if source not in listed]:
-        preload([], [each for source in others for each in worth_preloading(source)])
+        _preload_for(others, settings)
         listed.update(in_parallel(_list, others, settings))
     listing = Listing([], {})
     homes: dict[str, CaseRef] = {}
@@ -90,18 +93,21 @@ def _namesake(case: CaseRef, homes: Mapping[str, CaseRef]) -> CaseRef | None:
     return None if case.info.origin and case.info.origin == other.info.origin else other
 
 
-def worth_preloading(source: Source) -> list[str | Source]:
-    if source.plain:
-        return [source]
-    path = Path(source.location)
-    text = path.read_bytes() if source.is_code and path.is_file() else b""
-    formats = (model_format(name) for name in entry_points.names(entry_points.FORMATS, built_in=True))
-    return [module for each in formats for module in each.preload if module.encode() in text]
+def _preload_for(sources: Sequence[Source], settings: Settings) -> None:
+    """What is not in the cache will also need its reference."""
+    formats = {name for each in sources for name in steps.formats_named_by(each)}
+    tools: list[Tool] = list(map(model_format, formats))
+    for name in formats:
+        if (reference := model_format(name).reference) and (route := registry.route(name, reference)):
+            tools += route.tools
+    preload(tools, [each for each in sources if each.plain])
+    if settings.cache:
+        case_cache.work_out_builds(formats)
 
 
 def _list(executor: Executor, source: Source) -> Iterator[tuple[Source, list[CaseRef] | str]]:
     try:
-        yield source, executor.call(steps.list_cases, source, stage=Stage.BUILD)
+        yield source, executor.call(case_cache.list_cases, source, stage=Stage.BUILD)
     except (UsageError, Failure) as error:
         yield source, str(error)
 
@@ -112,7 +118,7 @@ def with_ops(cases: Sequence[CaseRef], settings: Settings) -> list[CaseRef]:
     One that its framework rejects has none, and is dropped. One that fails otherwise keeps none.
     """
     unknown = [case for case in cases if not case.info.ops and not case.is_script]
-    found = dict(in_parallel(_find_ops, unknown, settings)) if unknown else {}
+    found = dict(in_parallel(_find_ops, in_parts(unknown), settings)) if unknown else {}
     kept = (case for case in cases if found.get(case.info.id, ()) is not None)
     return [
         replace(case, info=replace(case.info, ops=ops)) if (ops := found.get(case.info.id)) else case
@@ -120,12 +126,12 @@ def with_ops(cases: Sequence[CaseRef], settings: Settings) -> list[CaseRef]:
     ]
 
 
-def _find_ops(executor: Executor, case: CaseRef) -> Iterator[tuple[str, tuple[str, ...] | None]]:
-    executor.sandbox.replace_if_grown()
-    try:
-        yield case.info.id, executor.call(steps.build, case.source, case.info.id).model.ops or None
-    except Failure as failure:
-        yield case.info.id, None if failure.rejected or failure.declared else ()
+def _find_ops(executor: Executor, cases: Sequence[CaseRef]) -> Iterator[tuple[str, tuple[str, ...] | None]]:
+    for case, ops in first_pass.each(executor, first_pass.ops_of, cases):
+        if isinstance(ops, Failure):
+            yield case.info.id, None if ops.rejected or ops.declared else ()
+        else:
+            yield case.info.id, ops or None
 
 
 def make_plan(cases: Sequence[CaseRef], targets: Sequence[Target], settings: Settings) -> Plan:

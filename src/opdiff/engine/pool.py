@@ -91,3 +91,8 @@ def in_parallel(
             while not isinstance(message := pool.receive(), Done):
                 yield message
         pool.finish()
+
+
+def in_parts(items: Sequence[Item]) -> list[Sequence[Item]]:
+    """For work that is too quick to hand over one item at a time."""
+    return [items[at : at + 16] for at in range(0, len(items), 16)]

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from opdiff.core.case import CaseInfo, RejectionCount
 from opdiff.core.result import Result, Stage, Verdict
+from opdiff.engine import first_pass
 from opdiff.engine.executor import Executor
-from opdiff.engine.failure import Failure
-from opdiff.engine.pool import in_parallel
+from opdiff.engine.pool import in_parallel, in_parts
 from opdiff.engine.settings import Settings
 from opdiff.engine.steps import CaseRef
-from opdiff.engine.trial import build_trial
 
 
 def count_id(info: CaseInfo) -> str | None:
@@ -34,7 +33,7 @@ def miscounted(listed: Sequence[CaseRef], results: Sequence[Result], settings: S
     due = {name for name, number in ran.items() if number == len(groups[name])}
     due.update(names[result.case] for result in seen if result.declared)
     if unseen := [case for name in due for case in groups[name] if case.info.id not in rejected]:
-        rejected.update(in_parallel(_is_rejected, unseen, settings))
+        rejected.update(in_parallel(_are_rejected, in_parts(unseen), settings))
     pairs = dict.fromkeys((names[result.case], result.target) for result in seen)
     found = (_miscount(name, groups[name], rejected, target) for name, target in pairs if name in due)
     return [result for result in found if result]
@@ -53,11 +52,6 @@ def _miscount(
     )
 
 
-def _is_rejected(executor: Executor, case: CaseRef) -> Iterator[tuple[str, bool]]:
-    executor.sandbox.replace_if_grown()
-    try:
-        build_trial(executor, case)
-    except Failure as failure:
-        yield case.info.id, failure.verdict is Verdict.INVALID
-    else:
-        yield case.info.id, False
+def _are_rejected(executor: Executor, cases: Sequence[CaseRef]) -> Iterator[tuple[str, bool]]:
+    for case, failure in first_pass.each(executor, first_pass.check_reference, cases):
+        yield case.info.id, failure is not None and failure.verdict is Verdict.INVALID

@@ -7,8 +7,8 @@ from collections.abc import Generator, Sequence
 
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Result
-from opdiff.engine import executor
-from opdiff.engine.batch import Hook, Job, run_batch
+from opdiff.engine import builds, case_cache, executor, registry
+from opdiff.engine.batch import Hook, Job, Postponing, run_batch
 from opdiff.engine.plan import Plan
 from opdiff.engine.pool import in_parallel
 from opdiff.engine.settings import Settings
@@ -26,18 +26,35 @@ def batches(jobs: Sequence[Job], workers: int) -> list[Sequence[Job]]:
         slow = job.case.is_script or any(model_format(name).slow_cases for name in info.formats)
         alike[slow, info.formats, info.options].append(job)
     cut: list[Sequence[Job]] = []
-    for (slow, _, _), members in sorted(alike.items(), reverse=True, key=lambda item: item[0][0]):
+    # The costly ones go first, so that no worker is still at one when the others are done.
+    for (slow, _, _), members in sorted(alike.items(), key=lambda item: (not item[0][0], not item[0][2])):
         count = -(-len(members) // (_SLOW_BATCH if slow else min(_BATCH, -(-len(jobs) // workers))))
         edges = [len(members) * part // count for part in range(count + 1)]
         cut.extend(members[start:end] for start, end in itertools.pairwise(edges))
     return cut
 
 
-def preload(plan: Plan) -> None:
+def preload(plan: Plan, settings: Settings) -> None:
+    """The cache may hold all that the suites, the references and the converters would do."""
     sources = dict.fromkeys(job.case.source for job in plan.jobs)
-    executor.preload(plan.routes, [source for source in sources if source.plain])
+    plain, tools = [source for source in sources if source.plain], executor.tools_of(plan.routes)
+    if not settings.cache:
+        executor.preload(tools, plain)
+        return
+    formats = {name for job in plan.jobs for name in job.case.info.formats}
+    runtimes = list(map(registry.runtime, {target for job in plan.jobs for target in job.targets}))
+    executor.preload(runtimes, later=[*plain, *tools, *map(model_format, formats)])
+    case_cache.work_out_builds(formats)
+    for route in plan.routes:
+        builds.of_routes([route])
+        for name in route.converters:
+            builds.of_tool(model_format(registry.converter(name).produces))
 
 
 def run_plan(plan: Plan, settings: Settings, after: Hook | None = None) -> Generator[Result, None, None]:
     """Yields results as they arrive, once the plan is preloaded. Closing the generator stops the run."""
-    return in_parallel(functools.partial(run_batch, after=after), batches(plan.jobs, settings.jobs), settings)
+    slow = Postponing()
+    work = functools.partial(run_batch, after=after)
+    yield from in_parallel(functools.partial(work, slow=slow), batches(plan.jobs, settings.jobs), settings)
+    if slow.jobs:
+        yield from in_parallel(work, [[job] for job in slow.jobs], settings)

@@ -9,9 +9,8 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
@@ -20,11 +19,12 @@ import psutil
 
 from opdiff.core import entry_points
 from opdiff.core.result import Stage, Verdict
-from opdiff.engine import forkserver, messages
-from opdiff.engine.failure import LONGEST_LOG, Failure, shorten
+from opdiff.engine import builds, deferred, forkserver, messages, timing
+from opdiff.engine.failure import Failure, read_log, with_log
 from opdiff.engine.progress import Activity, Progress, Status
 from opdiff.engine.settings import Settings
-from opdiff.engine.worker import OURSELVES, ProcessState
+from opdiff.engine.timing import OURSELVES, Pace, Part, Spent, profile
+from opdiff.engine.worker import ProcessState
 from opdiff.frameworks import THREAD_VARIABLES, WORKER_ENVIRONMENT
 
 T = TypeVar("T")
@@ -41,9 +41,18 @@ class Cancelled(BaseException):
     """The run is over, so whatever the worker did is no verdict."""
 
 
+class Overdue(Failure):
+    """A stage was stopped for taking far longer than its like. That is no verdict: it must run again."""
+
+
+class _NeedsImport(Exception):
+    pass
+
+
 class _Worker:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, caches: bool) -> None:
         self._server = forkserver.shared()
+        self.deferred = self._server.deferred
         self._folder = Path(tempfile.mkdtemp(dir=self._server.folder))
         self.log = self._folder / "log"
         self.log.touch()
@@ -52,7 +61,7 @@ class _Worker:
         self.in_children, self._measured = 0, 0.0
         self._resident, self._resident_at = 0, 0.0
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, profile.measuring(timing.IMPORT, timing.FRAMEWORKS):
             self.process = psutil.Process(self._server.start(theirs.fileno()))
         self.connection: Connection[Any, Any] = Connection(ours.detach())
         self.poller = select.poll()
@@ -70,8 +79,11 @@ class _Worker:
                 sys.path,
                 entry_points.table(),
                 logging.getLogger("opdiff").getEffectiveLevel(),
-                str(self.log),
+                self.log,
                 progress_file,
+                builds.known.copy(),
+                list(map(deferred.name_of, self.deferred)),
+                caches,
             )
         )
 
@@ -92,12 +104,6 @@ class _Worker:
                 self.in_children = sum(child.memory_info().rss for child in children)
         return self.in_children
 
-    def read_log(self) -> str:
-        with self.log.open("rb") as file:
-            head = file.read(LONGEST_LOG)
-            file.seek(max(self.log.stat().st_size - LONGEST_LOG, len(head)))
-            return shorten((head + file.read(LONGEST_LOG)).decode(errors="replace"))
-
     def stop(self) -> int:
         try:
             return self._server.reap(self.process.pid)
@@ -113,11 +119,15 @@ class Sandbox:
         self.timeout = settings.timeout
         self.status = Status()
         self._memory = settings.memory_limit
-        self._threads = settings.threads
+        self._threads, self._caches = settings.threads, settings.cache
         self._worker: _Worker | None = None
         self._cancelled = False
         # The item at which the last step had arrived.
         self.position = 0
+        # If set, a stage that falls far behind it raises Overdue.
+        self.pace: Pace | None = None
+        # If set, the stage under which the profile counts whatever a worker does.
+        self.purpose = ""
 
     def call(
         self, function: Callable[[*Arguments], T], *arguments: *Arguments, stage: Stage = Stage.COMPARE
@@ -126,12 +136,17 @@ class Sandbox:
 
         Any other exception is `internal`, at `stage`, and so is a death before any announcement.
         """
+        while True:
+            with suppress(_NeedsImport):
+                return self._call(function, *arguments, stage=stage)
+
+    def _call(self, function: Callable[[*Arguments], T], *arguments: *Arguments, stage: Stage) -> T:
         if self._cancelled:
             raise Cancelled
         if self._worker is not None and self._worker.poller.poll(0):
             # It died while idle, which is not this call's doing.
             self.close()
-        worker = self._worker = self._worker or _Worker(self._threads)
+        worker = self._worker = self._worker or _Worker(self._threads, self._caches)
         try:
             value, error = self._exchange(worker, (stage, function, arguments), stage)
         except BaseException:
@@ -140,16 +155,11 @@ class Sandbox:
         finally:
             self.position = worker.progress.position
         if isinstance(error, Failure):
-            raise self.with_log(error)
+            raise with_log(error, worker.log)
         if error is not None:
             raise error
         result: T = value
         return result
-
-    def with_log(self, failure: Failure) -> Failure:
-        """Adds what the worker wrote during the last step."""
-        assert self._worker is not None
-        return replace(failure, log=shorten(f"{failure.log}\n{self._worker.read_log()}"))
 
     def _exchange(self, worker: _Worker, request: object, stage: Stage) -> tuple[Any, Exception | None]:
         os.truncate(worker.log, 0)
@@ -157,12 +167,13 @@ class Sandbox:
         worker.progress.news()  # What is there belongs to the last call.
         worker.progress.position = 0
         now = Activity(stage, OURSELVES, slow=True)
-        since = time.monotonic()
+        since = began = time.monotonic()
         with suppress(EOFError, ConnectionError):
             messages.send(worker.connection, messages.packed(request))
             while not self._cancelled:
                 if worker.poller.poll(_WATCH_EVERY_MS):
-                    value, error, records = messages.receive(worker.connection)
+                    value, error, records, spent = messages.receive(worker.connection)
+                    self._account(spent, time.monotonic() - began)
                     for name, level, text in records:
                         logging.getLogger(name).log(level, "%s", text)
                     return value, error
@@ -170,27 +181,50 @@ class Sandbox:
                     now, since = news, time.monotonic()
                 self.status.activity(now)
                 limit = max(self.timeout, _SLOW_STAGE_SECONDS) if now.slow else self.timeout
-                if time.monotonic() - since > limit:
-                    raise self._lost(worker, now, Verdict.TIMEOUT, f"did not answer in {limit:g} s")
+                if (waited := time.monotonic() - since) > limit:
+                    raise self._lost(worker, now, began, Verdict.TIMEOUT, f"did not answer in {limit:g} s")
+                if self.pace and not now.slow and self.pace.is_overdue((now.stage, now.owner), waited):
+                    late = self._lost(
+                        worker, now, began, Verdict.TIMEOUT, f"is still at it after {waited:.0f} s"
+                    )
+                    raise Overdue(late.verdict, late.stage, late.message)
                 if worker.resident() + worker.measure_children() > ceiling:
                     took = f"took more than {self._memory >> 20:,} MiB of memory and was stopped"
-                    raise self._lost(worker, now, Verdict.CRASH, took)
+                    raise self._lost(worker, now, began, Verdict.CRASH, took)
                 # A child of the worker may hold its socket open.
                 if worker.process.status() == psutil.STATUS_ZOMBIE:
                     break
         if self._cancelled:
             raise Cancelled
-        raise self._lost(worker, now, Verdict.CRASH, "")
+        raise self._lost(worker, now, began, Verdict.CRASH, "")
 
-    def _lost(self, worker: _Worker, now: Activity, verdict: Verdict, what: str) -> Failure:
-        log = worker.read_log()
+    def _account(self, spent: Mapping[Part, Spent], seconds: float) -> None:
+        if self.pace:
+            self.pace.learn(spent)
+        for (stage, owner), each in spent.items():
+            profile.add((self.purpose or stage, owner), each.seconds)
+        profile.add((timing.MESSAGES, OURSELVES), seconds - sum(each.seconds for each in spent.values()))
+
+    def _lost(self, worker: _Worker, now: Activity, began: float, verdict: Verdict, what: str) -> Failure:
+        log = read_log(worker.log)
         self._worker = None
         code = worker.stop()
         now = worker.progress.news() or now
+        wanted = [item for item in worker.deferred if deferred.is_within(item, now.owner)]
+        if code == deferred.NEEDS_IMPORT and wanted:
+            _log.debug("a worker needs %s", now.owner)
+            profile.add((timing.IMPORT, timing.FRAMEWORKS), time.monotonic() - began)
+            forkserver.shared().preload(wanted)
+            raise _NeedsImport
+        profile.add((self.purpose or now.stage, now.owner), time.monotonic() - began)
         what = what or (f"died with {_signal_name(-code)}" if code < 0 else f"exited with status {code}")
         _log.info("a worker is replaced, since %s %s", now.owner, what)
         ours = now.owner == OURSELVES
         return Failure(Verdict.INTERNAL if ours else verdict, now.stage, f"{now.owner} {what}", log)
+
+    @property
+    def has_worker(self) -> bool:
+        return self._worker is not None
 
     def replace_if_grown(self) -> None:
         if self._worker is not None and self._worker.resident() > _REPLACE_ABOVE:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from opdiff.core.expectation import Expectations
 from opdiff.core.plugins import STAND_IN
-from opdiff.core.result import Verdict
+from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors
-from opdiff.engine import peers
+from opdiff.engine import peers, worker
 from opdiff.engine.executor import Executor, Run
 from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial
@@ -45,7 +45,8 @@ def undecided(
     others = (each for each in peers.of(program.model) if each.runtime not in (runtime, target.runtime))
     for witness in peers.installed(list(others) if messages else [], program.model):
         try:
-            outputs = executor.run(program.model, witness, program.calls).outputs
+            with worker.throughout(Stage.REFERENCE):
+                outputs = executor.run(program.model, witness, program.calls).outputs
         except Failure as failure:
             _log.info("%s gives no answer for %s: %s", witness, trial.info.id, failure)
             continue

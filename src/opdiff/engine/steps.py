@@ -8,18 +8,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from opdiff.core import entry_points
 from opdiff.core.case import Call, Case, CaseInfo, Program, ScriptCase, Source
 from opdiff.core.errors import ToolError, Unsupported, UsageError, one_line
 from opdiff.core.expectation import Expectations
 from opdiff.core.model import Model, Signature
+from opdiff.core.model_format import model_format
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_array
-from opdiff.engine import expect, registry
+from opdiff.engine import deferred, expect, reads, registry
 from opdiff.engine.applied import Applied, observe, without_effect
 from opdiff.engine.failure import Failure, describe, is_rejection, raised
 from opdiff.engine.side_effects import refusal, side_effects
-from opdiff.engine.worker import announce, on_each_import, using
+from opdiff.engine.worker import announce, on_each_import, throughout, using
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,7 @@ _loaded: dict[Source, Mapping[str, Case | ScriptCase]] = {}
 
 def cases_of(source: Source) -> Mapping[str, Case | ScriptCase]:
     if source not in _loaded:
+        deferred.need(source)
         _loaded[source] = _load(source)
     return _loaded[source]
 
@@ -46,7 +49,7 @@ def _load(source: Source) -> Mapping[str, Case | ScriptCase]:
     progress()
     cases: dict[str, Case | ScriptCase] = {}
     try:
-        with on_each_import(progress):
+        with on_each_import(progress), reads.recording(source, formats_named_by(source)):
             for case in pkgutil.resolve_name(source.loader)(source):
                 progress()
                 if cases.setdefault(case.info.id, case) is not case:
@@ -56,6 +59,16 @@ def _load(source: Source) -> Mapping[str, Case | ScriptCase]:
     except (Exception, SystemExit) as error:
         raise UsageError(f"{place_of(error, source.location)}: {describe(error)}") from error
     return cases
+
+
+def formats_named_by(source: Source) -> list[str]:
+    """Those whose suites a Python file makes or, if it makes none, whose frameworks it mentions."""
+    if not (source.is_code and Path(source.location).is_file()):
+        return []
+    text, names = Path(source.location).read_bytes(), entry_points.names(entry_points.FORMATS, built_in=True)
+    formats = {name: each for name in names if (each := model_format(name)).suite_decorator}
+    made = [name for name, each in formats.items() if each.suite_decorator.encode() in text]
+    return made or [name for name, each in formats.items() if each.preload[0].encode() in text]
 
 
 def place_of(error: BaseException, location: str) -> str:
@@ -89,7 +102,8 @@ def build(source: Source, case_id: str) -> Program:
     assert isinstance(case, Case)
     announce(Stage.BUILD, "building the case")
     try:
-        program = case.build()
+        with reads.recording(source, case.info.formats):
+            program = case.build()
         _refuse_side_effects(program)
         return program
     except Failure:
@@ -123,6 +137,7 @@ def inspect(source: Source, case_id: str, converted: Model) -> None:
     case = _find(source, case_id)
     assert isinstance(case, Case) and case.inspect is not None
     announce(Stage.CONVERT, "the suite's check of the converted model")
+    reads.give_up(source, "it inspects converted models")
     try:
         case.inspect(converted)
     except AssertionError as error:
@@ -195,7 +210,8 @@ def budget(
     def run(moved: Sequence[Call]) -> list[Tensors]:
         if reference is None:
             raise Unsupported("the reference is not installed")
-        return run_here(model, reference, moved)
+        with throughout(Stage.BUDGET):
+            return run_here(model, reference, moved)
 
     return expect.expectations(model, calls, outputs, precision, run, quantizes, tail)
 
@@ -218,6 +234,7 @@ def run_script(source: Source, case_id: str, target: Target) -> None:
             announce(Stage.COMPARE, "the test")
 
     announce(Stage.BUILD, "the test")
+    reads.give_up(source, "it has tests that run by themselves")
     try:
         case.script(run)
     except Failure:

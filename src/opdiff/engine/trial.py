@@ -1,6 +1,6 @@
 """A built case with its right answers, and its result on one target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from opdiff.core import edges
@@ -8,12 +8,12 @@ from opdiff.core.case import Call, CaseInfo, Program
 from opdiff.core.errors import UsageError
 from opdiff.core.expectation import Expectations, Tolerance
 from opdiff.core.model import Model
-from opdiff.core.model_format import model_format
+from opdiff.core.model_format import PackTraits, model_format
 from opdiff.core.plugins import STAND_IN
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, is_float, same_bits
-from opdiff.engine import expect, preconverted, registry, steps
+from opdiff.engine import builds, cache, codec, expect, preconverted, registry, steps, worker
 from opdiff.engine.applied import Applied
 from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure, raised
@@ -32,6 +32,8 @@ class Trial:
     """`outputs` are each call's right values, and `reference` gave them unless they were stored.
 
     `stand_in` has the facts of the reference's session, if another runtime stood in for part of it.
+    The rest is worked out when it is first needed. `roundings` are budgets for converted models, which only
+    the cache has a use for, and `traits` are empty for a case that must stay out of packs.
     """
 
     info: CaseInfo
@@ -42,6 +44,8 @@ class Trial:
     stand_in: Mapping[str, str] = field(default_factory=dict)
     wide_runs: dict[int, WideRun | None] = field(default_factory=dict)  # by call
     budgets: dict[tuple[str | None, str, int | None], list[Expectations]] = field(default_factory=dict)
+    roundings: dict[str, list[Expectations]] | None = None
+    traits: tuple[PackTraits, ...] | None = None
 
     def calibration(self) -> Sequence[Tensors]:
         """The samples given, or else the calls' inputs and draws that span each input's range."""
@@ -88,7 +92,8 @@ def prepare(executor: Executor, info: CaseInfo, program: Program) -> Trial:
     own = model_format(program.model.format)
     strict = own.strict_reference if info.rejected and reference == own.reference else None
     try:
-        run = executor.run(program.model, strict or reference, program.calls)
+        with worker.throughout(Stage.REFERENCE):
+            run = executor.run(program.model, strict or reference, program.calls)
     except Failure as failure:
         rejects = failure.verdict in (Verdict.ERROR, Verdict.UNSUPPORTED)
         verdict = Verdict.INVALID if rejects else failure.verdict
@@ -99,16 +104,23 @@ def prepare(executor: Executor, info: CaseInfo, program: Program) -> Trial:
     return Trial(info, program, outputs, reference, tuple(notes), stand_in)
 
 
-def build_trial(executor: Executor, case: steps.CaseRef) -> Trial:
-    """Raises only Failure."""
+def build_trial(
+    executor: Executor,
+    case: steps.CaseRef,
+    build: Callable[[], Program] | None = None,
+    answer: Callable[[Executor, CaseInfo, Program], Trial] = prepare,
+) -> Trial:
+    """Raises only Failure. The cache has its own ways to `build` and to `answer`."""
     try:
-        program = executor.call(steps.build, case.source, case.info.id, stage=Stage.BUILD)
+        program = (
+            build() if build else executor.call(steps.build, case.source, case.info.id, stage=Stage.BUILD)
+        )
         info = replace(case.info, ops=case.info.ops or program.model.ops)
         if executor.settings.reference and all(call.traced for call in program.calls):
             # They are only what the usual reference gave.
             program = replace(program, calls=tuple(Call(call.inputs, call.entry) for call in program.calls))
             info = replace(info, has_answers=False)
-        trial = prepare(executor, info, program)
+        trial = answer(executor, info, program)
     except Failure:
         raise
     except UsageError as error:
@@ -174,6 +186,27 @@ def _budgets(
     return trial.budgets[precision, quantizes, tail]
 
 
+def _with_rounding(
+    executor: Executor,
+    trial: Trial,
+    converted: Model,
+    calls: Sequence[Call],
+    budgets: list[Expectations],
+    quantizes: str,
+) -> list[Expectations]:
+    models, known, key = (trial.program.model, converted), {}, ""
+    if trial.roundings is not None:
+        build = builds.of_tool(model_format(converted.format))
+        known = trial.roundings
+        key = cache.key_of(build, converted.description, converted.read(), codec.encode(budgets), quantizes)
+    if key not in known:
+        if not executor.call(expect.may_add_rounding, *models, stage=Stage.BUDGET):
+            return budgets
+        arguments = (*models, calls, budgets, quantizes, _may_saturate(trial))
+        known[key] = executor.call(expect.for_converted, *arguments, stage=Stage.BUDGET)
+    return known[key]
+
+
 def expected_for(
     executor: Executor,
     trial: Trial,
@@ -231,10 +264,7 @@ def _expected(
             entries = {signature.name for signature in converted.signatures}
             own = [at for at, call in enumerate(program.calls) if call.entry in entries]
             calls, narrow = [program.calls[at] for at in own], [budgets[at] for at in own]
-            models, widened = (program.model, converted), narrow
-            if executor.call(expect.may_add_rounding, *models, stage=Stage.BUDGET):
-                arguments = (*models, calls, narrow, quantizes, _may_saturate(trial))
-                widened = executor.call(expect.for_converted, *arguments, stage=Stage.BUDGET)
+            widened = _with_rounding(executor, trial, converted, calls, narrow, quantizes)
             for at, each in zip(own, widened, strict=True):
                 budgets[at] = edges.with_rounding(converted.signature(program.calls[at].entry), each)
     return [

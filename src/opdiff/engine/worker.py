@@ -14,22 +14,22 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
 from opdiff.core import entry_points
 from opdiff.core.errors import UsageError
 from opdiff.core.model import Model
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage, Verdict
-from opdiff.engine import messages
-from opdiff.engine.failure import Failure, blame, raised
+from opdiff.engine import builds, deferred, dependencies, messages
+from opdiff.engine.failure import Failure, blame, raised, with_log
 from opdiff.engine.progress import Progress
+from opdiff.engine.timing import OURSELVES, Stopwatch
 from opdiff.frameworks import disable_telemetry, threads
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
-# The owner of whatever no converter, runtime or suite has announced.
-OURSELVES = "opdiff"
 # An answer with tensors of so many bytes took several times as many to make.
 RELEASE_AFTER = 32 << 20
 
@@ -43,17 +43,59 @@ class ProcessState:
     path: list[str]
     entry_points: Mapping[str, Mapping[str, str]]
     log_level: int
-    log: str
+    log: Path
     progress: Path
+    builds: Mapping[tuple[str, ...], str]
+    deferred: list[str]
+    caches: bool
 
 
+_state: ProcessState | None = None
 _progress: Progress | None = None
+_stopwatch = Stopwatch()
+_forced_stage: Stage | None = None
+
+
+def caches() -> bool:
+    """Whether this is a worker of a run that uses the cache."""
+    return _state is not None and _state.caches
 
 
 def announce(stage: Stage, owner: str, *, slow: bool = False) -> None:
     """Also restarts the clock, so a long job of many steps calls it before each."""
     if _progress is not None:
-        _progress.post(stage, owner, slow)
+        _progress.post(_forced_stage or stage, owner, slow)
+        _stopwatch.switch_to((_forced_stage or stage, owner))
+
+
+def charge(stage: str) -> None:
+    """Counts the time from now on as ours, at a stage that only the profile knows."""
+    _stopwatch.switch_to((stage, OURSELVES))
+
+
+@contextmanager
+def throughout(stage: Stage) -> Iterator[None]:
+    """Whatever is announced inside belongs to this stage, as the loading of the reference does."""
+    global _forced_stage
+    before, _forced_stage = _forced_stage, stage if _progress else None
+    try:
+        yield
+    finally:
+        _forced_stage = before
+
+
+def call_here(function: Callable[[*Arguments], T], *arguments: *Arguments, stage: Stage = Stage.COMPARE) -> T:
+    """`Sandbox.call` for a worker that takes several steps of its own."""
+    assert _state is not None
+    if os.lseek(2, 0, os.SEEK_END):
+        os.ftruncate(2, 0)
+    announce(stage, OURSELVES, slow=True)
+    try:
+        return attempt(stage, function, *arguments)
+    except Failure as failure:
+        raise with_log(failure, _state.log) from None
+    finally:
+        announce(Stage.COMPARE, OURSELVES, slow=True)
 
 
 @contextmanager
@@ -75,10 +117,9 @@ def on_each_import(action: Callable[[], None]) -> Iterator[None]:
 
 
 def move_on_to(position: int) -> None:
-    """For a step over several items: a death from now on is this one's, and so is the log."""
+    """For a step over several items: a death from now on is this one's."""
     if _progress is not None:
         _progress.position = position
-        os.ftruncate(2, 0)
 
 
 @contextmanager
@@ -141,20 +182,35 @@ _collector = _Collector()
 
 
 def _answer(stage: Stage, function: Callable[..., Any], arguments: tuple[Any, ...]) -> messages.Packed:
+    global _stopwatch
     records = _collector.records
     records.clear()
+    _stopwatch = Stopwatch()
+    _stopwatch.switch_to((stage, OURSELVES))
     # Errors are made anew: a framework may have pickle follow an exception's causes to its own objects.
     try:
-        return attempt(stage, lambda: messages.packed((function(*arguments), None, records)))
+        return attempt(
+            stage, lambda: messages.packed((function(*arguments), None, records, _stopwatch.stop()))
+        )
     except Failure as failure:
-        return messages.packed((None, replace(failure), records))
+        return messages.packed((None, replace(failure), records, _stopwatch.stop()))
     except UsageError as error:
-        return messages.packed((None, UsageError(str(error)), records))
+        return messages.packed((None, UsageError(str(error)), records, _stopwatch.stop()))
+
+
+def _ask_for(name: str) -> NoReturn:
+    assert _progress is not None
+    _progress.post(Stage.BUILD, name, True)
+    os._exit(deferred.NEEDS_IMPORT)
 
 
 def _settle(state: ProcessState) -> None:
-    global _progress
-    _progress = Progress(state.progress)
+    global _progress, _state
+    _progress, _state = Progress(state.progress), state
+    builds.known.update(state.builds)
+    dependencies.begin_with(state.environment, state.path)
+    deferred.defer(state.deferred, _ask_for)
+    os.register_at_fork(after_in_child=deferred.forget)
     log = os.open(state.log, os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)

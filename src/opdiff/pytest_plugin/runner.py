@@ -69,7 +69,7 @@ class Runner:
 
     def run(self, case: CaseRef, target: Target) -> Result:
         if self._executor is None:
-            preload(self._plan)
+            preload(self._plan, self.settings)
             executor = self._executor = Executor(self.settings).__enter__()
             self._config.add_cleanup(lambda: executor.__exit__())
         (result,) = run_batch(self._executor, [Job(case, (target,))], self._diagnose)

@@ -11,10 +11,11 @@ from weakref import finalize
 import numpy as np
 
 from opdiff.core.errors import Unsupported
-from opdiff.core.model import Model, Signature
+from opdiff.core.graph import Graph
+from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import PYTHON, Lines, Option, Session
 from opdiff.core.target import Target
-from opdiff.core.tensors import Array, Tensors
+from opdiff.core.tensors import Array, Tensors, dtype_name
 from opdiff.formats.names import Format
 from opdiff.formats.tensorflow import graphdef, saved_model, script
 from opdiff.frameworks import lazy, threads
@@ -31,6 +32,7 @@ class TensorFlow(PortableRuntime):
     packages = ("tensorflow",)
     extra = "tensorflow"
     preload = ("tensorflow",)
+    preload_on_demand = ("keras",)
     formats = (Format.GRAPHDEF, Format.SAVED_MODEL, Format.STABLEHLO)
     several_entries = True
     keeps_state = True
@@ -95,6 +97,12 @@ class _Session(Session):
 class _GraphSession(_Session):
     def __init__(self, model: Model, target: Target) -> None:
         super().__init__(model, target)
+        self._graph = None if self.optimizers else _plain_graph(model)
+        if self._graph is None:
+            _ = self._session
+
+    @functools.cached_property
+    def _session(self) -> Any:
         config = tf.compat.v1.ConfigProto(
             device_count={"GPU": 0}, intra_op_parallelism_threads=threads(), inter_op_parallelism_threads=1
         )
@@ -103,14 +111,35 @@ class _GraphSession(_Session):
             # A second optimizer, older than Grappler, folds constants unless it is told not to.
             config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
         with tf.Graph().as_default() as graph:
-            tf.graph_util.import_graph_def(graphdef.parse(model), name="")
-        self.session = tf.compat.v1.Session(graph=graph, config=config)
+            tf.graph_util.import_graph_def(graphdef.parse(self.model), name="")
+        return tf.compat.v1.Session(graph=graph, config=config)
 
     def call(self, entry: str, inputs: Tensors) -> Tensors:
         signature = self.model.signature(entry)
         feeds = {spec.tensor: np.array(inputs[spec.name]) for spec in signature.inputs}
-        outputs = self.session.run({spec.name: spec.tensor for spec in signature.outputs}, feeds)
+        if self._graph and all(_fits(spec, feeds[spec.tensor]) for spec in signature.inputs):
+            # Only a session says that a graph is rejected, and why.
+            with suppress(Exception), tf.device("/CPU:0"):
+                values = self._graph.compute([spec.tensor for spec in signature.outputs], feeds)
+                return {spec.name: _to_array(values[spec.tensor]) for spec in signature.outputs}
+        outputs = self._session.run({spec.name: spec.tensor for spec in signature.outputs}, feeds)
         return {name: _to_array(value) for name, value in outputs.items()}
+
+
+def _plain_graph(model: Model) -> Graph | None:
+    """A small one whose kernels can be called one by one, in a fifth of the time that a session takes."""
+    from opdiff.formats.tensorflow import graph
+
+    with suppress(Exception):
+        if graph.is_small(model) and (found := graph.open_graph(model, None)).is_all_that_runs():
+            return found
+    return None
+
+
+def _fits(spec: TensorSpec, array: Array) -> bool:
+    if dtype_name(array.dtype) != spec.dtype:
+        return False
+    return spec.shape in (None, array.shape) or graphdef.tensor_shape(spec).is_compatible_with(array.shape)
 
 
 class _FunctionSession(_Session):

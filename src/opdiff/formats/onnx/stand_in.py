@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 
 from opdiff.formats.onnx.values import value_info
-from opdiff.frameworks import lazy, threads
+from opdiff.frameworks import lazy, stand_ins_tried, threads
 
 ort = lazy("onnxruntime")
 
@@ -25,6 +25,7 @@ class StandIn:
         self._loaded: Any = None
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
+        stand_ins_tried.add("onnxruntime")
         # With shapes, since some operators refuse to load without.
         inputs = [value_info(name, value, getattr(value, "shape", None)) for name, value in feed.items()]
         if inputs != self._inputs:

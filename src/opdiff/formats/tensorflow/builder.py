@@ -29,7 +29,16 @@ class TensorFlowCase(GraphBuilder):
     def _placeholder(self, name: str, shape: Shape, dtype: DType) -> Any:
         sizes = None if shape is None else [size if isinstance(size, int) else None for size in shape]
         node_name = re.sub(r"^_|[^A-Za-z0-9_]", "x", name)
-        self._placeholders[name] = tf.compat.v1.placeholder(tf.as_dtype(dtype), sizes, node_name)
+        # As `placeholder` would, in half the time.
+        kind, value = tf.as_dtype(dtype), tf.compat.v1.AttrValue
+        attributes = {
+            "dtype": value(type=kind.as_datatype_enum),
+            "shape": value(shape=tf.TensorShape(sizes).as_proto()),
+        }
+        graph = tf.compat.v1.get_default_graph()
+        self._placeholders[name] = graph._create_op_internal(
+            "Placeholder", [], [kind], name=node_name, attrs=attributes
+        ).outputs[0]
         return self._placeholders[name]
 
     def _constant(self, array: Array) -> Any:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from opdiff.core.graph import Graph
 from opdiff.core.model import Model, Signature
 from opdiff.core.model_format import Arguments, Datum, ModelFormat, PackTraits, as_written
@@ -26,15 +28,25 @@ class _TensorFlowFormat(ModelFormat):
     packages = ("tensorflow",)
     extra = "tensorflow"
     preload = ("tensorflow",)
+    preload_on_demand = ("keras",)
+    companions = ("keras", "tf-keras", "absl-py")
     title = "TensorFlow"
     reference = Target("tensorflow")
     cross_checks = (reference,)
     optimizing_reference = Target("tensorflow", {"grappler": ""})
 
     def graph(self, model: Model, entry: str | None) -> Graph:
-        from opdiff.formats.tensorflow.graph import TensorFlowGraph
+        from opdiff.formats.tensorflow.graph import open_graph
 
-        return TensorFlowGraph(model, entry)
+        return open_graph(model, entry)
+
+    def warm_up(self) -> None:
+        # Not eagerly, since that would fix settings that a suite may want to choose.
+        config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+            image = tf.compat.v1.placeholder(tf.float32, [1, 4, 4, 3])
+            output = tf.nn.conv2d(tf.reshape(image, tf.shape(image) * 1), tf.ones([2, 2, 3, 2]), 1, "SAME")
+            session.run(tf.nn.relu6(tf.nn.bias_add(output, [1.0, 2.0])), {image: np.ones(image.shape)})
 
     def functions(self, model: Model) -> frozenset[Function]:
         return OPERATORS.functions(model.ops)

@@ -4,8 +4,9 @@ import graphlib
 import inspect
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,17 @@ from opdiff.core.tensors import Array, Tensors, as_array
 from opdiff.formats.names import Format
 from opdiff.formats.operator_table import Use
 from opdiff.formats.tensorflow import graphdef, saved_model
+from opdiff.formats.tensorflow.operation import Operation, operations_of
 from opdiff.formats.tensorflow.semantics import OPERATORS
 from opdiff.frameworks import lazy, threads
 
 tf = lazy("tensorflow")
 context = lazy("tensorflow.python.eager.context")
+constant_op = lazy("tensorflow.python.framework.constant_op")
 execute = lazy("tensorflow.python.eager.execute")
 
+# In bytes.
+_SMALL = 1 << 16
 V1_CONTROL_FLOW = {"Switch", "Merge", "Enter", "Exit", "NextIteration"}
 # The scopes that saving a model puts before the names that its author chose.
 CALL_SCOPES = re.compile(r"^((Stateful)?PartitionedCall(_\d+)?/)+")
@@ -39,40 +44,86 @@ class TensorFlowGraph(Graph):
             entry = None
         self.format = Format.GRAPHDEF
         self.signature = model.signature(entry)
-        definition = graphdef.parse(model)
-        self._frame = tf.compat.v1.GraphDef(library=definition.library, versions=definition.versions)
+        self._definition = definition = graphdef.parse(model)
         self._functions = {function.signature.name for function in definition.library.function}
-        self._graph = tf.Graph()
-        with self._graph.as_default():
-            tf.import_graph_def(definition, name="")
-        operations = self._reached()
-        stored = {each.outputs[0].name: each for each in operations if each.type == "Const"}
+        every = operations_of(definition)
+        self._producers = {name: each for each in every.values() for name in each.outputs}
+        self._dtypes = {name: each.outputs[name] for name, each in self._producers.items()}
+        operations = self._in_order(self._reached(), every)
+        stored = {f"{each.name}:0": each for each in operations if each.type == "Const"}
         self.constants = Constants(stored, lambda each: as_array(tf.make_ndarray(each.get_attr("value"))))
-        self._operations: dict[Node, list[Any]] = {}
+        self._operations: dict[Node, list[Operation]] = {}
         names: set[str] = set()
-        for group in _grouped([each for each in operations if each.type != "Const"]):
+        for group in self._grouped([each for each in operations if each.type != "Const"]):
             self._operations[_node(group, names, self._functions)] = group
         self.nodes = needed_for((spec.tensor for spec in self.signature.outputs), list(self._operations))
         self._attributes: dict[Node, tuple[Any, ...] | None] = {}
 
-    def _reached(self) -> list[Any]:
-        """The operations between the inputs and the outputs, in the order of their import, which can run."""
+    @cached_property
+    def _graph(self) -> Any:
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(self._definition, name="")
+        return graph
+
+    def _reached(self) -> set[Operation]:
+        """The operations between the inputs and the outputs."""
         given = {spec.tensor for spec in self.signature.inputs}
-        waiting = [self._graph.get_tensor_by_name(spec.tensor) for spec in self.signature.outputs]
+        waiting = [spec.tensor for spec in self.signature.outputs]
         reached = set()
         while waiting:
             tensor = waiting.pop()
-            if tensor.name in given or tensor.op in reached:
+            if tensor in given or (operation := self._producers[tensor]) in reached:
                 continue
-            if tensor.op.type in V1_CONTROL_FLOW:
+            if operation.type in V1_CONTROL_FLOW:
                 raise Unsupported("the graph has TensorFlow 1 control flow")
-            if tensor.dtype == tf.resource or tensor.dtype != tensor.dtype.base_dtype:
-                raise Unsupported(f"the graph holds a variable or another resource ({tensor.op.name})")
-            reached.add(tensor.op)
-            waiting.extend(tensor.op.inputs)
-        return [each for each in self._graph.get_operations() if each in reached]
+            if (dtype := self._dtypes[tensor]) is tf.resource or dtype._is_ref_dtype:
+                raise Unsupported(f"the graph holds a variable or another resource ({operation.name})")
+            reached.add(operation)
+            waiting.extend(operation.inputs)
+        return reached
+
+    def _in_order(self, operations: Collection[Operation], every: Mapping[str, Operation]) -> list[Operation]:
+        """The definition's order if that can run, or else the one in which TensorFlow imports them."""
+        ordered = [each for each in every.values() if each in operations]
+        known = {spec.tensor for spec in self.signature.inputs}
+        for each in ordered:
+            if not known.issuperset(each.inputs):
+                imported = (every[each.name] for each in self._graph.get_operations())
+                return [each for each in imported if each in operations]
+            known.update(each.outputs)
+        return ordered
+
+    def _grouped(self, operations: Sequence[Operation]) -> list[list[Operation]]:
+        """Each operation alone, or with those that it shares a tensor list with, in an order that can run."""
+        groups = {each: [each] for each in operations}
+        read = ((name, each) for each in operations for name in each.inputs)
+        links = [(self._producers[name], each) for name, each in read if self._dtypes[name] is tf.variant]
+        if not links:
+            return list(groups.values())
+        position = {each: index for index, each in enumerate(operations)}
+        for producer, reader in links:
+            if producer not in groups:
+                raise Unsupported("the graph reads a tensor list from outside")
+            merged = sorted({*groups[producer], *groups[reader]}, key=position.__getitem__)
+            groups.update(dict.fromkeys(merged, merged))
+        before = {}
+        for group in groups.values():
+            sources = (groups.get(self._producers[name], group) for each in group for name in each.inputs)
+            before[group[0]] = [each[0] for each in sources if each is not group]
+        try:
+            return [groups[first] for first in graphlib.TopologicalSorter(before).static_order()]
+        except graphlib.CycleError as error:
+            raise Unsupported("the graph's tensor lists tie its operators into a loop") from error
+
+    def is_all_that_runs(self) -> bool:
+        """Whether a session would run just these nodes, with the same kernels, and always to the same end."""
+        return not any(
+            each.has_control_inputs or each.op_def.is_stateful for each in self._producers.values()
+        ) and all(self._attributes_of(node) is not None for node in self.nodes)
 
     def evaluate(self, node: Node, inputs: Slots) -> Slots:
+        if node.op == "Identity" and len(self._operations[node]) == 1:
+            return inputs
         if self._attributes_of(node) is None:
             results = self._session.run(list(node.outputs), dict(zip(node.inputs, inputs, strict=True)))
             return [_array(result) for result in results]
@@ -81,7 +132,7 @@ class TensorFlowGraph(Graph):
     def evaluate_many(
         self, node: Node, inputs: Slots, samples: Iterable[Mapping[int, Array]]
     ) -> Iterator[Slots | None]:
-        if self._attributes_of(node) is None:
+        if node.op == "Identity" or self._attributes_of(node) is None:
             return super().evaluate_many(node, inputs, samples)
         converted: dict[int, tuple[Array | None, Any]] = {}
         return each_sample(node, inputs, samples, lambda operands: self._execute(node, operands, converted))
@@ -101,14 +152,15 @@ class TensorFlowGraph(Graph):
 
     def _execute(self, node: Node, inputs: Slots, converted: dict[int, tuple[Array | None, Any]]) -> Slots:
         """`converted` keeps each position's last array and tensor, so that weights are copied only once."""
-        (operation,) = self._operations[node]
-        with context.eager_mode():
-            for position, (value, tensor) in enumerate(zip(inputs, operation.inputs, strict=True)):
+        eager = context.context()
+        with context.eager_mode() if not eager.executing_eagerly() else nullcontext():
+            for position, (value, name) in enumerate(zip(inputs, node.inputs, strict=True)):
                 if position not in converted or converted[position][0] is not value:
-                    converted[position] = value, tf.constant(value, tensor.dtype)
+                    tensor = constant_op.convert_to_eager_tensor(value, eager, self._dtypes[name])
+                    converted[position] = value, tensor
             operands = [tensor for _, tensor in converted.values()]
             results = execute.execute(
-                node.op.encode(), len(node.outputs), operands, self._attributes[node], context.context()
+                node.op.encode(), len(node.outputs), operands, self._attributes[node], eager
             )
         return [_array(result.numpy()) for result in results]
 
@@ -171,13 +223,14 @@ class TensorFlowGraph(Graph):
         frozen: Collection[str] = (),
         dynamic: bool = False,
     ) -> Model:
-        definition = tf.compat.v1.GraphDef()
-        definition.CopyFrom(self._frame)
+        definition = tf.compat.v1.GraphDef(
+            library=self._definition.library, versions=self._definition.versions
+        )
         sources, fed = {}, []
         for name in read_from_outside(nodes):
             source = definition.node.add(name=name.removesuffix(":0").replace(":", "_output_"))
             sources[name] = f"{source.name}:0"
-            dtype = self._graph.get_tensor_by_name(name).dtype
+            dtype = self._dtypes[name]
             source.attr["dtype"].type = dtype.as_datatype_enum
             if name in self.constants or name in frozen:
                 source.op = "Const"
@@ -189,8 +242,8 @@ class TensorFlowGraph(Graph):
                 fed.append(name)
         for operation in (each for node in nodes for each in self._operations[node]):
             copy = definition.node.add(name=operation.name, op=operation.type)
-            copy.input.extend(sources.get(tensor.name, tensor.name) for tensor in operation.inputs)
-            for key, attribute in operation.node_def.attr.items():
+            copy.input.extend(sources.get(name, name) for name in operation.inputs)
+            for key, attribute in operation.attributes.items():
                 if key not in ("_class", "_output_shapes"):
                     copy.attr[key].CopyFrom(attribute)
         with tf.Graph().as_default() as part:
@@ -210,6 +263,22 @@ class TensorFlowGraph(Graph):
         )
 
 
+def open_graph(model: Model, entry: str | None) -> TensorFlowGraph:
+    return _shared(model) if is_small(model) else TensorFlowGraph(model, entry)
+
+
+def is_small(model: Model) -> bool:
+    return (
+        model.format == Format.GRAPHDEF and isinstance(model.content, bytes) and len(model.content) <= _SMALL
+    )
+
+
+# The references of a batch run before its budgets.
+@lru_cache(maxsize=128)
+def _shared(model: Model) -> TensorFlowGraph:
+    return TensorFlowGraph(model, None)
+
+
 def _frozen(model: Model, signature: Signature) -> Model:
     try:
         return saved_model.frozen(replace(model, signatures=(signature,)))
@@ -217,38 +286,15 @@ def _frozen(model: Model, signature: Signature) -> Model:
         raise Unsupported("the model holds resources that cannot be frozen") from error
 
 
-def _grouped(operations: Sequence[Any]) -> list[list[Any]]:
-    """Each operation alone, or with those that it shares a tensor list with, in an order that can run."""
-    groups = {each: [each] for each in operations}
-    links = [(tensor.op, each) for each in operations for tensor in each.inputs if tensor.dtype == tf.variant]
-    if not links:
-        return list(groups.values())
-    position = {each: index for index, each in enumerate(operations)}
-    for producer, reader in links:
-        if producer not in groups:
-            raise Unsupported("the graph reads a tensor list from outside")
-        merged = sorted({*groups[producer], *groups[reader]}, key=position.__getitem__)
-        groups.update(dict.fromkeys(merged, merged))
-    before = {
-        group[0]: [
-            groups[t.op][0] for each in group for t in each.inputs if groups.get(t.op, group) is not group
-        ]
-        for group in groups.values()
-    }
-    try:
-        return [groups[first] for first in graphlib.TopologicalSorter(before).static_order()]
-    except graphlib.CycleError as error:
-        raise Unsupported("the graph's tensor lists tie its operators into a loop") from error
-
-
-def _node(group: Sequence[Any], names: set[str], functions: Collection[str]) -> Node:
+def _node(group: Sequence[Operation], names: set[str], functions: Collection[str]) -> Node:
     main = next((each for each in group if "While" in each.type), group[-1])
     name = CALL_SCOPES.sub("", main.name)
     name = main.name if name in names else name
     names.add(name)
-    inputs = [tensor.name for each in group for tensor in each.inputs if tensor.op not in group]
-    outputs = [t.name for each in group for t in each.outputs if len(group) == 1 or t.dtype != tf.variant]
-    attributes = {key: _plain(main.get_attr(key)) for key in main.node_def.attr if not key.startswith("_")}
+    made = {name: dtype for each in group for name, dtype in each.outputs.items()}
+    inputs = [name for each in group for name in each.inputs if name not in made]
+    outputs = [name for name, dtype in made.items() if len(group) == 1 or dtype is not tf.variant]
+    attributes = {key: _plain(main.get_attr(key)) for key in main.attributes if not key.startswith("_")}
     semantics = UNKNOWN if main.type in functions else OPERATORS.semantics(main.type, Use(attributes))
     return Node(name, main.type, tuple(inputs), tuple(outputs), attributes, semantics)
 

@@ -112,6 +112,12 @@ class TFLiteGraph(Graph):
         return raw.view(dtype).reshape(shape)
 
     def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> Sequence[Array | None]:
+        # A float equivalent has such a cast wherever its model quantizes.
+        if (
+            node.op == "CAST"
+            and len({self._tensors[name].type for name in (*node.inputs, *node.outputs)}) == 1
+        ):
+            return inputs
         values = {
             name: value for name, value in zip(node.inputs, inputs, strict=True) if name and value is not None
         }

@@ -1,0 +1,272 @@
+"""What does not depend on a target, kept between runs: lists of cases, built cases, answers and budgets.
+
+A list and a built case are sealed with the state of all that their suite read, so any edit is a miss. Answers
+and budgets are sealed with the built case, so they outlast an edit that leaves it as it was.
+"""
+
+import functools
+import logging
+import pickle
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opdiff import packages
+from opdiff.core import fingerprint
+from opdiff.core.case import CaseInfo, Program, Source
+from opdiff.core.model_format import all_formats, model_format
+from opdiff.core.result import Stage, Verdict
+from opdiff.engine import builds, cache, codec, dependencies, reads, registry, steps, timing, worker
+from opdiff.engine.dependencies import Kind
+from opdiff.engine.executor import Executor
+from opdiff.engine.failure import Failure
+from opdiff.engine.steps import CaseRef
+from opdiff.engine.trial import Trial, build_trial, prepare
+from opdiff.frameworks import NATIVE_VARIABLES, stand_ins_tried, threads
+
+_log = logging.getLogger(__name__)
+
+# Above this, a case is quicker to build than to decrypt, and is most likely a model that someone ships.
+_LARGEST_CASE = 8 << 20
+# Each case names all that its suite has read.
+_MOST_DEPENDENCIES = 1000
+# The budgets for so many converted models are kept for each case.
+_MOST_ROUNDINGS = 8
+_EVERY_SUITE_USES = ("opdiff", "numpy", "ml-dtypes")
+
+
+def _key(source: Source, *parts: str) -> str:
+    """Names an entry. What it holds is sealed once more, since anyone can work this out."""
+    place = (str(Path.cwd()), *dependencies.import_path()) if source.is_code else ()
+    machine = sys.version, fingerprint.of_processor(), dependencies.variables(NATIVE_VARIABLES)
+    return cache.key_of(repr((source, place, machine)), *map(builds.of_package, _EVERY_SUITE_USES), *parts)
+
+
+def _packages_of(formats: Iterable[str]) -> list[str]:
+    return sorted(
+        {name for each in map(model_format, formats) for name in (*each.packages, *each.companions)}
+    )
+
+
+def work_out_builds(formats: Iterable[str]) -> None:
+    """In the parent, while it has time, so that no worker has to."""
+    for name in (*_EVERY_SUITE_USES, *_packages_of(formats)):
+        builds.of_package(name)
+    for name in formats:
+        _builds_for(name)
+
+
+def _builds_for(format_name: str) -> list[str]:
+    own = model_format(format_name)
+    route = own.reference and registry.route(format_name, own.reference)
+    return [builds.of_tool(tool) for tool in (own, *(route.tools if route else ()))]
+
+
+def _may_keep(source: Source, formats: Iterable[str]) -> bool:
+    return (source.fixed or source.is_code) and not any(model_format(name).is_live for name in formats)
+
+
+def _read_by(source: Source, formats: Iterable[str]) -> tuple[bytes, str] | None:
+    """All that its cases may depend on, and the digest of that as it was found. None if we cannot tell."""
+    return _described(source, tuple(sorted(formats)), reads.extent())
+
+
+@functools.lru_cache(maxsize=16)
+def _described(source: Source, formats: tuple[str, ...], extent: int) -> tuple[bytes, str] | None:
+    found, used = reads.of(source), _packages_of(formats)
+    known = {packages.module_of(name) for name in (*_EVERY_SUITE_USES, *used)}
+    if reason := found.untraceable or _why_not_kept(found, known):
+        _say_once(source.location, reason)
+        return None
+    states = found.states | {(Kind.PACKAGE.value, name): builds.of_package(name) for name in used}
+    return codec.encode(tuple(states)), cache.key_of(*states.values())
+
+
+def _why_not_kept(found: reads.Reads, known: set[str]) -> str:
+    if other := found.libraries - known:
+        return f"it imports {min(other)}"
+    if len(found.states) > _MOST_DEPENDENCIES:
+        return f"it looks at more than {_MOST_DEPENDENCIES:,} files"
+    paths = (name for (kind, name), state in found.states.items() if dependencies.is_file(kind, state))
+    return next((f"it reads the model {path}" for path in paths if _is_model(path)), "")
+
+
+@functools.cache
+def _is_model(path: str) -> bool:
+    return not path.endswith(".py") and any(each.recognizes(Path(path)) for _, each in all_formats([]))
+
+
+@functools.cache
+def _say_once(location: str, reason: str) -> None:
+    _log.info("the cases of %s are built anew in each run, since %s", location, reason)
+
+
+def _state_now(listed: bytes) -> str:
+    return cache.key_of(*map(dependencies.state_of, codec.decode(listed)))
+
+
+def listed(source: Source) -> list[CaseRef] | None:
+    """Its cases, if all that it read is as it was."""
+    key = _key(source)
+    if not _may_keep(source, ()) or len(entry := cache.read(cache.CASES, key) or []) != 2:
+        return None
+    content = cache.unsealed(key + _state_now(entry[0]), entry[1])
+    return None if content is None else [CaseRef(source, *each) for each in codec.decode(content)]
+
+
+# The rest runs in a worker.
+
+
+def list_cases(source: Source) -> list[CaseRef]:
+    cases = steps.list_cases(source)
+    formats = {name for case in cases for name in case.info.formats}
+    if worker.caches() and _may_keep(source, formats) and (read := _read_by(source, formats)):
+        with suppress(TypeError):
+            key, content = _key(source), codec.encode([(c.info, c.is_script, c.inspects) for c in cases])
+            cache.write(cache.CASES, key, (read[0], cache.sealed(key + read[1], content)))
+    return cases
+
+
+# A worker lasts for one run, and so may these.
+_state_in_this_run = functools.cache(_state_now)
+
+
+@functools.cache
+def _key_of_suite(source: Source, formats: tuple[str, ...]) -> str:
+    # The number of threads decides the order in which the reference adds.
+    return _key(source, str(threads()), *(each for name in formats for each in _builds_for(name)))
+
+
+class CachedCase:
+    """A case's program and trial, from the cache as far as it has them. With `was_cached` it had both."""
+
+    def __init__(self, executor: Executor, case: CaseRef) -> None:
+        self._executor, self._case = executor, case
+        self._key = ""
+        # What the suite read, the sealed program, and the sealed answers.
+        self._entry = self._as_stored = [b"", b"", b""]
+        self._answers_key = ""
+        self._stand_ins: dict[str, str] = {}
+        self._trial: Trial | None = None
+        self._saved: object = None
+        self.was_cached = False
+        if worker.caches() and _may_keep(case.source, case.info.formats):
+            worker.charge(timing.CACHE)
+            self._key = cache.key_of(_key_of_suite(case.source, case.info.formats), case.info.id)
+            if len(parts := cache.read(cache.CASES, self._key) or []) == len(self._entry):
+                self._entry = self._as_stored = parts
+
+    def program(self) -> Program:
+        """Raises Failure."""
+        read, sealed, answers = self._entry
+        content = cache.unsealed(self._key + _state_in_this_run(read), sealed) if read else None
+        self.was_cached = content is not None
+        built: Program | Failure = self._built() if content is None else codec.decode(content)
+        if content is None and self._lasts(built) and (content := self._encoded(built)):
+            if found := _read_by(self._case.source, self._case.info.formats):
+                self._entry = [found[0], cache.sealed(self._key + found[1], content), answers]
+            else:
+                content = None
+        if content and not self._executor.settings.reference:
+            self._answers_key = cache.key_of(self._key, content, repr(self._case.info.rejected))
+        if isinstance(built, Failure):
+            raise built
+        return built
+
+    def _built(self) -> Program | Failure:
+        source = self._case.source
+        try:
+            program = self._executor.call(steps.build, source, self._case.info.id, stage=Stage.BUILD)
+        except Failure as failure:
+            return failure
+        # A suite may fill the same array again for its next case.
+        return pickle.loads(pickle.dumps(program, 5)) if source.is_code else program
+
+    def _lasts(self, outcome: Program | Failure) -> bool:
+        """A failure that its suite did not foresee may be the machine's."""
+        if not isinstance(outcome, Failure):
+            return True
+        foreseen = self._case.info.rejected and (outcome.rejected or outcome.stage is Stage.REFERENCE)
+        return outcome.verdict is Verdict.INVALID and bool(outcome.declared or foreseen)
+
+    def _encoded(self, value: Any) -> bytes | None:
+        """None for what is not kept."""
+        if not self._key:
+            return None
+        worker.charge(timing.CACHE)
+        with suppress(TypeError):
+            content = codec.encode(value)
+            return content if len(content) <= _LARGEST_CASE else None
+        return None
+
+    @property
+    def trial(self) -> Trial:
+        """Raises Failure."""
+        if self._trial is None:
+            self._trial = build_trial(self._executor, self._case, self.program, self._answered)
+        return self._trial
+
+    def _answered(self, executor: Executor, info: CaseInfo, program: Program) -> Trial:
+        content = cache.unsealed(self._answers_key, self._entry[2]) if self._answers_key else None
+        stand_ins, kept = codec.decode(content) if content else ({}, None)
+        if kept and all(builds.of_package(name) == build for name, build in stand_ins.items()):
+            self._stand_ins = stand_ins
+            if isinstance(kept, Failure):
+                raise kept
+            ran, outputs, *rest = kept
+            reference = model_format(program.model.format).reference if ran else None
+            notes, stand_in, budgets, roundings, traits = rest
+            trial = Trial(info, program, outputs, reference, notes, stand_in, {}, budgets, roundings, traits)
+            self._saved = _extent(trial)
+            return trial
+        self.was_cached = False
+        try:
+            with self.working():
+                return replace(prepare(executor, info, program), roundings={} if self._answers_key else None)
+        except Failure as failure:
+            if self._lasts(failure):
+                self._seal_answers(failure)
+            raise
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Around all that may add to its answers or budgets."""
+        stand_ins_tried.clear()
+        try:
+            yield
+        finally:
+            if self._answers_key:
+                self._stand_ins |= {name: builds.of_package(name) for name in stand_ins_tried}
+
+    def _seal_answers(self, answers: object) -> None:
+        if self._answers_key and (content := self._encoded((self._stand_ins, answers))):
+            self._entry = [*self._entry[:2], cache.sealed(self._answers_key, content)]
+
+    def save(self) -> None:
+        """Whatever is new since it was read or last saved."""
+        trial = self._trial
+        if trial and self._answers_key and self._saved != _extent(trial):
+            self._saved = _extent(trial)
+            roundings = dict(list((trial.roundings or {}).items())[-_MOST_ROUNDINGS:])
+            known = trial.notes, trial.stand_in, trial.budgets, roundings, trial.traits
+            self._seal_answers((trial.reference is not None, trial.outputs, *known))
+        if self._entry != self._as_stored:
+            cache.write(cache.CASES, self._key, self._entry)
+            self._as_stored = self._entry
+
+    @property
+    def digest(self) -> str:
+        """Of its program, if that may be kept."""
+        return self._answers_key
+
+
+def _extent(trial: Trial) -> object:
+    return len(trial.budgets), len(trial.roundings or ()), trial.traits is None
+
+
+def merged(members: Sequence[CachedCase]) -> str:
+    """The key for a pack of these, or nothing if one of them may not be kept."""
+    return cache.key_of(*(each.digest for each in members)) if all(each.digest for each in members) else ""

@@ -1,0 +1,94 @@
+"""What the cache holds, as MessagePack. It makes objects of a few plain types only, and runs no code."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from opdiff.core import case, expectation, model
+from opdiff.core.model_format import PackTraits
+from opdiff.core.result import Stage, Verdict
+from opdiff.core.tensors import Array, as_dtype, dtype_name
+from opdiff.engine.failure import Failure
+
+_RECORDS: tuple[Any, ...] = (
+    *(case.Call, case.Program, case.CaseInfo, case.RejectionCount),
+    *(expectation.Tolerance, expectation.DriverTolerance),
+    *(expectation.Answer, expectation.AnyOrder, expectation.Expectation),
+    *(model.Outer, model.TensorSpec, model.Signature, model.Example, model.Model),
+    *(PackTraits, Failure),
+)
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+
+
+def _numbers(dtype: str, shape: tuple[int, ...], data: bytes) -> Array:
+    return np.frombuffer(data, as_dtype(dtype)).reshape(shape).copy()
+
+
+def _objects(shape: tuple[int, ...], *items: Any) -> Array:
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+# All else is a list that starts with its maker's place here.
+_MAKERS: tuple[Callable[..., Any], ...] = (
+    lambda *items: items,
+    lambda *items: list(items),
+    lambda *items: frozenset(items),
+    lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    _numbers,
+    _objects,
+    Verdict,
+    Stage,
+    *_RECORDS,
+)
+_TAGS = {maker: tag for tag, maker in enumerate(_MAKERS)} | {tuple: 0, list: 1, frozenset: 2, dict: 3}
+_FIELDS = {kind: [each.name for each in dataclasses.fields(kind)] for kind in _RECORDS}
+
+
+def encode(value: object) -> bytes:
+    """Raises TypeError for what would not come back the same, such as a path."""
+    try:
+        return msgspec.msgpack.encode(_flat(value))
+    except (OverflowError, UnicodeError) as error:
+        raise TypeError(str(error)) from error
+
+
+def decode(content: bytes) -> Any:
+    flat = msgspec.msgpack.decode(content)
+    return _made(flat) if type(flat) is list else flat
+
+
+def _made(flat: list[Any]) -> Any:
+    return _MAKERS[flat[0]](*[_made(each) if type(each) is list else each for each in flat[1:]])
+
+
+def _flat(value: Any) -> Any:
+    kind = type(value)
+    if kind in _FIELDS:
+        items = [getattr(value, name) for name in _FIELDS[kind]]
+    elif kind in (tuple, list, frozenset):
+        items = value
+    elif isinstance(value, np.ndarray):
+        kind, items = _of_array(value)
+    elif kind in (Verdict, Stage):
+        items = [value.value]
+    elif isinstance(value, Mapping):
+        kind, items = dict, [each for pair in value.items() for each in pair]
+    elif kind in _PLAIN or isinstance(value, str):
+        return str(value) if isinstance(value, str) else value
+    elif isinstance(value, np.generic):
+        return value.item()
+    else:
+        raise TypeError(f"a {kind.__name__} cannot be stored")
+    return [_TAGS[kind], *[each if type(each) in _PLAIN else _flat(each) for each in items]]
+
+
+def _of_array(array: Array) -> tuple[Any, list[Any]]:
+    dtype = array.dtype
+    if dtype.kind == "O":
+        return _objects, [array.shape, *array.flat]
+    if dtype.names or dtype.kind in "SUT" or not dtype.isnative:
+        raise TypeError(f"an array of {dtype} cannot be stored")
+    return _numbers, [dtype_name(dtype), array.shape, array.tobytes()]
