@@ -96,7 +96,7 @@ class StableHlo(Converter):
         if PLAIN in settings:
             model = _frozen_and_static(model, calibration)
         try:
-            return _by_pipeline(model)
+            return _by_pipeline(model, located=IN_PACK in settings)
         except (ToolError, Unsupported) as error:
             inputs = model.signature().inputs
             static = all(spec.is_static for spec in inputs)
@@ -117,10 +117,12 @@ def _frozen_and_static(model: Model, samples: Sequence[Tensors]) -> Model:
     return replace(graph, signatures=(replace(signature, inputs=inputs),))
 
 
-def _by_pipeline(model: Model) -> Model:
+def _by_pipeline(model: Model, *, located: bool) -> Model:
+    """If `located`, each operation keeps its node's name, which a compiler's errors then give."""
     try:
-        text, signatures = _import_graph(model) if model.format == Format.GRAPHDEF else _import_saved(model)
-        text = tf.mlir.experimental.run_pass_pipeline(text, PIPELINE)
+        is_graph = model.format == Format.GRAPHDEF
+        text, signatures = _import_graph(model, located) if is_graph else _import_saved(model)
+        text = tf.mlir.experimental.run_pass_pipeline(text, PIPELINE, located)
     except tf.errors.OpError as error:
         raise ToolError(mlir_diagnostic(error.message), error.message) from error
     if left := sorted({first or second for first, second in LEFT_OVER.findall(text)}):
@@ -132,7 +134,7 @@ def _by_pipeline(model: Model) -> Model:
     return replace(model, format=Format.STABLEHLO, content=text.encode(), signatures=signatures, notes=notes)
 
 
-def _import_graph(model: Model) -> tuple[str, tuple[Signature, ...]]:
+def _import_graph(model: Model, located: bool) -> tuple[str, tuple[Signature, ...]]:
     from tensorflow.core.framework.types_pb2 import DataType
     from tensorflow.python.pywrap_mlir import import_graphdef
 
@@ -140,7 +142,7 @@ def _import_graph(model: Model) -> tuple[str, tuple[Signature, ...]]:
     text = import_graphdef(
         graphdef.parse(model),
         "",
-        False,
+        located,
         input_names=[graphdef.node_name(spec.tensor) for spec in signature.inputs],
         input_data_types=[
             DataType.Name(tf.as_dtype(spec.dtype).as_datatype_enum) for spec in signature.inputs

@@ -46,6 +46,7 @@ class TFLiteConverter(Converter):
     several_entries = True
     keeps_state = True
     packs = True
+    largest_pack = 64
     declines = (
         r"is neither a custom op nor a flex op|ERROR_NEEDS_(FLEX|CUSTOM)_OPS",
         r"failed to legalize operation|Failed to functionalize Control Flow V1|Found Control Flow V1",

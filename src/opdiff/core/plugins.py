@@ -68,6 +68,8 @@ class Tool:
     keeps_state: ClassVar[bool] = False
     # Whether its cost is mostly the same for any model, so that many cases are best sent as one.
     packs: ClassVar[bool] = False
+    # With more cases than this, a larger graph costs it more than another start.
+    largest_pack: ClassVar[int] = 32
     # Roughly the seconds that it takes for a small model, which decides who is asked first, and how often.
     cost: ClassVar[float] = 0.0
     options: ClassVar[tuple[Option, ...]] = ()

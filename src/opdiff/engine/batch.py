@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
@@ -45,11 +45,11 @@ class Job:
 
 @dataclass
 class Postponing:
-    """Takes the jobs that fall far behind the run's pace, for whoever runs them again after all others."""
+    """A job that falls far behind the run's pace is handed to `put_last`, to run again without any."""
 
-    jobs: list[Job] = field(default_factory=list)
-    in_packs: Pace = field(default_factory=Pace)
-    alone: Pace = field(default_factory=Pace)
+    put_last: Callable[[Job], None]
+    in_packs: Pace = field(default_factory=lambda: Pace(least_patience=8))
+    alone: Pace = field(default_factory=lambda: Pace(least_patience=4))
 
 
 def run_batch(
@@ -107,7 +107,7 @@ def _run_trials(
         for case, outcome in _at_pace(executor, slow.alone if slow else None, alone):
             if slow and isinstance(outcome, Overdue):
                 _log.info("%s on %s is put last, since %s", case.info.id, target, outcome)
-                slow.jobs.append(Job(case, (target,)))
+                slow.put_last(Job(case, (target,)))
             else:
                 yield _followed_up(executor, case, target, after, outcome)
     if held and executor.sandbox.has_worker:

@@ -19,12 +19,9 @@ Member: TypeAlias = tuple[CaseRef, Ready]
 
 _log = logging.getLogger(__name__)
 
-_LARGEST = 32
 _SMALLEST = 2
-# Each failed pack costs about two conversions, so only a few are worth another try. A failure that names
-# no member uses up most of them.
-_TRIES, _UNNAMED = 6, 5
-_PARTS = 4
+# A pack that fails costs one or two conversions, so it is worth a failure for so many members.
+_MEMBERS_FOR_A_FAILURE = 3
 
 
 def may_pack(case: CaseRef, target: Target) -> bool:
@@ -35,17 +32,17 @@ def may_pack(case: CaseRef, target: Target) -> bool:
 def passes(executor: Executor, members: Sequence[Member], target: Target) -> Iterator[Result]:
     """The results of those that pass in a pack."""
     for pack in _form_packs([each for each in members if may_pack(each[0], target)], target):
-        yield from _attempt(executor, pack, target, _TRIES)
+        yield from _attempt(executor, pack, target)
 
 
 def _form_packs(members: Sequence[Member], target: Target) -> list[list[Member]]:
     packs: dict[object, list[tuple[list[Member], set[bytes]]]] = defaultdict(list)
     for case, ready in members:
-        if (traits := ready.traits) is None:
+        if (traits := ready.traits) is None or not (route := registry.route(case.info.formats[0], target)):
             continue
-        alike = packs[traits.kind, registry.for_case(target, case.info)]
+        alike, largest = packs[traits.kind, registry.for_case(target, case.info)], route.largest_pack
         # A converter merges equal constants, and then declines to fuse what has a second user.
-        fitting = (pack for pack in alike if len(pack[0]) < _LARGEST and pack[1].isdisjoint(traits.constants))
+        fitting = (pack for pack in alike if len(pack[0]) < largest and pack[1].isdisjoint(traits.constants))
         if (chosen := next(fitting, None)) is None:
             alike.append(chosen := ([], set()))
         chosen[0].append((case, ready))
@@ -53,23 +50,29 @@ def _form_packs(members: Sequence[Member], target: Target) -> list[list[Member]]
     return [members for alike in packs.values() for members, _ in alike]
 
 
-def _attempt(executor: Executor, members: Sequence[Member], target: Target, tries: int) -> Iterator[Result]:
-    if len(members) < _SMALLEST or tries <= 0:
-        return
-    try:
-        passed = executor.call(first_pass.run_pack, [case for case, _ in members], target, executor.settings)
-    except Failure as failure:
-        _log.info("a pack of %d failed on %s: %s", len(members), target, failure)
-        if failure.verdict is not Verdict.TIMEOUT or isinstance(failure, Overdue):
-            for smaller, cost in _after_failure(members, failure):
-                yield from _attempt(executor, smaller, target, tries - cost)
-        return
-    _log.debug("a pack of %d ran on %s, and %d passed", len(members), target, len(passed))
-    yield from passed
+def _attempt(executor: Executor, whole: Sequence[Member], target: Target) -> Iterator[Result]:
+    waiting, failures_left = [whole], len(whole) // _MEMBERS_FOR_A_FAILURE
+    while waiting and failures_left >= 0:
+        if len(members := waiting.pop(0)) < _SMALLEST:
+            continue
+        try:
+            passed = executor.call(
+                first_pass.run_pack, [case for case, _ in members], target, executor.settings
+            )
+        except Failure as failure:
+            _log.info("a pack of %d failed on %s: %s", len(members), target, failure)
+            waiting += _after_failure(members, failure)
+            failures_left -= 1
+        else:
+            _log.debug("a pack of %d ran on %s, and %d passed", len(members), target, len(passed))
+            yield from passed
 
 
-def _after_failure(members: Sequence[Member], failure: Failure) -> list[tuple[Sequence[Member], int]]:
-    """Smaller packs that may work, and how many tries each uses up."""
+def _after_failure(members: Sequence[Member], failure: Failure) -> list[Sequence[Member]]:
+    """Smaller packs that may work."""
+    if failure.verdict is Verdict.TIMEOUT:
+        # Each part that holds the culprit costs the wait again.
+        return _cut(members, 4) if isinstance(failure, Overdue) and len(members) > 8 else []
     kinds = [(ready.ops, ready.dtypes) for _, ready in members]
     named = {int(index) for index in re.findall(packing.PREFIX_PATTERN, f"{failure.message}\n{failure.log}")}
     blamed = [kinds[index] for index in named if index < len(members)]
@@ -80,10 +83,10 @@ def _after_failure(members: Sequence[Member], failure: Failure) -> list[tuple[Se
     }
     blamed = blamed or [kind for kind in kinds if words.intersection(kind[0])]
     if blamed:
-        return [([each for each, kind in zip(members, kinds, strict=True) if kind not in blamed], 1)]
-    size = -(-len(members) // _PARTS)
-    return (
-        [(members[at : at + size], _UNNAMED) for at in range(0, len(members), size)]
-        if size > _SMALLEST
-        else []
-    )
+        return [[each for each, kind in zip(members, kinds, strict=True) if kind not in blamed]]
+    return _cut(members, 2)
+
+
+def _cut(members: Sequence[Member], parts: int) -> list[Sequence[Member]]:
+    size = -(-len(members) // parts)
+    return [members[at : at + size] for at in range(0, len(members), size)]

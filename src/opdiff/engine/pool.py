@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar
 
@@ -30,13 +30,29 @@ class Pool(Generic[Item, Output]):
         self._waiting: queue.SimpleQueue[Item | Done] = queue.SimpleQueue()
         self._arrived: queue.SimpleQueue[Output | Done] = queue.SimpleQueue()
         self._threads: dict[Executor, threading.Thread] = {}
+        self._submitted, self._submitting = 0, threading.Lock()
 
     def submit(self, item: Item) -> None:
-        self._waiting.put(item)
-        if len(self._threads) < self.workers:
-            executor = Executor(self._settings)
-            self._threads[executor] = threading.Thread(target=self._serve, args=[executor], daemon=True)
-            self._threads[executor].start()
+        """The work itself may call this too."""
+        with self._submitting:
+            self._submitted += 1
+            self._waiting.put(item)
+            if len(self._threads) < self.workers:
+                executor = Executor(self._settings)
+                self._threads[executor] = threading.Thread(target=self._serve, args=[executor], daemon=True)
+                self._threads[executor].start()
+
+    def outputs_for(self, items: Iterable[Item]) -> Iterator[Output]:
+        """As they arrive, with those for what is submitted meanwhile. Then the executors close."""
+        for item in items:
+            self.submit(item)
+        done = 0
+        while done < self._submitted:
+            if isinstance(message := self.receive(), Done):
+                done += 1
+            else:
+                yield message
+        self.finish()
 
     def receive(self, timeout: float | None = None) -> Output | Done:
         """Raises what the work raised, or TimeoutError."""
@@ -85,12 +101,7 @@ def in_parallel(
 ) -> Generator[Output, None, None]:
     """Yields what `work` yields for each item, as it arrives. Closing the generator stops the workers."""
     with Pool(work, replace(settings, jobs=max(min(settings.jobs, len(items)), 1))) as pool:
-        for item in items:
-            pool.submit(item)
-        for _ in items:
-            while not isinstance(message := pool.receive(), Done):
-                yield message
-        pool.finish()
+        yield from pool.outputs_for(items)
 
 
 def in_parts(items: Sequence[Item]) -> list[Sequence[Item]]:

@@ -43,6 +43,10 @@ class Route:
         allowed = runtime(self.target).shares_model(self.target) and not self.guesses
         return allowed and any(tool.packs for tool in self.tools)
 
+    @property
+    def largest_pack(self) -> int:
+        return min(tool.largest_pack for tool in self.tools if tool.packs)
+
 
 def runtime_names() -> list[str]:
     return list(dict.fromkeys([*default_runtimes(), *sorted(entry_points.names(RUNTIMES))]))

@@ -1,16 +1,18 @@
 """Runs a plan: cuts it into batches."""
 
-import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Result
 from opdiff.engine import builds, case_cache, executor, registry
 from opdiff.engine.batch import Hook, Job, Postponing, run_batch
+from opdiff.engine.executor import Executor
+from opdiff.engine.hangs import Hangs
 from opdiff.engine.plan import Plan
-from opdiff.engine.pool import in_parallel
+from opdiff.engine.pool import Pool
 from opdiff.engine.settings import Settings
 
 _BATCH = 64
@@ -53,8 +55,23 @@ def preload(plan: Plan, settings: Settings) -> None:
 
 def run_plan(plan: Plan, settings: Settings, after: Hook | None = None) -> Generator[Result, None, None]:
     """Yields results as they arrive, once the plan is preloaded. Closing the generator stops the run."""
-    slow = Postponing()
-    work = functools.partial(run_batch, after=after)
-    yield from in_parallel(functools.partial(work, slow=slow), batches(plan.jobs, settings.jobs), settings)
-    if slow.jobs:
-        yield from in_parallel(work, [[job] for job in slow.jobs], settings)
+    hangs = Hangs(settings)
+    cut = batches((plan.narrowed(lambda *pair: not hangs.has(*pair)) if hangs else plan).jobs, settings.jobs)
+    last = [
+        Job(job.case, (each,))
+        for job in plan.jobs
+        if hangs
+        for each in job.targets
+        if hangs.has(job.case, each)
+    ]
+
+    def work(executor: Executor, item: Sequence[Job] | Job) -> Iterator[Result]:
+        if isinstance(item, Job):
+            return run_batch(executor, [item], after)
+        return run_batch(executor, item, after, slow)
+
+    with Pool(work, replace(settings, jobs=max(min(settings.jobs, len(cut) + len(last)), 1))) as pool:
+        slow = Postponing(pool.submit)
+        for result in pool.outputs_for([*cut, *last]):
+            hangs.learn(result)
+            yield result

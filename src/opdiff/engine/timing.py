@@ -24,8 +24,8 @@ START, IMPORT, CACHE, MESSAGES, DIAGNOSE, REPORT = (
     "report",
 )
 
-# No stage counts as slow before so many seconds, or before so many of its kind have ended.
-_LEAST_PATIENCE, _FEWEST_SEEN = 4.0, 3
+# No stage counts as slow before so many of its kind have ended.
+_FEWEST_SEEN = 3
 # Many slow cases are the run's pace too, and each would cost the wait for nothing.
 _MORE_PATIENCE = 1.1
 
@@ -96,7 +96,8 @@ profile = Profile()
 class Pace:
     """What the stages of one kind of step have taken in this run, on any worker."""
 
-    def __init__(self) -> None:
+    def __init__(self, least_patience: float) -> None:
+        self._least_patience = least_patience
         self._seen: dict[Part, Spent] = defaultdict(Spent)
         self._lock = threading.Lock()
 
@@ -109,7 +110,7 @@ class Pace:
         """Whether it has taken twice as long as any before. The longest may have had to import its tool."""
         with self._lock:
             seen = self._seen[part]
-            patience = max(2 * seen.longest, _LEAST_PATIENCE)
+            patience = max(2 * seen.longest, self._least_patience)
             if overdue := seen.times >= _FEWEST_SEEN and seconds > patience:
                 seen.longest = patience * _MORE_PATIENCE / 2
             return overdue
