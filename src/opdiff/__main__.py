@@ -5,6 +5,16 @@ import signal
 import sys
 
 
+def _start_fork_server() -> None:
+    """It has as much to import as this process, and the longer way to go. The command reports any error."""
+    from contextlib import suppress
+
+    from opdiff.engine import forkserver
+
+    with suppress(OSError):
+        forkserver.shared()
+
+
 def main() -> int:
     if sys.platform == "win32":
         from opdiff import UNSUPPORTED_SYSTEM
@@ -39,6 +49,8 @@ def main() -> int:
         sys.unraisablehook = on_unraisable
         # OpenBLAS's threads would spin beside the workers.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        if sys.argv[1:2] == ["run"]:
+            _start_fork_server()
         from opdiff.cli.main import program
 
         status = program()

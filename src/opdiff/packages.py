@@ -67,10 +67,25 @@ def _is_editable(found: metadata.Distribution) -> bool:
     return bool(json.loads(found.read_text("direct_url.json") or "{}").get("dir_info", {}).get("editable"))
 
 
-@functools.cache
+# A worker starts with its parent's.
+known_versions: dict[str, str | None] = {}
+
+
 def installed_version(package: str) -> str | None:
+    if package not in known_versions:
+        known_versions[package] = _installed_version(package)
+    return known_versions[package]
+
+
+def field_of(found: metadata.Distribution, name: str) -> str:
+    """`metadata` would parse the whole description that follows the fields, as a mail."""
+    match = re.search(rf"^{name}: *(\S+)", found.read_text("METADATA") or "", re.MULTILINE)
+    return match[1] if match else str(found.metadata[name])
+
+
+def _installed_version(package: str) -> str | None:
     if found := distribution(package):
-        return found.version
+        return field_of(found, "Version")
     if origin(package) is None:
         return None
     # Only the build itself knows, and frameworks are not imported in this process.
@@ -90,7 +105,7 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
     for package in packages:
         if number := installed_version(package):
             own = distribution(package)
-            found |= {package: number, normalized(own.metadata["Name"]) if own else package: number}
+            found |= {package: number, normalized(field_of(own, "Name")) if own else package: number}
     return found
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opdiff import catalog
-from opdiff.bundles import loader as bundles
-from opdiff.compat import detect, onnx_data
+from opdiff.compat import detect
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.model_format import ModelFormat, all_formats, model_format
@@ -76,7 +75,7 @@ def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
     if folded == TORCH_OPINFO:
         return [Source("opdiff.compat.torch_opinfo:load", TORCH_OPINFO, arguments, plain=True)]
     if name and path.is_file():
-        return bundles.sources(path) if path.suffix.lower() == ".zip" else [_file(path, arguments)]
+        return _in_zip(path) if path.suffix.lower() == ".zip" else [_file(path, arguments)]
     # A folder that merely shares a catalog name, such as `onnx` in ONNX's checkout, is written ./onnx.
     if not name.startswith((".", "/")) and folded in catalog.names():
         return [catalog.source(suite) for suite in catalog.names()[folded]]
@@ -87,6 +86,12 @@ def _named(name: str, arguments: tuple[str, ...]) -> list[Source]:
     if path.suffix or name.startswith((".", "/")):
         raise UsageError(f"no such file or folder: {name}")
     raise unknown("suite", name, [*catalog.names(), ONNX_BACKEND, TORCH_OPINFO])
+
+
+def _in_zip(path: Path) -> list[Source]:
+    from opdiff.bundles import loader
+
+    return loader.sources(path)
 
 
 def _file(path: Path, arguments: tuple[str, ...]) -> Source:
@@ -116,6 +121,8 @@ def _folder(folder: Path, arguments: tuple[str, ...]) -> list[Source]:
 
 def _contents(folder: Path, seen: set[Path], *, among_test_data: bool = False) -> Iterator[Path]:
     """The Python files and the folders of test data in and below it."""
+    from opdiff.compat import onnx_data
+
     seen.add(folder.resolve())
     if onnx_data.is_test_data(folder, among_others=among_test_data):
         yield folder

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from opdiff.cli import summary
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.files import require_writable, write_atomically
 from opdiff.core.result import Severity
@@ -91,6 +90,8 @@ def finish(args: argparse.Namespace, results: Results, *, whole: bool, notes: Se
             write_files(args, results, remarks)
         finally:
             if args.summary:
+                from opdiff.cli import summary
+
                 notes = [*notes, *Gate(args.fail_on).remarks(results)]
                 summary.show(results.results, notes, None if args.all else lambda: _way_back(args, results))
     return results

@@ -8,9 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-
-from opdiff.cli.terminal import plain
+from opdiff.cli.streams import harmless
 from opdiff.core.result import Result
 
 if TYPE_CHECKING:
@@ -21,6 +19,7 @@ SECONDS_BETWEEN_LINES = 20.0
 
 
 def _bar(*columns: "ProgressColumn") -> "Progress":
+    from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
     described = (BarColumn(), MofNCompleteColumn(), *columns, TextColumn("{task.description}", markup=False))
@@ -35,7 +34,7 @@ def _lines(state: Callable[[], str]) -> Iterator[None]:
     def tell() -> None:
         while not ended.wait(SECONDS_BETWEEN_LINES):
             print(
-                f"[{timedelta(seconds=round(time.monotonic() - started))}] {plain(state())}",
+                f"[{timedelta(seconds=round(time.monotonic() - started))}] {harmless(state())}",
                 file=sys.stderr,
                 flush=True,
             )
@@ -87,4 +86,4 @@ def of_activity(total: int, done: Sized) -> Iterator[Callable[[str], None]]:
 
     with _bar(TimeElapsedColumn()) as bar:
         task = bar.add_task("", total=total)
-        yield lambda text: bar.update(task, completed=len(done), description=str(plain(text)))
+        yield lambda text: bar.update(task, completed=len(done), description=harmless(text))

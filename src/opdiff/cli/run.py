@@ -1,18 +1,17 @@
-"""`opdiff run`."""
+"""`opdiff run`. What few runs need is imported when they do, since the start is most of a small run."""
 
 import argparse
 import functools
+import importlib
+import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from opdiff import catalog
-from opdiff.bundles.actual import judge_outputs
-from opdiff.bundles.artifacts import KeepArtifacts
-from opdiff.bundles.bundle_writer import portable_spelling
 from opdiff.cli import progress
 from opdiff.cli.failure_limit import FailureLimit, add_failure_limit
 from opdiff.cli.main import INTERRUPTED
@@ -28,12 +27,11 @@ from opdiff.core.target import Target
 from opdiff.diagnose.hook import Diagnose
 from opdiff.engine import preconverted, registry, target_text
 from opdiff.engine.batch import Hook, Job
-from opdiff.engine.cluster import run_on_cluster
 from opdiff.engine.journal import Journal
 from opdiff.engine.options import configured
 from opdiff.engine.plan import Plan
 from opdiff.engine.rejections import miscounted
-from opdiff.engine.run import preload, run_plan
+from opdiff.engine.run import preload, run_plan, start_importing
 from opdiff.engine.settings import DEFAULT_TIMEOUT, Settings
 from opdiff.engine.timing import REPORT, START, profile
 from opdiff.report.messages import count
@@ -80,6 +78,8 @@ def carry_out(args: argparse.Namespace) -> tuple[Results, int]:
     asked, settings = configured(vars(args))
     targets = [] if asked is None else target_text.parse_targets(asked)
     check_outputs(args, [args.rerun_failed] if rerun else [])
+    if not (args.cluster or args.actual):
+        start_importing(targets)
     if rerun and not rerun.failed:
         notes = [f"Nothing failed in {args.rerun_failed}."]
         outcome = finish(args, _results(rerun.gaps, {}, not rerun.gaps), whole=False, notes=notes)
@@ -111,6 +111,9 @@ def _results(results: list[Result], versions: dict[str, str], complete: bool, **
 def _judge_actual(
     args: argparse.Namespace, selection: Selection, targets: Sequence[Target], settings: Settings
 ) -> tuple[Results, int]:
+    from opdiff.bundles.actual import judge_outputs
+    from opdiff.bundles.bundle_writer import portable_spelling
+
     wanted = {portable_spelling(target): target for target in targets}
     if absent := wanted.keys() - {case.info.made_for for case in selection.cases}:
         raise UsageError(f"the bundle has no case that was made for {wanted[min(absent)]}")
@@ -185,13 +188,16 @@ def _run_plan(
         notes.append(f"Resumed: {count(len(results), 'result')} kept from a run that was cut short")
     done = {(result.case, result.target) for result in results}
     rest = plan.narrowed(lambda case, target: (case.info.id, str(target)) not in done) if done else plan
-    start = functools.partial(run_on_cluster, args.cluster) if args.cluster else run_plan
+    start = functools.partial(_run_on_cluster, args.cluster) if args.cluster else run_plan
     try:
         with (
             journal.recording(resume=args.resume),
             progress.of_results(plan.size, len(results)) as advance,
             closing(start(rest, settings, after)) as arriving,
         ):
+            if args.summary:
+                # While the workers start.
+                threading.Thread(target=importlib.import_module, args=["opdiff.cli.summary"]).start()
             for result in arriving:
                 journal.add(result)
                 results.append(result)
@@ -205,12 +211,22 @@ def _run_plan(
     return results, len(results) == plan.size
 
 
+def _run_on_cluster(
+    address: str, plan: Plan, settings: Settings, after: Hook
+) -> Generator[Result, None, None]:
+    from opdiff.engine.cluster import run_on_cluster
+
+    return run_on_cluster(address, plan, settings, after)
+
+
 def _hook(args: argparse.Namespace, artifacts: Path | None) -> Hook:
     if args.cluster and (args.reproducer or artifacts):
         raise UsageError("a cluster's workers cannot write files here; rerun the findings without --cluster")
     diagnose = Diagnose(args.reproducer)
     if artifacts is None:
         return diagnose
+    from opdiff.bundles.artifacts import KeepArtifacts
+
     artifacts.mkdir(parents=True, exist_ok=True)
     return KeepArtifacts(artifacts, diagnose)
 

@@ -5,6 +5,13 @@ import os
 import sys
 from typing import Any
 
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(9), *range(10, 32), *range(127, 160))}
+
+
+def harmless(text: str) -> str:
+    """A name or a log must not be able to move the cursor."""
+    return text.translate(_CONTROLS)
+
 
 class Output(io.FileIO):
     """Drops what it cannot write, and keeps the first `error`."""

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from opdiff.cli.streams import harmless
+
 _UNWRAPPED = 10_000
-# A name or a log must not be able to move the cursor.
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(9), *range(10, 32), *range(127, 160))}
 
 
 def console() -> Console:
@@ -20,7 +20,7 @@ def console() -> Console:
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(text.translate(_CONTROLS), style)
+    return Text(harmless(text), style)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> None:

@@ -7,6 +7,7 @@ from importlib import metadata
 from typing import Any
 
 from opdiff.core.errors import UsageError
+from opdiff.packages import field_of
 
 RUNTIMES, CONVERTERS, FORMATS = "opdiff.runtimes", "opdiff.converters", "opdiff.formats"
 
@@ -25,9 +26,13 @@ def table() -> Mapping[str, Mapping[str, str]]:
 
 
 def _all() -> Iterator[metadata.EntryPoint]:
-    """One pass over the distributions, where a call for each group would make three."""
-    found = metadata.entry_points()
-    return (point for group in (RUNTIMES, CONVERTERS, FORMATS) for point in found.select(group=group))
+    """Few distributions have any, and parsing those of all would take a tenth of a small run."""
+    ours = (
+        each for each in metadata.distributions() if "opdiff." in (each.read_text("entry_points.txt") or "")
+    )
+    # Of two with one name, the first on the path counts.
+    for found in {field_of(each, "Name"): each for each in reversed([*ours])}.values():
+        yield from (point for point in found.entry_points if point.group in (RUNTIMES, CONVERTERS, FORMATS))
 
 
 def use_table(given: Mapping[str, Mapping[str, str]]) -> None:

@@ -15,7 +15,6 @@ import stat
 import subprocess
 import sys
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -44,14 +43,6 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
     _sweep_once(path.parent)
     with _replacing(path, mode) as partial:
         partial.write_bytes(content)
-
-
-def write_privately(path: Path, content: bytes) -> None:
-    """Atomically, and in a tenth of the time, for a folder whose owner clears away what a kill leaves."""
-    partial = f"{path}.{os.getpid()}-{threading.get_ident()}.partial"
-    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(content)
-    os.replace(partial, path)  # noqa: PTH105
 
 
 @dataclass

@@ -14,6 +14,7 @@ import pkgutil
 import platform
 import posixpath
 import site
+import stat
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -44,7 +45,7 @@ def of_environment() -> str:
 def of_path(path: Path) -> str:
     """Of a file, or of all in a folder."""
     files = _walk(str(path)) if path.is_dir() else [str(path)]
-    return _digest(f"{os.path.relpath(file, path)} {_content(file)}" for file in files)
+    return _digest(f"{file.removeprefix(str(path))} {_content(file)}" for file in files)
 
 
 @functools.cache
@@ -77,7 +78,9 @@ def _distribution(name: str) -> tuple[str, frozenset[str]]:
     tops.update((found.read_text("top_level.txt") or "").split())
     tops.update(file.partition("/")[0] for file in recorded if file.endswith("/__init__.py"))
     parts = _installed_files(str(found.locate_file("")), recorded)
-    return _digest([found.version, *parts]), frozenset(top for top in tops if top.isidentifier())
+    return _digest([packages.field_of(found, "Version"), *parts]), frozenset(
+        top for top in tops if top.isidentifier()
+    )
 
 
 def _installed_files(root: str, recorded: Mapping[str, str]) -> Iterator[str]:
@@ -130,8 +133,7 @@ def _walk(folder: str) -> Iterator[str]:
 
 def _content(file: str) -> str:
     with suppress(OSError):
-        if Path(file).is_file():
-            status = Path(file).stat()
+        if stat.S_ISREG((status := os.stat(file)).st_mode):  # noqa: PTH116
             return (
                 _hash(file) if status.st_size <= _LARGEST_READ else f"{status.st_size} {status.st_ctime_ns}"
             )
@@ -140,8 +142,10 @@ def _content(file: str) -> str:
 
 def _hash(file: str) -> str:
     """As an installer's record spells it."""
-    digest = hashlib.sha256()
-    with Path(file).open("rb") as opened:
-        while block := opened.read(1 << 20):
+    digest, descriptor = hashlib.sha256(), os.open(file, os.O_RDONLY)
+    try:
+        while block := os.read(descriptor, 1 << 16):
             digest.update(block)
+    finally:
+        os.close(descriptor)
     return "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")

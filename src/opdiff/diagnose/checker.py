@@ -10,7 +10,8 @@ from opdiff.core.result import Difference, Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose import coarse, draws, entries, refused_calls
 from opdiff.diagnose.culprits import Diagnosis
-from opdiff.diagnose.findings import Findings, as_alone, is_fault, with_findings, with_model_shown
+from opdiff.diagnose.faults import is_fault
+from opdiff.diagnose.findings import Findings, as_alone, with_findings, with_model_shown
 from opdiff.diagnose.models import spilled
 from opdiff.diagnose.narrowed.cost import Cost
 from opdiff.diagnose.passes import advice_on_passes

@@ -12,7 +12,8 @@ from opdiff.core.model_format import model_format
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.diagnose import bodies, screening, search
-from opdiff.diagnose.findings import Findings, is_fault
+from opdiff.diagnose.faults import is_fault
+from opdiff.diagnose.findings import Findings
 from opdiff.diagnose.models import spilled
 from opdiff.diagnose.narrowed import layers
 from opdiff.diagnose.probe import Probe

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from opdiff.core.result import Culprit, Layer, LayerLoss, Mix, Result, Stage, Verdict
+from opdiff.core.result import Culprit, Layer, LayerLoss, Mix, Result, Verdict
 from opdiff.diagnose import subgraphs
+from opdiff.diagnose.faults import OF_THE_TARGET, is_fault
 from opdiff.diagnose.probe import Outcome
 from opdiff.diagnose.search import Fault
 from opdiff.diagnose.trace import Part
@@ -13,14 +14,7 @@ from opdiff.engine.failure import Failure
 from opdiff.engine.suspect import with_suspect
 from opdiff.engine.trial import Trial, prepare
 
-_OF_THE_TARGET = (Stage.CONVERT, Stage.LOAD, Stage.RUN)
 _WORST_FIRST = (Verdict.MISMATCH, Verdict.CRASH, Verdict.INTERNAL, Verdict.TIMEOUT, Verdict.ERROR)
-
-
-def is_fault(result: Result) -> bool:
-    """Whether the target went wrong, and not the reference or a suite's own check."""
-    crashed = result.verdict is Verdict.CRASH and result.stage in _OF_THE_TARGET
-    return crashed or (result.verdict is Verdict.MISMATCH and result.stage is Stage.COMPARE)
 
 
 @dataclass
@@ -69,7 +63,7 @@ def _badness(layer: Layer) -> tuple[int, float]:
 
 def with_model_shown(executor: Executor, trial: Trial, result: Result) -> Result:
     """Where the target went wrong or hung, and no culprit says what it was given."""
-    hung = result.verdict is Verdict.TIMEOUT and result.stage in _OF_THE_TARGET
+    hung = result.verdict is Verdict.TIMEOUT and result.stage in OF_THE_TARGET
     if result.culprits or not (hung or is_fault(result)):
         return result
     return replace(result, graph=subgraphs.of_model(executor, trial))

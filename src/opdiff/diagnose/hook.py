@@ -1,69 +1,32 @@
-"""Culprits and reproducers for the cases of a suite."""
+"""The engine's `after` hook. A run in which all passes never imports the search."""
 
-import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from opdiff.core.graph import culprit_of
 from opdiff.core.result import Result, Verdict
 from opdiff.core.target import Target
-from opdiff.diagnose import subgraphs
-from opdiff.diagnose.culprits import Diagnosis
-from opdiff.diagnose.findings import Findings, is_fault, with_model_shown
-from opdiff.diagnose.reproducer import require_folder, with_reproducers
-from opdiff.diagnose.trace import computing_nodes
-from opdiff.engine import registry
+from opdiff.diagnose.faults import is_fault
 from opdiff.engine.executor import Executor
-from opdiff.engine.failure import Failure
 from opdiff.engine.trial import Trial
-
-# A run may have thousands of failures, and `opdiff check` is there for a model that needs more.
-MOST_RUNS = 40
-# For a route that takes this long for each model, as a compiler does.
-COSTLY_SECONDS = 0.5
-MOST_COSTLY_RUNS = 6
 
 
 @dataclass
 class Diagnose:
-    """The engine's `after` hook. It writes one reproducer for each target, verdict and set of operators."""
+    """It writes one reproducer for each target, verdict and set of operators."""
 
     reproducer: Path | None = None
     _written: dict[object, str] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.reproducer:
+            from opdiff.diagnose.reproducer import require_folder
+
             require_folder(self.reproducer)
 
     def wants(self, result: Result) -> bool:
         return is_fault(result) or result.verdict is Verdict.TIMEOUT
 
     def __call__(self, executor: Executor, trial: Trial, target: Target, result: Result) -> Result:
-        if not is_fault(result):
-            return with_model_shown(executor, trial, result)
-        try:
-            with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
-                return self._diagnosed(
-                    executor, trial, registry.for_case(target, trial.info), result, Path(scratch)
-                )
-        except Failure as failure:
-            return replace(result, notes=(*result.notes, f"diagnosis stopped: {failure.message}"))
+        from opdiff.diagnose.suite_case import diagnosed
 
-    def _diagnosed(
-        self, executor: Executor, trial: Trial, target: Target, result: Result, scratch: Path
-    ) -> Result:
-        call = result.difference.call if result.difference else 0
-        nodes = executor.call(computing_nodes, trial.program.model, trial.program.calls[call].entry)
-        found = Findings()
-        if len(nodes) == 1:
-            found.culprits.append(replace(culprit_of(nodes), graph=subgraphs.of_model(executor, trial, call)))
-        elif nodes:
-            costly = executor.route(trial.start_for(target), target).cost >= COSTLY_SECONDS
-            most_runs = MOST_COSTLY_RUNS if costly and not self.reproducer else MOST_RUNS
-            found = Diagnosis(executor, trial, scratch, most_runs).locate(target, result)
-        result = replace(result, culprits=tuple(found.culprits), notes=(*result.notes, *found.notes))
-        result = with_model_shown(executor, trial, result)
-        kind = (result.target, result.verdict, tuple(each.ops for each in result.culprits) or result.suite)
-        if self.reproducer and self._written.setdefault(kind, result.case) == result.case:
-            result = with_reproducers(executor, trial, target, result, found.faults, self.reproducer)
-        return result
+        return diagnosed(executor, trial, target, result, self.reproducer, self._written)

@@ -4,7 +4,7 @@ A suite may hold weights that are not public, and CI servers share their caches.
 its key, which is a hash of what it was made from and is stored nowhere: only who has that can read it.
 
 An entry is a list of parts, each an HMAC of the rest, a nonce, and then its content under SHAKE-256's key
-stream. It appears whole, so runs need no lock. One that is damaged or unreadable is a miss.
+stream. One that is half written, damaged or unreadable is a miss, so runs need no lock.
 """
 
 import hashlib
@@ -21,7 +21,6 @@ import numpy as np
 import platformdirs
 
 from opdiff.core.errors import UsageError
-from opdiff.core.files import write_privately
 from opdiff.engine import codec
 
 _log = logging.getLogger(__name__)
@@ -31,6 +30,7 @@ CONVERSIONS, CASES = "conversions", "cases"
 _DEFAULT_MIB = 2048
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _NONCE_SIZE = 16
+_NEW = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 # A file that grows by a byte for each block that is written, so that no run has to add up all the entries.
 _USAGE, _BLOCK = "usage", 4096
 
@@ -114,10 +114,12 @@ def write(kind: str, key: str, parts: Sequence[bytes]) -> None:
     path, content = _path(kind, key), msgspec.msgpack.encode([sealed(key, parts[0]), *parts[1:]])
     try:
         try:
-            write_privately(path, content)
+            descriptor = os.open(path, _NEW, 0o600)
         except FileNotFoundError:
             private_folder(kind)
-            write_privately(path, content)
+            descriptor = os.open(path, _NEW, 0o600)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
         if _add_usage(len(content)) > limit():
             # With room to spare, or every entry from now on would have all of them listed.
             shrink_to(limit() * 9 // 10)
@@ -140,8 +142,7 @@ def _add_usage(size: int) -> int:
 def files() -> list[tuple[float, int, Path]]:
     """The last use, size and path of all that opdiff keeps there, and of nothing else."""
     found = []
-    entries = (f"{kind}/{name}" for kind in (CONVERSIONS, CASES) for name in ("*.entry", "*.partial"))
-    for pattern in (*entries, "runs/*.jsonl", f"runs/{LAST_RUN}"):
+    for pattern in (f"{CONVERSIONS}/*.entry", f"{CASES}/*.entry", "runs/*.jsonl", f"runs/{LAST_RUN}"):
         for path in folder().glob(pattern):
             with suppress(OSError):
                 status = path.stat()

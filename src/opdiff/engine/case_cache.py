@@ -19,6 +19,7 @@ from opdiff.core import fingerprint
 from opdiff.core.case import CaseInfo, Program, Source
 from opdiff.core.model_format import all_formats, model_format
 from opdiff.core.result import Stage, Verdict
+from opdiff.core.tensors import Array, Tensors
 from opdiff.engine import builds, cache, codec, dependencies, reads, registry, steps, timing, worker
 from opdiff.engine.dependencies import Kind
 from opdiff.engine.executor import Executor
@@ -192,13 +193,13 @@ class CachedCase:
         foreseen = self._case.info.rejected and (outcome.rejected or outcome.stage is Stage.REFERENCE)
         return outcome.verdict is Verdict.INVALID and bool(outcome.declared or foreseen)
 
-    def _encoded(self, value: Any) -> bytes | None:
+    def _encoded(self, value: Any, known: Sequence[Array] = ()) -> bytes | None:
         """None for what is not kept."""
         if not self._key:
             return None
         worker.charge(timing.CACHE)
         with suppress(TypeError):
-            content = codec.encode(value)
+            content = codec.encode(value, known)
             return content if len(content) <= _LARGEST_CASE else None
         return None
 
@@ -211,16 +212,9 @@ class CachedCase:
 
     def _answered(self, executor: Executor, info: CaseInfo, program: Program) -> Trial:
         content = cache.unsealed(self._answers_key, self._entry[2]) if self._answers_key else None
-        stand_ins, kept = codec.decode(content) if content else ({}, None)
-        if kept and all(builds.of_package(name) == build for name, build in stand_ins.items()):
-            self._stand_ins = stand_ins
-            if isinstance(kept, Failure):
-                raise kept
-            ran, outputs, *rest = kept
-            reference = model_format(program.model.format).reference if ran else None
-            notes, stand_in, budgets, roundings, traits = rest
-            trial = Trial(info, program, outputs, reference, notes, stand_in, {}, budgets, roundings, traits)
-            self._saved = _extent(trial)
+        if content and (
+            trial := self._restored(info, program, *codec.decode(content, _stored_answers(program)))
+        ):
             return trial
         self.was_cached = False
         try:
@@ -228,8 +222,22 @@ class CachedCase:
                 return replace(prepare(executor, info, program), roundings={} if self._answers_key else None)
         except Failure as failure:
             if self._lasts(failure):
-                self._seal_answers(failure)
+                self._seal_answers(program, failure)
             raise
+
+    def _restored(
+        self, info: CaseInfo, program: Program, stand_ins: dict[str, str], answers: Any, rest: bytes
+    ) -> Trial | None:
+        if any(builds.of_package(name) != build for name, build in stand_ins.items()):
+            return None
+        self._stand_ins = stand_ins
+        if isinstance(answers, Failure):
+            raise answers
+        ran, notes, stand_in, budgets, roundings, traits = codec.decode(rest, _arrays(answers))
+        reference = model_format(program.model.format).reference if ran else None
+        trial = Trial(info, program, answers, reference, notes, stand_in, {}, budgets, roundings, traits)
+        self._saved = _extent(trial)
+        return trial
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -241,8 +249,11 @@ class CachedCase:
             if self._answers_key:
                 self._stand_ins |= {name: builds.of_package(name) for name in stand_ins_tried}
 
-    def _seal_answers(self, answers: object) -> None:
-        if self._answers_key and (content := self._encoded((self._stand_ins, answers))):
+    def _seal_answers(self, program: Program, answers: list[Tensors] | Failure, rest: object = None) -> None:
+        """Right values are held once, though the program and each budget may have them too."""
+        encoded = self._encoded(rest, [] if isinstance(answers, Failure) else _arrays(answers))
+        content = encoded and self._encoded((self._stand_ins, answers, encoded), _stored_answers(program))
+        if self._answers_key and content:
             self._entry = [*self._entry[:2], cache.sealed(self._answers_key, content)]
 
     def save(self) -> None:
@@ -251,8 +262,15 @@ class CachedCase:
         if trial and self._answers_key and self._saved != _extent(trial):
             self._saved = _extent(trial)
             roundings = dict(list((trial.roundings or {}).items())[-_MOST_ROUNDINGS:])
-            known = trial.notes, trial.stand_in, trial.budgets, roundings, trial.traits
-            self._seal_answers((trial.reference is not None, trial.outputs, *known))
+            rest = (
+                trial.reference is not None,
+                trial.notes,
+                trial.stand_in,
+                trial.budgets,
+                roundings,
+                trial.traits,
+            )
+            self._seal_answers(trial.program, trial.outputs, rest)
         if self._entry != self._as_stored:
             cache.write(cache.CASES, self._key, self._entry)
             self._as_stored = self._entry
@@ -261,6 +279,14 @@ class CachedCase:
     def digest(self) -> str:
         """Of its program, if that may be kept."""
         return self._answers_key
+
+
+def _arrays(tensors: Iterable[Tensors]) -> list[Array]:
+    return [array for each in tensors for array in each.values()]
+
+
+def _stored_answers(program: Program) -> list[Array]:
+    return _arrays(call.expected or {} for call in program.calls)
 
 
 def _extent(trial: Trial) -> object:

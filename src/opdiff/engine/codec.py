@@ -1,7 +1,7 @@
 """What the cache holds, as MessagePack. It makes objects of a few plain types only, and runs no code."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -31,7 +31,7 @@ def _objects(shape: tuple[int, ...], *items: Any) -> Array:
     return np.fromiter(items, object, len(items)).reshape(shape)
 
 
-# All else is a list that starts with its maker's place here.
+# All else is a list that starts with its maker's place here, or with the complement of a known array's.
 _MAKERS: tuple[Callable[..., Any], ...] = (
     lambda *items: items,
     lambda *items: list(items),
@@ -47,30 +47,37 @@ _TAGS = {maker: tag for tag, maker in enumerate(_MAKERS)} | {tuple: 0, list: 1, 
 _FIELDS = {kind: [each.name for each in dataclasses.fields(kind)] for kind in _RECORDS}
 
 
-def encode(value: object) -> bytes:
-    """Raises TypeError for what would not come back the same, such as a path."""
+def encode(value: object, known: Sequence[Array] = ()) -> bytes:
+    """Raises TypeError for what would not come back the same, such as a path.
+
+    The `known` arrays are only referred to, and `decode` must be given them too.
+    """
     try:
-        return msgspec.msgpack.encode(_flat(value))
+        return msgspec.msgpack.encode(_flat(value, {id(each): at for at, each in enumerate(known)}))
     except (OverflowError, UnicodeError) as error:
         raise TypeError(str(error)) from error
 
 
-def decode(content: bytes) -> Any:
+def decode(content: bytes, known: Sequence[Array] = ()) -> Any:
     flat = msgspec.msgpack.decode(content)
-    return _made(flat) if type(flat) is list else flat
+    return _made(flat, known) if type(flat) is list else flat
 
 
-def _made(flat: list[Any]) -> Any:
-    return _MAKERS[flat[0]](*[_made(each) if type(each) is list else each for each in flat[1:]])
+def _made(flat: list[Any], known: Sequence[Array]) -> Any:
+    if flat[0] < 0:
+        return known[~flat[0]]
+    return _MAKERS[flat[0]](*[_made(each, known) if type(each) is list else each for each in flat[1:]])
 
 
-def _flat(value: Any) -> Any:
+def _flat(value: Any, known: Mapping[int, int]) -> Any:
     kind = type(value)
     if kind in _FIELDS:
         items = [getattr(value, name) for name in _FIELDS[kind]]
     elif kind in (tuple, list, frozenset):
         items = value
     elif isinstance(value, np.ndarray):
+        if id(value) in known:
+            return [~known[id(value)]]
         kind, items = _of_array(value)
     elif kind in (Verdict, Stage):
         items = [value.value]
@@ -82,7 +89,7 @@ def _flat(value: Any) -> Any:
         return value.item()
     else:
         raise TypeError(f"a {kind.__name__} cannot be stored")
-    return [_TAGS[kind], *[each if type(each) in _PLAIN else _flat(each) for each in items]]
+    return [_TAGS[kind], *[each if type(each) in _PLAIN else _flat(each, known) for each in items]]
 
 
 def _of_array(array: Array) -> tuple[Any, list[Any]]:

@@ -28,10 +28,12 @@ def is_within(item: str | Source, name: str) -> bool:
 
 
 def defer(names: Collection[str], ask_for: Callable[[str], NoReturn]) -> None:
-    """In a worker. Importing a package stands for importing the deferred modules in it."""
+    """In a worker. Importing another's package stands for importing the deferred modules in it."""
     global _ask_for
     _ask_for = ask_for
-    _names.update(name.rsplit(".", cut)[0] for name in names for cut in range(name.count(".") + 1))
+    for name in names:
+        cuts = 0 if name.startswith("opdiff.") else name.count(".")
+        _names.update(name.rsplit(".", cut)[0] for cut in range(cuts + 1))
     if names:
         sys.meta_path.insert(0, _instead_of(_names, ask_for))
 

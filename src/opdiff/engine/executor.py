@@ -48,7 +48,7 @@ def preload(
 ) -> None:
     """Starts importing, once, what workers would each import. That for `later` waits until one needs it."""
     server = forkserver.shared()
-    server.preload([*(module for tool in tools for module in tool.preload), *also])
+    server.preload([*(module for tool in tools for module in modules_of(tool)), *also])
     waiting = [each for each in later if isinstance(each, Tool)]
     server.defer(item for each in later for item in (each.preload if isinstance(each, Tool) else [each]))
     server.defer(name for tool in (*tools, *waiting) for name in tool.preload_on_demand)
@@ -57,6 +57,12 @@ def preload(
     if any(server.builds.setdefault(tool, build) != build for tool, build in current.items()):
         forkserver.shut_down()
         preload(tools, also, later)
+
+
+def modules_of(tool: Tool) -> list[str]:
+    """A plug-in's own may do anything on import, so only workers import that."""
+    own = type(tool).__module__
+    return [*([own] if own.startswith("opdiff.") else []), *tool.preload]
 
 
 def tools_of(routes: Iterable[Route]) -> list[Tool]:

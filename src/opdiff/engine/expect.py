@@ -32,14 +32,15 @@ def expectations(
     run: Run,
     quantizes: str = "",
     tail: int | None = None,
+    also_cheap: bool = False,
 ) -> list[Expectations]:
     """`outputs` are the right values, and `run` answers calls on a fresh session of the reference.
 
     `quantizes` is what `Runtime.quantizes_activations` gave for the model. A costly call gets just the lower
-    bound from the graph's `tail` of that number.
+    bound from the graph's `tail` of that number, and with `also_cheap` any call does.
     """
     try:
-        return _by_operator(model, calls, outputs, precision, quantizes, tail)
+        return _by_operator(model, calls, outputs, precision, quantizes, tail, also_cheap)
     except (Unsupported, ModuleNotFoundError, budget.CannotEvaluate) as error:
         _log.debug("no budget operator by operator", exc_info=True)
         reason = _reason(error)
@@ -67,6 +68,7 @@ def _by_operator(
     precision: str | None,
     quantizes: str,
     tail: int | None,
+    also_cheap: bool,
 ) -> list[Expectations]:
     opened = functools.lru_cache(maxsize=1)(open_graph)
     expected = []
@@ -74,7 +76,7 @@ def _by_operator(
         graph = opened(model.for_call(call.inputs), call.entry)
         if graph.hidden_ways:
             raise Unsupported(graph.hidden_ways)
-        last = None if tail is None else budget.tail_of(graph, call.inputs, tail)
+        last = None if tail is None else budget.tail_of(graph, call.inputs, tail, also_cheap=also_cheap)
         quantizing = _quantizing(graph, quantizes)
         expected.append(budget.for_graph(graph, call.inputs, values, precision, quantizing, last))
     return expected

@@ -15,11 +15,8 @@ import tempfile
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import psutil
 
 from opdiff.frameworks import WORKER_ENVIRONMENT
 
@@ -43,9 +40,9 @@ class ForkServer:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="opdiff-"))
         self._socket, theirs = socket.socketpair()
-        self._connection: Connection[Any, Any] = Connection(os.dup(self._socket.fileno()))
         self._lock = threading.Lock()
         self._workers: set[int] = set()
+        self._unanswered = 0
         self._preloaded: set[str | Source] = set()
         self._deferred: list[str | Source] = []
         # For its user: which build of each tool it has imported.
@@ -60,6 +57,9 @@ class ForkServer:
                 env={**os.environ, **WORKER_ENVIRONMENT, "TMPDIR": str(self.folder)},
                 start_new_session=True,
             )
+        from multiprocessing.connection import Connection
+
+        self._connection: Connection[Any, Any] = Connection(os.dup(self._socket.fileno()))
 
     @property
     def alive(self) -> bool:
@@ -86,10 +86,12 @@ class ForkServer:
     def start(self, descriptor: int) -> int:
         """Starts a worker that serves this socket, as the leader of a process group, and returns its id."""
         with self._lock:
+            self._unanswered += 1
             self._connection.send(("start", None))
             socket.send_fds(self._socket, [b"."], [descriptor])
             pid: int = self._connection.recv()
             self._workers.add(pid)
+            self._unanswered -= 1
         return pid
 
     def reap(self, pid: int) -> int:
@@ -102,9 +104,13 @@ class ForkServer:
 
     def close(self) -> None:
         """Ends everything at once, even in the middle of an import or of another thread's request."""
-        with suppress(psutil.Error):
-            self._process.send_signal(signal.SIGSTOP)
-            self._workers.update(child.pid for child in psutil.Process(self._process.pid).children())
+        import psutil
+
+        self._process.send_signal(signal.SIGSTOP)
+        # A worker may have been forked for a request that is not answered yet.
+        if self._unanswered:
+            with suppress(psutil.Error):
+                self._workers.update(child.pid for child in psutil.Process(self._process.pid).children())
         for pid in list(self._workers):
             kill_group(pid)
         kill_group(self._process.pid)

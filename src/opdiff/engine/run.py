@@ -2,12 +2,14 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from opdiff.core import entry_points
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Result
-from opdiff.engine import builds, case_cache, executor, registry
+from opdiff.core.target import Target
+from opdiff.engine import builds, case_cache, executor, forkserver, registry
 from opdiff.engine.batch import Hook, Job, Postponing, run_batch
 from opdiff.engine.executor import Executor
 from opdiff.engine.hangs import Hangs
@@ -36,6 +38,13 @@ def batches(jobs: Sequence[Job], workers: int) -> list[Sequence[Job]]:
     return cut
 
 
+def start_importing(targets: Iterable[Target]) -> None:
+    """Their runtimes, while the cases are being found."""
+    forkserver.shared().preload(
+        name for each in targets for name in executor.modules_of(registry.runtime(each))
+    )
+
+
 def preload(plan: Plan, settings: Settings) -> None:
     """The cache may hold all that the suites, the references and the converters would do."""
     sources = dict.fromkeys(job.case.source for job in plan.jobs)
@@ -45,7 +54,12 @@ def preload(plan: Plan, settings: Settings) -> None:
         return
     formats = {name for job in plan.jobs for name in job.case.info.formats}
     runtimes = list(map(registry.runtime, {target for job in plan.jobs for target in job.targets}))
-    executor.preload(runtimes, later=[*plain, *tools, *map(model_format, formats)])
+    own = [
+        executor.modules_of(model_format(name))[0]
+        for name in formats
+        if name in entry_points.names(entry_points.FORMATS, built_in=True)
+    ]
+    executor.preload(runtimes, own, later=[*plain, *tools, *map(model_format, formats)])
     case_cache.work_out_builds(formats)
     for route in plan.routes:
         builds.of_routes([route])

@@ -17,6 +17,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import psutil
 
+from opdiff import packages
 from opdiff.core import entry_points
 from opdiff.core.result import Stage, Verdict
 from opdiff.engine import builds, deferred, forkserver, messages, timing
@@ -82,6 +83,7 @@ class _Worker:
                 self.log,
                 progress_file,
                 builds.known.copy(),
+                packages.known_versions.copy(),
                 list(map(deferred.name_of, self.deferred)),
                 caches,
             )

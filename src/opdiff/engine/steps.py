@@ -206,6 +206,7 @@ def budget(
     reference: Target | None,
     quantizes: str,
     tail: int | None,
+    also_cheap: bool,
 ) -> list[Expectations]:
     def run(moved: Sequence[Call]) -> list[Tensors]:
         if reference is None:
@@ -213,7 +214,7 @@ def budget(
         with throughout(Stage.BUDGET):
             return run_here(model, reference, moved)
 
-    return expect.expectations(model, calls, outputs, precision, run, quantizes, tail)
+    return expect.expectations(model, calls, outputs, precision, run, quantizes, tail, also_cheap)
 
 
 def run_script(source: Source, case_id: str, target: Target) -> None:

@@ -10,7 +10,7 @@ from opdiff.core import entry_points, foreign
 from opdiff.core.errors import UsageError, unknown
 from opdiff.core.plugins import COMMAND, PAIRS, PYTHON, RELEASES, VERSION, VIA, Option
 from opdiff.core.target import Target
-from opdiff.engine import config, registry, releases
+from opdiff.engine import config, registry
 
 
 def split(text: str, separator: str) -> list[str]:
@@ -138,7 +138,7 @@ def parse_target(text: str, named: config.Config | None = None) -> Target:
     inherited: Mapping[str, str] = {}
     if name in named.targets:
         name, inherited = _named_target(name, named)
-    elif name not in registry.runtime_names():
+    elif name not in entry_points.names(entry_points.RUNTIMES):
         raise unknown("target", text.partition(":")[0].strip(), [*registry.runtime_names(), *named.targets])
     known = _options_of(name, text, inherited.get(VIA.name, ""))
     options = parse_options(text, name, list(known.values()), Path())
@@ -208,7 +208,10 @@ def parse_targets(text: str | None) -> list[Target]:
     targets = list(dict.fromkeys(parse_target(part, named) for part in parts))
     if not targets:
         raise UsageError("the list of targets is empty")
-    targets = list(dict.fromkeys(map(releases.installed, [*map(releases.pinned, targets)])))
+    if any(target.options.keys() & {VERSION.name, RELEASES.name} for target in targets):
+        from opdiff.engine import releases
+
+        targets = list(dict.fromkeys(map(releases.installed, [*map(releases.pinned, targets)])))
     for target in targets:
         if missing := registry.runtime(target).missing(target):
             raise UsageError(f"target {target} is not installed; run {missing[0]}")

@@ -168,13 +168,20 @@ def _may_saturate(trial: Trial) -> float:
     return 1 if program.ranges and program.against else _RARELY
 
 
+def _is_test_data(trial: Trial) -> bool:
+    """Another harness's answers pass if they are repeated, and so they do within a lower bound too."""
+    return trial.info.has_answers and trial.info.upstream is not None
+
+
 def _budgets(
     executor: Executor, trial: Trial, precision: str | None, quantizes: str, tail: int | None
 ) -> list[Expectations]:
     if (precision, quantizes, tail) not in trial.budgets:
         model = trial.program.model
         arguments = (model, trial.program.calls, trial.outputs, precision, reference_for(executor, model))
-        budgets = executor.call(steps.budget, *arguments, quantizes, tail, stage=Stage.BUDGET)
+        budgets = executor.call(
+            steps.budget, *arguments, quantizes, tail, _is_test_data(trial), stage=Stage.BUDGET
+        )
         trial.budgets[precision, quantizes, tail] = [
             # The right values are held once.
             {

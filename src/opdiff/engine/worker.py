@@ -16,6 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
+from opdiff import packages
 from opdiff.core import entry_points
 from opdiff.core.errors import UsageError
 from opdiff.core.model import Model
@@ -46,6 +47,7 @@ class ProcessState:
     log: Path
     progress: Path
     builds: Mapping[tuple[str, ...], str]
+    versions: Mapping[str, str | None]
     deferred: list[str]
     caches: bool
 
@@ -208,6 +210,7 @@ def _settle(state: ProcessState) -> None:
     global _progress, _state
     _progress, _state = Progress(state.progress), state
     builds.known.update(state.builds)
+    packages.known_versions.update(state.versions)
     dependencies.begin_with(state.environment, state.path)
     deferred.defer(state.deferred, _ask_for)
     os.register_at_fork(after_in_child=deferred.forget)

@@ -38,6 +38,8 @@ FEWEST_DECIMALS, MOST_DECIMALS = 4, 8
 GLANCE = 256
 # Each combination of readings costs a walk. Of more nodes than this, those of one kind read alike.
 MOST_FORKS = 3
+# A lower bound for so few is no cheaper than their budget.
+FEW_NODES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,19 +50,27 @@ class Tail:
     inputs: Tensors
 
 
-def tail_of(graph: Graph, inputs: Tensors, level: int) -> Tail | None:
+def tail_of(graph: Graph, inputs: Tensors, level: int, *, also_cheap: bool = False) -> Tail | None:
     """The shortest at level 0. None if the whole budget costs little more, or holds what no tail can."""
-    if level >= len(graph.tails):
-        return None
     if any(map(draws_at_random, graph.nodes)):
         return None
+    if also_cheap and not level and len(graph.tails) < 2:
+        return Tail(graph.nodes, {}) if len(graph.nodes) > FEW_NODES else None
+    if level >= len(graph.tails):
+        return None
+    nodes = graph.tails[level]
     try:
-        known = graph.before_tails(inputs)
+        if also_cheap:
+            produced = {name for node in graph.nodes for name in node.outputs}
+            known: Tensors | None = graph.compute(
+                produced.intersection(read_from_outside(nodes)), graph.by_tensor(inputs)
+            )
+        else:
+            known = graph.before_tails(inputs)
     except Exception as error:  # Each framework has its own exceptions, and no common base.
         raise CannotEvaluate(str(error)) from error
     if known is None:
         return None
-    nodes = graph.tails[level]
     return Tail(nodes, {name: known[name] for name in read_from_outside(nodes) if name in known})
 
 

@@ -16,7 +16,11 @@ from opdiff.runtimes.portable import PortableRuntime
 class OnnxReference(PortableRuntime):
     packages = ("onnx",)
     extra = "onnxruntime"
-    preload = ("onnx", "onnx.reference.ops")
+    preload = (
+        "onnx",
+        "onnx.reference.ops",
+        "opdiff.formats.onnx.graph",
+    )
     formats = (Format.ONNX, Format.ORT)
     options = (
         Option("opset", "convert TensorFlow models to this ONNX opset", value="N"),

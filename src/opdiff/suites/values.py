@@ -1,5 +1,7 @@
 """How the values of an input are drawn."""
 
+from __future__ import annotations
+
 import hashlib
 import math
 from collections.abc import Callable
@@ -12,7 +14,7 @@ import numpy.typing as npt
 
 from opdiff.core.tensors import Array, DType, as_array, is_integer
 
-Draw: TypeAlias = Callable[[np.random.Generator, tuple[int, ...], DType], Array]
+Draw: TypeAlias = Callable[["np.random.Generator", tuple[int, ...], DType], Array]
 InputValues: TypeAlias = Draw | npt.ArrayLike
 
 _WORDS = ("", "a", "Op", "tensor", "two words", "größe", "行列", "0", "-1.5")

@@ -39,7 +39,7 @@ _CUSTOM_OPERATOR = re.compile(
 class Onnx(ModelFormat):
     packages: ClassVar[tuple[str, ...]] = ("onnx",)
     extra = "onnxruntime"
-    preload = ("onnx",)
+    preload = ("onnx", "numpy.random", "opdiff.formats.onnx.builder")
     title = "ONNX"
     suffix = ".onnx"
     reads = "an .onnx file"

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
-
-from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from typing import TYPE_CHECKING, TypeAlias
 
 from opdiff.core.result import Result, Verdict
 from opdiff.report.subjects import blamed_ops, is_model
+
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 # Parameters, each with the values that it may have.
 Box: TypeAlias = Mapping[str, frozenset[str]]
@@ -75,7 +75,7 @@ class Rule:
     cases: Patterns = field(default_factory=Patterns)
     ops: frozenset[str] = frozenset()
     params: tuple[Box, ...] = ()
-    versions: Mapping[str, SpecifierSet] = field(default_factory=dict)
+    versions: Mapping[str, "SpecifierSet"] = field(default_factory=dict)
     stages: frozenset[str] = frozenset()
     symptoms: frozenset[str] = frozenset()
     messages: Patterns = field(default_factory=Patterns)
@@ -87,6 +87,8 @@ class Rule:
         return self.targets.match(canonical_target(target)) or self.targets.match(target.casefold())
 
     def holds_for(self, versions: Mapping[str, str]) -> bool:
+        from packaging.version import InvalidVersion, Version
+
         try:
             return all(
                 wanted.contains(Version(versions.get(name, "")), prereleases=True)
