@@ -49,7 +49,8 @@ def main() -> int:
         sys.unraisablehook = on_unraisable
         # OpenBLAS's threads would spin beside the workers.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        if sys.argv[1:2] == ["run"]:
+        # A closed stream must first be replaced, or the server would get its descriptor.
+        if sys.argv[1:2] == ["run"] and sys.stdin and sys.stdout and sys.stderr:
             _start_fork_server()
         from opdiff.cli.main import program
 

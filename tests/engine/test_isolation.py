@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from opdiff.engine import sandbox
+from opdiff.engine import first_pass, sandbox
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,7 @@ def test_a_worker_is_replaced_only_once_it_has_grown(cli, sizes, monkeypatch):
 
     assert len(workers()) == 1
     monkeypatch.setattr(sandbox, "_REPLACE_ABOVE", 1)
+    monkeypatch.setattr(first_pass, "ANSWER_AFTER_SECONDS", 0)
     assert len(workers()) == 3
 
 

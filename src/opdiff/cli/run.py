@@ -21,6 +21,7 @@ from opdiff.cli.rerun import Rerun, remember
 from opdiff.cli.selecting import Selection, add_selection_options, left_out, plan_for, select
 from opdiff.compat.iree.flags import harness_flags
 from opdiff.core import fingerprint
+from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
 from opdiff.core.result import Result
 from opdiff.core.target import Target
@@ -150,7 +151,7 @@ def _run_selection(
         journal = Journal(plan, settings)
     limit = FailureLimit(args, plan)
     results, finished = _run_plan(args, plan, settings, after, journal, limit, notes)
-    results = _in_order(plan.jobs, results, settings)
+    results = _in_order(plan.jobs, results)
     if finished:
         results += miscounted(selection.listed, results, settings)
     outcome = _results(
@@ -188,6 +189,7 @@ def _run_plan(
         notes.append(f"Resumed: {count(len(results), 'result')} kept from a run that was cut short")
     done = {(result.case, result.target) for result in results}
     rest = plan.narrowed(lambda case, target: (case.info.id, str(target)) not in done) if done else plan
+    sources = {(job.case.info.id, str(each)): job.case.source for job in rest.jobs for each in job.targets}
     start = functools.partial(_run_on_cluster, args.cluster) if args.cluster else run_plan
     try:
         with (
@@ -199,8 +201,8 @@ def _run_plan(
                 # While the workers start.
                 threading.Thread(target=importlib.import_module, args=["opdiff.cli.summary"]).start()
             for result in arriving:
-                journal.add(result)
-                results.append(result)
+                results.append(_located(result, sources[result.case, result.target], settings))
+                journal.add(results[-1])
                 advance(result)
                 if limit.is_reached_by(result) and len(results) < plan.size:
                     so_far = f"{len(results):,} of {plan.size:,} results"
@@ -231,14 +233,15 @@ def _hook(args: argparse.Namespace, artifacts: Path | None) -> Hook:
     return KeepArtifacts(artifacts, diagnose)
 
 
-def _in_order(jobs: Sequence[Job], results: Iterable[Result], settings: Settings) -> list[Result]:
-    """In the order of the suites, each with its source and, if it failed, the command that reruns it."""
+def _located(result: Result, source: Source, settings: Settings) -> Result:
+    """With its source and, if it failed, the command that reruns it."""
+    return replace(
+        result, source=source.location, command="" if result.ok else rerun_command(source, result, settings)
+    )
+
+
+def _in_order(jobs: Sequence[Job], results: Iterable[Result]) -> list[Result]:
+    """That of the suites."""
     arrived = {(result.case, result.target): result for result in results}
-    ordered = []
-    for job in jobs:
-        source = job.case.source
-        for target in job.targets:
-            if result := arrived.pop((job.case.info.id, str(target)), None):
-                command = "" if result.ok else rerun_command(source, result, settings)
-                ordered.append(replace(result, source=source.location, command=command))
-    return ordered
+    planned = ((job.case.info.id, str(target)) for job in jobs for target in job.targets)
+    return [arrived.pop(key) for key in planned if key in arrived]

@@ -1,5 +1,6 @@
 """The summary of a run, which fits a screen unless all of it is asked for."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -32,9 +33,14 @@ def show(
 ) -> None:
     """With `way_back`, which gives a command that shows the results again, a long summary is cut."""
     screen, findings = console(), group_findings(results)
-    whole = [_shown(finding, brief=False) for finding in findings]
+    lengths = itertools.accumulate(len(_shown(finding, brief=False)) for finding in findings)
     # A model has one finding for each target, and its reader wants all of that.
-    cut = way_back is not None and sum(map(len, whole)) > _MOST_LINES and not all(map(is_model, results))
+    cut = (
+        way_back is not None
+        and any(each > _MOST_LINES for each in lengths)
+        and not all(map(is_model, results))
+    )
+    whole = [] if cut else [_shown(finding, brief=False) for finding in findings]
     if way_back and len({result.suite for result in results}) > (1 if cut else _MOST_SUITES):
         _print_by_target(results, findings)
     elif results:

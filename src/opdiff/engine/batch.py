@@ -1,5 +1,6 @@
 """Runs a few cases on their targets in one executor, building each and running its reference once."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -103,7 +104,13 @@ def _run_trials(
         in_packs = packs.passes(executor, members if executor.settings.pack else (), target)
         for result in _at_pace(executor, slow.in_packs if slow else None, in_packs):
             yield _followed_up(executor, rest.pop(result.case), target, after, result)
-        alone = first_pass.each(executor, first_pass.run_alone, list(rest.values()), target)
+        alone = first_pass.each(
+            executor,
+            first_pass.run_alone,
+            list(rest.values()),
+            target,
+            is_final=functools.partial(_is_final, after),
+        )
         for case, outcome in _at_pace(executor, slow.alone if slow else None, alone):
             if slow and isinstance(outcome, Overdue):
                 _log.info("%s on %s is put last, since %s", case.info.id, target, outcome)
@@ -128,6 +135,10 @@ def _at_pace(executor: Executor, pace: Pace | None, steps: Iterator[T]) -> Itera
         yield outcome
 
 
+def _is_final(after: Hook | None, outcome: object) -> bool:
+    return isinstance(outcome, Result) and not (after and after.wants(outcome))
+
+
 def _followed_up(
     executor: Executor,
     case: CaseRef,
@@ -136,7 +147,7 @@ def _followed_up(
     outcome: Result | Mismatch | Failure,
 ) -> Result:
     """From here on each stage is a step of its own, since a diagnosis crashes targets on purpose."""
-    if isinstance(outcome, Result) and not (after and after.wants(outcome)):
+    if isinstance(outcome, Result) and _is_final(after, outcome):
         return outcome
     try:
         known = outcome.trial if isinstance(outcome, Mismatch) else None

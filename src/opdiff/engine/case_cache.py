@@ -233,9 +233,9 @@ class CachedCase:
         self._stand_ins = stand_ins
         if isinstance(answers, Failure):
             raise answers
-        ran, notes, stand_in, budgets, roundings, traits = codec.decode(rest, _arrays(answers))
+        ran, notes, stand_in, *worked_out = codec.decode(rest, _arrays(answers))
         reference = model_format(program.model.format).reference if ran else None
-        trial = Trial(info, program, answers, reference, notes, stand_in, {}, budgets, roundings, traits)
+        trial = Trial(info, program, answers, reference, notes, stand_in, {}, *worked_out)
         self._saved = _extent(trial)
         return trial
 
@@ -269,6 +269,7 @@ class CachedCase:
                 trial.budgets,
                 roundings,
                 trial.traits,
+                trial.tails,
             )
             self._seal_answers(trial.program, trial.outputs, rest)
         if self._entry != self._as_stored:
@@ -290,7 +291,7 @@ def _stored_answers(program: Program) -> list[Array]:
 
 
 def _extent(trial: Trial) -> object:
-    return len(trial.budgets), len(trial.roundings or ()), trial.traits is None
+    return len(trial.budgets), len(trial.roundings or ()), trial.traits is None, trial.tails
 
 
 def merged(members: Sequence[CachedCase]) -> str:

@@ -167,10 +167,14 @@ def _by_lower_bounds(executor: Executor, evaluation: Evaluation, target: Target,
         return replace(evaluation, expected=expected)
 
     # Witnesses of a stand-in are judged by the same budget.
-    found = with_tail(None if trial.stand_in else 0)
+    found = with_tail(None if trial.stand_in else expect.LAST_OPERATOR if trial.is_test_data else 0)
+    if found.unsettled and trial.is_test_data:
+        found = with_tail(0)
     if found.unsettled:
         entries = {call.entry for call in trial.program.calls}
-        tail, last = 0, executor.call(expect.count_tails, trial.program.model, entries) - 1
+        if trial.tails is None:
+            trial.tails = executor.call(expect.count_tails, trial.program.model, entries)
+        tail, last = 0, trial.tails - 1
         before = math.inf
         while found.unsettled and tail < last and (used := found.result().budget_used or FAR) < FAR:
             _log.info("the outputs use %.2g of the lower bound from tail %d", used, tail)

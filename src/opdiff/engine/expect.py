@@ -14,12 +14,14 @@ from opdiff.core.graph import Graph
 from opdiff.core.model import Model
 from opdiff.core.model_format import NarrowTensors, functions_of, model_format, open_graph
 from opdiff.core.tensors import Array, Tensors
-from opdiff.judge import budget, fallback, narrowing, quantized
+from opdiff.judge import budget, fallback, last_operator, narrowing, quantized
 from opdiff.judge.precision import rounds
 
 Run: TypeAlias = Callable[[Sequence[Call]], list[Tensors]]
 
 LONGEST_REASON = 200
+# As the number of a tail, which comes before the shortest.
+LAST_OPERATOR = -1
 
 _log = logging.getLogger(__name__)
 
@@ -76,7 +78,12 @@ def _by_operator(
         graph = opened(model.for_call(call.inputs), call.entry)
         if graph.hidden_ways:
             raise Unsupported(graph.hidden_ways)
-        last = None if tail is None else budget.tail_of(graph, call.inputs, tail, also_cheap=also_cheap)
+        if tail == LAST_OPERATOR and (least := last_operator.lower_bound(graph, values)):
+            expected.append(least)
+            continue
+        last = (
+            None if tail is None else budget.tail_of(graph, call.inputs, max(tail, 0), also_cheap=also_cheap)
+        )
         quantizing = _quantizing(graph, quantizes)
         expected.append(budget.for_graph(graph, call.inputs, values, precision, quantizing, last))
     return expected

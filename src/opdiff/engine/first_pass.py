@@ -5,6 +5,7 @@ It holds a batch's trials between steps. After a death the next worker makes the
 
 import functools
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 from opdiff.core.model_format import PackTraits
 from opdiff.core.result import Result, Stage, Verdict
 from opdiff.core.target import Target
-from opdiff.engine import case_cache, packing, registry, steps, worker
+from opdiff.engine import case_cache, packing, registry, steps, timing, worker
 from opdiff.engine.case_cache import CachedCase
 from opdiff.engine.evaluation import Evaluation, evaluate
 from opdiff.engine.executor import Executor, Run
@@ -24,7 +25,8 @@ from opdiff.engine.trial import Trial
 T = TypeVar("T")
 
 MOST_HELD_BYTES = 32 << 20
-_ANSWER_AFTER_SECONDS = 0.25
+# So often the parent looks at what a worker has grown to.
+ANSWER_AFTER_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,20 +49,30 @@ class Mismatch:
 
 
 def each(
-    executor: Executor, step: Callable[..., T], cases: Sequence[CaseRef], *arguments: Any
+    executor: Executor,
+    step: Callable[..., T],
+    cases: Sequence[CaseRef],
+    *arguments: Any,
+    is_final: Callable[[T | Failure], bool] | None = None,
 ) -> Iterator[tuple[CaseRef, T | Failure]]:
-    """Takes the step for each case in the worker. A death or a hang is the failure of the case it came at."""
-    waiting = list(cases)
+    """Takes the step for each case in the worker. A death or a hang is the failure of the case it came at.
+
+    An outcome that `is_final` comes at once, while the worker goes on. With any other, the worker is free.
+    """
+    waiting = deque(cases)
     while waiting:
         executor.sandbox.replace_if_grown()
+        later: list[tuple[CaseRef, T | Failure]] = []
+        request = step, [*waiting], executor.settings, arguments, is_final, ANSWER_AFTER_SECONDS
         try:
-            outcomes = executor.call(_some, step, waiting, executor.settings, arguments)
+            for outcome in executor.sandbox.stream(_some, *request):
+                if is_final and is_final(outcome):
+                    yield waiting.popleft(), outcome
+                else:
+                    later.append((waiting.popleft(), outcome))
         except Failure as failure:
-            # Those before it were lost with the worker, and run again.
-            yield waiting.pop(executor.sandbox.position), failure
-            continue
-        yield from zip(waiting, outcomes, strict=False)
-        del waiting[: len(outcomes)]
+            later.append((waiting.popleft(), failure))
+        yield from later
 
 
 def evaluate_alone(
@@ -107,29 +119,26 @@ def release(cases: Sequence[tuple[object, str]]) -> None:
 
 
 def _some(
-    step: Callable[..., T], cases: Sequence[CaseRef], settings: Settings, arguments: tuple[Any, ...]
-) -> list[T | Failure]:
-    outcomes: list[T | Failure] = []
-    deadline = time.monotonic() + _ANSWER_AFTER_SECONDS
-    for position, case in enumerate(cases):
-        worker.move_on_to(position)
+    step: Callable[..., T],
+    cases: Sequence[CaseRef],
+    settings: Settings,
+    arguments: tuple[Any, ...],
+    is_final: Callable[[T | Failure], bool] | None,
+    seconds: float,
+) -> T | Failure:
+    """Reports each outcome but the last, which may be large."""
+    deadline, waiting = time.monotonic() + seconds, deque(cases)
+    while True:
+        outcome: T | Failure
         try:
-            outcomes.append(worker.attempt(Stage.COMPARE, step, _executor(settings), case, *arguments))
+            outcome = worker.attempt(Stage.COMPARE, step, _executor(settings), waiting.popleft(), *arguments)
         except Failure as failure:
-            outcomes.append(replace(failure))
-        # What a death would lose must be sure to come again.
-        last = outcomes[-1]
-        fleeting = isinstance(last, Mismatch) or getattr(last, "verdict", None) in (
-            Verdict.ERROR,
-            Verdict.CRASH,
-        )
-        if (
-            fleeting
-            or time.monotonic() > deadline
-            or (isinstance(last, Ready) and _held_bytes > MOST_HELD_BYTES)
-        ):
-            break
-    return outcomes
+            outcome = replace(failure)
+        is_full = isinstance(outcome, Ready) and _held_bytes > MOST_HELD_BYTES
+        if not waiting or is_full or (is_final and not is_final(outcome)) or time.monotonic() > deadline:
+            return outcome
+        worker.report(outcome)
+        worker.announce(Stage.COMPARE, timing.OURSELVES, slow=True)
 
 
 def prepare(executor: Executor, case: CaseRef, may_pack: bool) -> Ready:

@@ -38,7 +38,13 @@ class Journal:
                 digest.update(fingerprint.of_path(Path(source.location)).encode())
         targets = {each: repr(each) for job in plan.jobs for each in job.targets}
         for job in plan.jobs:
-            described = repr(job.case.info) if job.case.source.is_code else job.case.info.id
+            # A format's name comes back from the cache as plain text.
+            info = job.case.info
+            described = (
+                repr(replace(info, formats=tuple(map(str, info.formats))))
+                if job.case.source.is_code
+                else info.id
+            )
             digest.update("\0".join([described, *(targets[each] for each in job.targets)]).encode())
         self._path = cache.folder() / "runs" / f"{digest.hexdigest()}.jsonl"
         self._file: BinaryIO | None = None

@@ -2,17 +2,19 @@
 
 import itertools
 import mmap
+import pickle
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from opdiff.core.result import Stage
 
 _STAGES = tuple(Stage)
 # A serial number, the stage, whether it is slow, and the owner.
 _LAYOUT = struct.Struct("QB?4096s")
-_POSITION = struct.Struct("I")
+_LENGTH = struct.Struct("Q")
 _DOING = {
     Stage.REFERENCE: "the reference runs",
     Stage.BUDGET: "working out the budget",
@@ -47,21 +49,35 @@ class Status:
 
 
 class Progress:
+    """The file goes on, behind the shared part, with what a step has reported."""
+
     def __init__(self, path: Path) -> None:
-        with path.open("a+b") as file:
-            file.truncate(_LAYOUT.size + _POSITION.size)
-            self._memory = mmap.mmap(file.fileno(), 0)
+        self._file = path.open("a+b", buffering=0)
+        self._file.truncate(_LAYOUT.size)
+        self._memory = mmap.mmap(self._file.fileno(), _LAYOUT.size)
         self._serials = itertools.count(1)
         self._seen = 0
+        self._read_to = _LAYOUT.size
 
-    @property
-    def position(self) -> int:
-        """Which of its items a step has reached."""
-        return int(_POSITION.unpack_from(self._memory, _LAYOUT.size)[0])
+    def report(self, value: object) -> None:
+        content = pickle.dumps(value, 5)
+        self._file.write(_LENGTH.pack(len(content)) + content)
 
-    @position.setter
-    def position(self, position: int) -> None:
-        _POSITION.pack_into(self._memory, _LAYOUT.size, position)
+    def reported(self) -> Iterator[Any]:
+        """What has come whole since the last call."""
+        self._file.seek(self._read_to)
+        rest = memoryview(self._file.read())
+        while len(rest) >= _LENGTH.size and len(rest) >= (end := _LENGTH.size + _LENGTH.unpack_from(rest)[0]):
+            self._read_to += end
+            yield pickle.loads(rest[_LENGTH.size : end])
+            rest = rest[end:]
+
+    def clear_reports(self) -> None:
+        if self._read_to > _LAYOUT.size:
+            self._read_to = self._file.truncate(_LAYOUT.size)
+
+    def close(self) -> None:
+        self._file.close()
 
     def post(self, stage: Stage, owner: str, slow: bool) -> None:
         name = owner.encode(errors="replace")

@@ -9,11 +9,11 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 import psutil
 
@@ -46,8 +46,8 @@ class Overdue(Failure):
     """A stage was stopped for taking far longer than its like. That is no verdict: it must run again."""
 
 
-class _NeedsImport(Exception):
-    pass
+class _CutShort(Exception):
+    """The worker is gone through no fault of its step."""
 
 
 class _Worker:
@@ -59,6 +59,7 @@ class _Worker:
         self.log.touch()
         progress_file = self._folder / "progress"
         self.progress = Progress(progress_file)
+        self.last_reports: list[Any] = []
         self.in_children, self._measured = 0, 0.0
         self._resident, self._resident_at = 0, 0.0
         ours, theirs = socket.socketpair()
@@ -111,6 +112,8 @@ class _Worker:
             return self._server.reap(self.process.pid)
         finally:
             self.connection.close()
+            self.last_reports = list(self.progress.reported())
+            self.progress.close()
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
@@ -124,8 +127,6 @@ class Sandbox:
         self._threads, self._caches = settings.threads, settings.cache
         self._worker: _Worker | None = None
         self._cancelled = False
-        # The item at which the last step had arrived.
-        self.position = 0
         # If set, a stage that falls far behind it raises Overdue.
         self.pace: Pace | None = None
         # If set, the stage under which the profile counts whatever a worker does.
@@ -139,10 +140,19 @@ class Sandbox:
         Any other exception is `internal`, at `stage`, and so is a death before any announcement.
         """
         while True:
-            with suppress(_NeedsImport):
-                return self._call(function, *arguments, stage=stage)
+            with suppress(_CutShort):
+                *_, result = self._answers((stage, function, arguments), stage)
+                return cast(T, result)
 
-    def _call(self, function: Callable[[*Arguments], T], *arguments: *Arguments, stage: Stage) -> T:
+    def stream(self, function: Callable[[*Arguments], Any], *arguments: *Arguments) -> Iterator[Any]:
+        """What the function reports as it goes, and then what it returns.
+
+        Until then the worker is busy. It may be cut short without an error, to be called for the rest.
+        """
+        with suppress(_CutShort):
+            yield from self._answers((Stage.COMPARE, function, arguments), Stage.COMPARE, streams=True)
+
+    def _answers(self, request: object, stage: Stage, *, streams: bool = False) -> Iterator[Any]:
         if self._cancelled:
             raise Cancelled
         if self._worker is not None and self._worker.poller.poll(0):
@@ -150,30 +160,37 @@ class Sandbox:
             self.close()
         worker = self._worker = self._worker or _Worker(self._threads, self._caches)
         try:
-            value, error = self._exchange(worker, (stage, function, arguments), stage)
+            value, error = yield from self._exchange(worker, request, stage, streams)
+        except (Failure, _CutShort) as loss:
+            yield from worker.last_reports
+            # What had seemed to hang came to an end after all, and what followed it has had no time.
+            if worker.last_reports and isinstance(loss, Failure) and loss.verdict is Verdict.TIMEOUT:
+                raise _CutShort from None
+            raise
         except BaseException:
             self.close()
             raise
-        finally:
-            self.position = worker.progress.position
         if isinstance(error, Failure):
             raise with_log(error, worker.log)
         if error is not None:
             raise error
-        result: T = value
-        return result
+        yield value
 
-    def _exchange(self, worker: _Worker, request: object, stage: Stage) -> tuple[Any, Exception | None]:
+    def _exchange(
+        self, worker: _Worker, request: object, stage: Stage, streams: bool
+    ) -> Generator[Any, None, tuple[Any, Exception | None]]:
         os.truncate(worker.log, 0)
         ceiling = worker.resident() + worker.in_children + self._memory
+        worker.progress.clear_reports()
         worker.progress.news()  # What is there belongs to the last call.
-        worker.progress.position = 0
         now = Activity(stage, OURSELVES, slow=True)
         since = began = time.monotonic()
         with suppress(EOFError, ConnectionError):
             messages.send(worker.connection, messages.packed(request))
             while not self._cancelled:
-                if worker.poller.poll(_WATCH_EVERY_MS):
+                answered = worker.poller.poll(_WATCH_EVERY_MS)
+                yield from worker.progress.reported() if streams else ()
+                if answered:
                     value, error, records, spent = messages.receive(worker.connection)
                     self._account(spent, time.monotonic() - began)
                     for name, level, text in records:
@@ -217,7 +234,7 @@ class Sandbox:
             _log.debug("a worker needs %s", now.owner)
             profile.add((timing.IMPORT, timing.FRAMEWORKS), time.monotonic() - began)
             forkserver.shared().preload(wanted)
-            raise _NeedsImport
+            raise _CutShort
         profile.add((self.purpose or now.stage, now.owner), time.monotonic() - began)
         what = what or (f"died with {_signal_name(-code)}" if code < 0 else f"exited with status {code}")
         _log.info("a worker is replaced, since %s %s", now.owner, what)

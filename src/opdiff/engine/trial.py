@@ -46,6 +46,12 @@ class Trial:
     budgets: dict[tuple[str | None, str, int | None], list[Expectations]] = field(default_factory=dict)
     roundings: dict[str, list[Expectations]] | None = None
     traits: tuple[PackTraits, ...] | None = None
+    tails: int | None = None  # how many its graph has
+
+    @property
+    def is_test_data(self) -> bool:
+        """Another harness's answers pass if they are repeated, and so they do within a lower bound too."""
+        return self.info.has_answers and self.info.upstream is not None
 
     def calibration(self) -> Sequence[Tensors]:
         """The samples given, or else the calls' inputs and draws that span each input's range."""
@@ -168,11 +174,6 @@ def _may_saturate(trial: Trial) -> float:
     return 1 if program.ranges and program.against else _RARELY
 
 
-def _is_test_data(trial: Trial) -> bool:
-    """Another harness's answers pass if they are repeated, and so they do within a lower bound too."""
-    return trial.info.has_answers and trial.info.upstream is not None
-
-
 def _budgets(
     executor: Executor, trial: Trial, precision: str | None, quantizes: str, tail: int | None
 ) -> list[Expectations]:
@@ -180,7 +181,7 @@ def _budgets(
         model = trial.program.model
         arguments = (model, trial.program.calls, trial.outputs, precision, reference_for(executor, model))
         budgets = executor.call(
-            steps.budget, *arguments, quantizes, tail, _is_test_data(trial), stage=Stage.BUDGET
+            steps.budget, *arguments, quantizes, tail, trial.is_test_data, stage=Stage.BUDGET
         )
         trial.budgets[precision, quantizes, tail] = [
             # The right values are held once.

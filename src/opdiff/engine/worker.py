@@ -118,10 +118,10 @@ def on_each_import(action: Callable[[], None]) -> Iterator[None]:
         sys.meta_path.remove(finder)
 
 
-def move_on_to(position: int) -> None:
-    """For a step over several items: a death from now on is this one's."""
-    if _progress is not None:
-        _progress.position = position
+def report(value: object) -> None:
+    """Sends a part of a step's answer ahead, which a later death then does not take with it."""
+    assert _progress is not None
+    _progress.report(value)
 
 
 @contextmanager
