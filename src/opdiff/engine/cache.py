@@ -7,8 +7,10 @@ An entry is a list of parts, each an HMAC of the rest, a nonce, and then its con
 stream. One that is half written, damaged or unreadable is a miss, so runs need no lock.
 """
 
+import functools
 import hashlib
 import hmac
+import io
 import logging
 import os
 from collections.abc import Sequence
@@ -30,13 +32,25 @@ CONVERSIONS, CASES = "conversions", "cases"
 _DEFAULT_MIB = 2048
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _NONCE_SIZE = 16
+_PARTS = msgspec.msgpack.Decoder(list[bytes])
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 # A file that grows by a byte for each block that is written, so that no run has to add up all the entries.
 _USAGE, _BLOCK = "usage", 4096
 
 
 def folder() -> Path:
-    return Path(os.environ.get("OPDIFF_CACHE_DIR") or platformdirs.user_cache_dir("opdiff"))
+    return Path(_folder())
+
+
+def _folder() -> str:
+    return os.environ.get("OPDIFF_CACHE_DIR") or _usual_folder(
+        os.environ.get("XDG_CACHE_HOME"), os.environ.get("HOME")
+    )
+
+
+@functools.cache
+def _usual_folder(*variables: str | None) -> str:
+    return platformdirs.user_cache_dir("opdiff")
 
 
 def limit() -> int:
@@ -84,8 +98,9 @@ def _masked(key: str, nonce: bytes, data: bytes) -> bytes:
     return (np.frombuffer(data, np.uint8) ^ np.frombuffer(stream, np.uint8)).tobytes()
 
 
-def _path(kind: str, key: str) -> Path:
-    return Path(f"{folder()}/{kind}/{key_of(key)}.entry")
+def _path(kind: str, key: str) -> str:
+    """As text, since making a `Path` takes as long as reading a small file."""
+    return f"{_folder()}/{kind}/{key_of(key)}.entry"
 
 
 def get(kind: str, key: str) -> Any:
@@ -101,7 +116,8 @@ def put(kind: str, key: str, value: object) -> None:
 def read(kind: str, key: str) -> list[bytes] | None:
     path = _path(kind, key)
     try:
-        first, *others = msgspec.msgpack.decode(path.read_bytes(), type=list[bytes])
+        with io.FileIO(path) as file:
+            first, *others = _PARTS.decode(file.readall())
     except (OSError, ValueError, msgspec.DecodeError):
         return None
     with suppress(OSError):
@@ -118,7 +134,7 @@ def write(kind: str, key: str, parts: Sequence[bytes]) -> None:
         except FileNotFoundError:
             private_folder(kind)
             descriptor = os.open(path, _NEW, 0o600)
-        with os.fdopen(descriptor, "wb") as file:
+        with io.FileIO(descriptor, "w") as file:
             file.write(content)
         if _add_usage(len(content)) > limit():
             # With room to spare, or every entry from now on would have all of them listed.
@@ -129,7 +145,7 @@ def write(kind: str, key: str, parts: Sequence[bytes]) -> None:
 
 def _add_usage(size: int) -> int:
     """No less than all that the cache holds, with this."""
-    descriptor = os.open(f"{folder()}/{_USAGE}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    descriptor = os.open(f"{_folder()}/{_USAGE}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:
         if not os.lseek(descriptor, 0, os.SEEK_END):
             size = sum(size for _, size, _ in files())

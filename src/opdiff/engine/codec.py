@@ -44,7 +44,11 @@ _MAKERS: tuple[Callable[..., Any], ...] = (
     *_RECORDS,
 )
 _TAGS = {maker: tag for tag, maker in enumerate(_MAKERS)} | {tuple: 0, list: 1, frozenset: 2, dict: 3}
-_FIELDS = {kind: [each.name for each in dataclasses.fields(kind)] for kind in _RECORDS}
+# Their names and their defaults. The last fields are left out as far as they have those.
+_FIELDS = {
+    kind: [*zip(*((each.name, each.default) for each in dataclasses.fields(kind)), strict=True)]
+    for kind in _RECORDS
+}
 
 
 def encode(value: object, known: Sequence[Array] = ()) -> bytes:
@@ -72,7 +76,10 @@ def _made(flat: list[Any], known: Sequence[Array]) -> Any:
 def _flat(value: Any, known: Mapping[int, int]) -> Any:
     kind = type(value)
     if kind in _FIELDS:
-        items = [getattr(value, name) for name in _FIELDS[kind]]
+        names, defaults = _FIELDS[kind]
+        items = [getattr(value, name) for name in names]
+        while items and type(items[-1]) is type(default := defaults[len(items) - 1]) and items[-1] == default:
+            items.pop()
     elif kind in (tuple, list, frozenset):
         items = value
     elif isinstance(value, np.ndarray):

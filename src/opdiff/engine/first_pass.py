@@ -4,6 +4,7 @@ It holds a batch's trials between steps. After a death the next worker makes the
 """
 
 import functools
+import gc
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,7 @@ from opdiff.engine.trial import Trial
 T = TypeVar("T")
 
 MOST_HELD_BYTES = 32 << 20
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 # So often the parent looks at what a worker has grown to.
 ANSWER_AFTER_SECONDS = 0.25
 
@@ -99,6 +101,8 @@ def _executor(settings: Settings) -> Executor:
     """A worker serves one run."""
     global _own
     if _own is None:
+        # Small cases make many objects and little garbage.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         _own = Executor(settings)
         _own.call = worker.call_here
     return _own

@@ -12,8 +12,8 @@ from typing import Any
 from opdiff.core.result import Stage
 
 _STAGES = tuple(Stage)
-# A serial number, the stage, whether it is slow, and the owner.
-_LAYOUT = struct.Struct("QB?4096s")
+# A serial number, the stage, whether it is slow, and the end of the owner.
+_LAYOUT = struct.Struct("QB?256p")
 _LENGTH = struct.Struct("Q")
 _DOING = {
     Stage.REFERENCE: "the reference runs",
@@ -80,7 +80,7 @@ class Progress:
         self._file.close()
 
     def post(self, stage: Stage, owner: str, slow: bool) -> None:
-        name = owner.encode(errors="replace")
+        name = owner.encode(errors="replace")[-255:]
         self._memory[: _LAYOUT.size] = _LAYOUT.pack(next(self._serials), _STAGES.index(stage), slow, name)
 
     def news(self) -> Activity | None:
@@ -89,4 +89,4 @@ class Progress:
         if serial == self._seen:
             return None
         self._seen = serial
-        return Activity(_STAGES[stage], owner.rstrip(b"\0").decode(errors="replace"), slow)
+        return Activity(_STAGES[stage], owner.decode(errors="replace"), slow)

@@ -3,7 +3,6 @@
 import functools
 import pkgutil
 import traceback
-import unittest
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,9 +107,8 @@ def build(source: Source, case_id: str) -> Program:
         return program
     except Failure:
         raise
-    except unittest.SkipTest as skip:
-        raise _skipped(f"the test skips itself: {skip}") from skip
     except Exception as error:
+        _raise_if_skip(error)
         failure = _raised_in(source, Verdict.INVALID, Stage.BUILD, error)
         failure.rejected = is_rejection(error, Path(source.location))
         raise failure from error
@@ -120,6 +118,13 @@ def _refuse_side_effects(program: Program) -> None:
     for model in {program.model, *program.against}:
         if effects := side_effects(model):
             raise Failure(Verdict.UNSUPPORTED, Stage.BUILD, refusal(effects, min(effects)))
+
+
+def _raise_if_skip(error: Exception) -> None:
+    import unittest
+
+    if isinstance(error, unittest.SkipTest):
+        raise _skipped(f"the test skips itself: {error}") from error
 
 
 def _skipped(reason: str) -> Failure:
@@ -240,8 +245,6 @@ def run_script(source: Source, case_id: str, target: Target) -> None:
         case.script(run)
     except Failure:
         raise
-    except unittest.SkipTest as skip:
-        raise _skipped(f"the test skips itself: {skip}") from skip
     except AssertionError as error:
         raise _raised_in(source, Verdict.MISMATCH, Stage.COMPARE, error) from error
     except Unsupported as error:
@@ -249,6 +252,7 @@ def run_script(source: Source, case_id: str, target: Target) -> None:
     except ToolError as error:
         raise raised(Verdict.ERROR, Stage.CONVERT, error) from error
     except Exception as error:
+        _raise_if_skip(error)
         raise _raised_in(source, Verdict.INVALID, Stage.COMPARE if ran else Stage.BUILD, error) from error
     if not ran:
         raise _skipped("the test returned without running anything on the target")

@@ -52,7 +52,9 @@ class Stopwatch:
 
     def switch_to(self, part: Part) -> None:
         now, spent = time.perf_counter(), self._spent[self._part]
-        spent.add(Spent(1, now - self._since, now - self._since))
+        seconds = now - self._since
+        spent.times, spent.seconds = spent.times + 1, spent.seconds + seconds
+        spent.longest = max(spent.longest, seconds)
         self._part, self._since = part, now
 
     def stop(self) -> dict[Part, Spent]:

@@ -94,6 +94,13 @@ def magnitude(value: Array) -> Array:
     return np.asarray(size) if finite.all() else np.where(finite, size, 0)
 
 
+def median(values: Array) -> float:
+    """Of real numbers, none of them NaN. NumPy's takes several times as long on a few, and imports much."""
+    middle = ((values.size - 1) // 2, values.size // 2)
+    parted = np.partition(values, middle, axis=None)
+    return float(parted[middle[0]]) / 2 + float(parted[middle[1]]) / 2
+
+
 def root_mean_square(size: Array) -> float:
     largest = float(size.max(initial=0))
     return largest * float(np.sqrt(np.mean(np.square(size / largest)))) if largest else 0.0

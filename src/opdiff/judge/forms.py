@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opdiff.core.tensors import Array, is_float, is_integer
+from opdiff.judge.estimate import median
 
 FINITE = "finite for infinity"
 IN_32_BITS = "truncated to 32 bits"
@@ -107,7 +108,7 @@ def _of_elements(want: Array, got: Array, whole: Array) -> Iterator[str]:
         yield "saturated"
     if varied < _FEWEST:
         return
-    factor, offset = float(np.median(got / want)), float(np.median(got - want))
+    factor, offset = median(got / want), median(got - want)
     # The rest must be small beside the error itself, which may lie in the fourth digit.
     noise = np.abs(got - want) / 50
     if (

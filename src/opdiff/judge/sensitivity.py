@@ -4,7 +4,7 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation
 from opdiff.core.tensors import Array
-from opdiff.judge.estimate import root_mean_square
+from opdiff.judge.estimate import median, root_mean_square
 
 # JSON holds no infinity.
 BLIND = 1e9
@@ -17,10 +17,7 @@ def sensitivity(expectation: Expectation) -> float:
     allowed, size = _finite_elements(expectation, zeros=False)
     if not allowed.size:
         return 0.0
-    # Every pass comes here, and `np.median` takes several times as long on a small tensor.
-    ordered = np.sort(allowed)
-    median = float(ordered[(ordered.size - 1) // 2]) / 2 + float(ordered[ordered.size // 2]) / 2
-    return min(median / size, BLIND)
+    return min(median(allowed) / size, BLIND)
 
 
 def sensitivity_of_large_elements(expectation: Expectation) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from opdiff.core.result import Severity
 from opdiff.core.tensors import Array, is_inexact
 from opdiff.judge.distance import gap
+from opdiff.judge.estimate import median
 from opdiff.judge.special_values import INFINITE, NAN, is_number, where_special
 
 # Between half a unit in the third digit of 9.99 and of 1.00.
@@ -41,4 +42,4 @@ def typical_magnitude(value: Array) -> float:
         return 0.0
     sizes = gap(value, np.zeros_like(value))
     sizes = sizes[np.isfinite(sizes)]
-    return float(np.median(sizes)) if sizes.size else 0.0
+    return median(sizes) if sizes.size else 0.0
