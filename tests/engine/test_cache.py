@@ -10,11 +10,15 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
 
 import opdiff
 from opdiff.core import fingerprint
+from opdiff.core.case import Call, Program
+from opdiff.core.expectation import DriverTolerance, Tolerance
 from opdiff.core.model import Model, Signature, TensorSpec
-from opdiff.engine import cache, sandbox, steps
+from opdiff.core.tensors import as_array, as_dtype, as_sequence
+from opdiff.engine import cache, codec, executor
 from opdiff.formats.names import Format
 
 SPEC = TensorSpec("x", "float32", (2, "batch", None), "x:0")
@@ -29,16 +33,24 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+def put(key, value):
+    cache.put(cache.CONVERSIONS, key, value)
+
+
+def get(key):
+    return cache.get(cache.CONVERSIONS, key)
+
+
 def test_an_entry_comes_back_whole():
-    cache.put("a", MODEL)
-    assert cache.get("a") == MODEL
-    assert cache.get("b") is None
+    put("a", MODEL)
+    assert get("a") == MODEL
+    assert get("b") is None
 
 
 @settings(derandomize=True, max_examples=60, database=None, deadline=None)
 @given(st.data())
 def test_a_damaged_entry_is_a_miss(data):
-    cache.put("a", MODEL)
+    put("a", MODEL)
     (path,) = (cache.folder() / "conversions").iterdir()
     stored = bytearray(path.read_bytes())
     at = data.draw(st.integers(0, len(stored) - 1))
@@ -47,51 +59,79 @@ def test_a_damaged_entry_is_a_miss(data):
     else:
         del stored[at:]
     path.write_bytes(stored)
-    assert cache.get("a") is None
+    assert get("a") is None
+
+
+ARRAYS = npst.arrays(
+    st.sampled_from(["bool", "int8", "uint64", "float16", "float32", "complex64"]),
+    npst.array_shapes(min_dims=0, min_side=0),
+) | st.sampled_from(
+    [
+        np.arange(3).astype(as_dtype("bfloat16")),
+        np.arange(3).astype(as_dtype("int4")),
+        np.arange(6.0).reshape(2, 3).T,
+        as_array([["a", "b\0"]]),
+        as_sequence([np.ones(2), np.zeros(2)]),
+        np.array(None, object),
+    ]
+)
+
+
+@settings(derandomize=True, max_examples=150, database=None, deadline=None)
+@given(
+    st.dictionaries(st.text(max_size=3), ARRAYS, max_size=3),
+    st.sampled_from([None, Tolerance(0.5), DriverTolerance(1, 2)]),
+)
+def test_a_program_comes_back_the_same(tensors, tolerance):
+    program = Program(
+        replace(MODEL, format=Format.ONNX),
+        (Call(tensors, "f", tensors, tolerance=tolerance),),
+        ranges={"x": (0, 1.0)},
+    )
+    back = codec.decode(codec.encode(program))
+    assert back.digest() == program.digest()
+    assert (back.model, back.calls[0].tolerance) == (program.model, tolerance)
+    assert all(each.flags.writeable for each in back.calls[0].inputs.values())
+
+
+def test_a_user_s_file_cannot_be_stored(tmp_path):
+    put("a", replace(MODEL, content=tmp_path))
+    assert get("a") is None
 
 
 def test_the_key_follows_everything_that_a_conversion_depends_on():
+    def key(name, model, settings, samples):
+        return executor._key(name, model, settings, samples, None)
+
     sample = {"x": np.zeros(2, np.float32)}
     keys = [
-        cache.key("tflite", MODEL, {}, [sample]),
-        cache.key("tf2onnx", MODEL, {}, [sample]),
-        cache.key("tflite", replace(MODEL, content=b"line one\nline 2wo"), {}, [sample]),
-        cache.key("tflite", replace(MODEL, signatures=(Signature("main", (), (SPEC,)),)), {}, [sample]),
-        cache.key("tflite", MODEL, {"mode": "int8"}, [sample]),
-        cache.key("tflite", MODEL, {}, [{"x": np.ones(2, np.float32)}]),
+        key("tflite", MODEL, {}, [sample]),
+        key("tf2onnx", MODEL, {}, [sample]),
+        key("tflite", replace(MODEL, content=b"line one\nline 2wo"), {}, [sample]),
+        key("tflite", replace(MODEL, signatures=(Signature("main", (), (SPEC,)),)), {}, [sample]),
+        key("tflite", MODEL, {"mode": "int8"}, [sample]),
+        key("tflite", MODEL, {}, [{"x": np.ones(2, np.float32)}]),
     ]
     assert len(set(keys)) == len(keys)
-    assert keys[0] == cache.key("tflite", replace(MODEL), {}, [dict(sample)])
-
-
-def test_a_model_from_the_cache_finds_the_next_conversion_of_its_route():
-    fresh = replace(MODEL, format=Format.ONNX)
-    cache.put("a", fresh)
-    assert cache.key("iree-compile", cache.get("a"), {}, []) == cache.key("iree-compile", fresh, {}, [])
+    # A model from the cache finds the next conversion of its route.
+    put("a", fresh := replace(MODEL, format=Format.ONNX))
+    assert keys[0] == key("tflite", get("a"), {}, [dict(sample)]) == key("tflite", fresh, {}, [sample])
 
 
 def test_it_stays_within_its_limit_and_keeps_the_newest(monkeypatch):
     monkeypatch.setenv("OPDIFF_CACHE_MIB", "1")
     for name in "abcdef":
-        cache.put(name, replace(MODEL, content=bytes(300_000)))
-    assert sum(size for _, size, _ in cache.files()) <= 1 << 20
-    assert cache.get("f") is not None
+        put(name, replace(MODEL, content=bytes(300_000)))
+        assert sum(size for _, size, _ in cache.files()) <= 1 << 20
+    assert get("f") is not None
 
 
-def test_a_second_run_converts_nothing_and_clear_spares_other_files(cli, folder, monkeypatch):
-    called = []
-    original = sandbox.Sandbox.call
-
-    def spy(self, function, *arguments, **options):
-        called.append(function)
-        return original(self, function, *arguments, **options)
-
+def test_a_second_run_converts_nothing_and_clear_spares_other_files(cli, folder):
     def conversions(*flags):
-        called.clear()
-        assert cli("run", "tf/broadcast_add", "-t", "litert", *flags).status == 0
-        return called.count(steps.convert)
+        outcome = cli("run", "tf/broadcast_add", "-t", "litert", "-vv", *flags)
+        assert outcome.status == 0
+        return outcome.err.count("tflite: converting")
 
-    monkeypatch.setattr(sandbox.Sandbox, "call", spy)
     cold = conversions()
     assert (cold > 0, conversions(), conversions("--no-cache")) == (True, 0, cold)
     (folder / "mine.txt").write_text("kept")
@@ -119,19 +159,30 @@ def test_a_checked_model_leaves_nothing_in_the_cache(cli, folder, tmp_path_facto
     assert list(folder.iterdir()) == []
 
 
-def test_the_weights_of_a_suite_cannot_be_read_from_the_cache(cli, folder, write_suite):
-    suite = write_suite("""
+@pytest.mark.parametrize(
+    ("returned", "kept"),
+    [
+        ('case.input("x", [16]) and onnx.load(HERE / "model.onnx")', "0 of 1"),
+        ('case.op.Mul(case.input("x", [16]), np.load(HERE / "weights.npy"))', "1 of 1"),
+    ],
+    ids=["model", "weights"],
+)
+def test_the_weights_of_a_suite_cannot_be_read_from_the_cache(cli, folder, write_suite, returned, kept):
+    suite = write_suite(f"""
         import pathlib, onnx
+
+        HERE = pathlib.Path(__file__).parent
 
         @opdiff.onnx_suite()
         def private(case):
-            case.input("x", [16])
-            return onnx.load(pathlib.Path(__file__).with_name("model.onnx"))
+            return {returned}
     """)
     onnx.save(private_model(), suite.with_name("model.onnx"))
+    np.save(suite.with_name("weights.npy"), WEIGHTS)
     assert cli("run", suite, "-t", "iree").status == 0
+    assert f"From the cache: {kept} " in cli("run", suite, "-t", "iree", "--profile").out
     entries = [path for path in folder.rglob("*") if path.is_file()]
-    assert len(entries) == 2
+    assert len(entries) > 2
     secret = WEIGHTS[:4].tobytes()
     spellings = (secret, secret.hex().encode(), secret.hex().upper().encode(), b"onnx.Mul")
     assert not any(each in path.read_bytes() for path in entries for each in spellings)

@@ -1,8 +1,5 @@
+import re
 from collections import Counter
-
-import pytest
-
-from opdiff.engine import executor
 
 SUITE = """
 import tensorflow as tf
@@ -23,36 +20,38 @@ def same_constant(case, size):
 """
 
 
-@pytest.fixture
-def conversions(monkeypatch):
-    """The number of outputs of each model that is handed to a converter."""
-    seen = []
-    original = executor.Executor._convert_once
-
-    def spy(self, name, model, *rest):
-        seen.append(len(model.signature().outputs))
-        return original(self, name, model, *rest)
-
-    monkeypatch.setattr(executor.Executor, "_convert_once", spy)
-    return seen
+def run(cli, suite, *flags):
+    """The results, the sizes of the packs that ran, and the number of conversions."""
+    outcome = cli("run", suite, "-j", "1", "--no-cache", "-vv", *flags)
+    told = ("case", "target", "verdict", "stage", "message", "ran", "suspect", "budget_used")
+    packs = [int(size) for size in re.findall(r"a pack of (\d+) ran", outcome.err)]
+    return (
+        [{key: each[key] for key in told} for each in outcome.results],
+        packs,
+        outcome.err.count(": converting"),
+    )
 
 
-def test_packing_changes_nothing_but_the_number_of_conversions(cli, write_suite, conversions):
-    def run(*flags):
-        conversions.clear()
-        results = cli("run", suite, "-t", "litert,onnxruntime", "-j", "1", "--no-cache", *flags).results
-        told = ("case", "target", "verdict", "stage", "message", "ran", "suspect", "budget_used")
-        return [{key: result[key] for key in told} for result in results], list(conversions)
-
-    suite = write_suite(SUITE)
-    (packed, few), (alone, many) = run(), run("--no-pack")
+def test_packing_changes_nothing_but_the_number_of_conversions(cli, write_suite):
+    words = write_suite(SUITE), "-t", "litert,onnxruntime"
+    (packed, packs, few), (alone, none, many) = run(cli, *words), run(cli, *words, "--no-pack")
     assert packed == alone
     assert {"pass", "mismatch", "unsupported"} <= Counter(result["verdict"] for result in alone).keys()
-    assert max(many) == 1 < max(few)
-    assert len(few) < len(many)
+    assert (bool(packs), none) == (True, [])
+    assert few < many
 
 
-def test_cases_with_an_equal_constant_stay_apart(cli, write_suite, conversions):
-    outcome = cli("run", write_suite(SUITE), "-k", "same_constant", "-t", "litert", "-j", "1", "--no-cache")
-    assert outcome.status == 0
-    assert conversions == [1, 1]
+def test_cases_with_an_equal_constant_stay_apart(cli, write_suite):
+    results, packs, conversions = run(cli, write_suite(SUITE), "-k", "same_constant", "-t", "litert")
+    assert ([each["verdict"] for each in results], packs, conversions) == (["pass"] * 2, [], 2)
+
+
+def test_a_refused_member_costs_the_others_no_pack(cli, write_suite):
+    suite = write_suite("""
+        import tensorflow as tf
+
+        @opdiff.tensorflow_suite(grid(op=["tanh", "sin", "cos", "exp", "digamma", "abs", "square", "floor"]))
+        def unary(case, op):
+            return getattr(tf.math, op)(case.input("x", (3,), values=opdiff.uniform(1, 3)))
+    """)
+    assert run(cli, suite, "-t", "litert")[1] == [7]

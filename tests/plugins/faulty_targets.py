@@ -46,6 +46,7 @@ FAULTS = {
     "abort": lambda value: os.abort(),
     "exit": lambda value: os._exit(3),
     "hang": _hang,
+    "slow": lambda value: time.sleep(1) or value,
     "allocate": _allocate,
     "raise": lambda value: _raise(RuntimeError("out of cheese")),
     "decline": lambda value: _raise(opdiff.Unsupported("no such kernel")),

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
+# In seconds. No stage of one case counts as slow before this.
+LEAST_PATIENCE = 4.0
 # A death elsewhere may be that of a second opinion, which decides nothing.
 _DECISIVE_STAGES = (Stage.CONVERT, Stage.LOAD, Stage.RUN, Stage.BUDGET)
 
@@ -49,8 +51,8 @@ class Postponing:
     """A job that falls far behind the run's pace is handed to `put_last`, to run again without any."""
 
     put_last: Callable[[Job], None]
-    in_packs: Pace = field(default_factory=lambda: Pace(least_patience=8))
-    alone: Pace = field(default_factory=lambda: Pace(least_patience=4))
+    in_packs: Pace = field(default_factory=lambda: Pace(2 * LEAST_PATIENCE))
+    alone: Pace = field(default_factory=lambda: Pace(LEAST_PATIENCE))
 
 
 def run_batch(

@@ -74,7 +74,10 @@ def _after_failure(members: Sequence[Member], failure: Failure) -> list[Sequence
         # Each part that holds the culprit costs the wait again.
         return _cut(members, 4) if isinstance(failure, Overdue) and len(members) > 8 else []
     kinds = [(ready.ops, ready.dtypes) for _, ready in members]
-    named = {int(index) for index in re.findall(packing.PREFIX_PATTERN, f"{failure.message}\n{failure.log}")}
+    # The rest of a log may show the whole model.
+    errors = "\n".join([failure.message, *re.findall(r"(?i)\berror:.{,200}", failure.log)])
+    found = re.findall(packing.PREFIX_PATTERN, errors) or re.findall(packing.PREFIX_PATTERN, failure.log)
+    named = set(map(int, found))
     blamed = [kinds[index] for index in named if index < len(members)]
     words = {
         word

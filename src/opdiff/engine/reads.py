@@ -236,7 +236,7 @@ def _opening(recorder: _Recorder, function: Any, /, *arguments: Any, **keywords:
     file = function(*arguments, **keywords)
     buffered = getattr(file, "buffer", file)
     raw = getattr(buffered, "raw", buffered)
-    if raw.readable() and not isinstance(raw.name, int):
+    if isinstance(raw, io.FileIO) and raw.readable() and not isinstance(raw.name, int):
         for name in ("read", "readall", "readinto"):
             setattr(raw, name, _counting(getattr(raw, name)))
     return file
@@ -277,6 +277,7 @@ def _wrappers() -> list[tuple[Any, str, Any]]:
         (builtins, ("open",), _opening),
         (io, ("open",), _opening),
         (tokenize, ("_builtin_open",), _opening),
+        (importlib.import_module("numpy.lib._datasource"), ("open",), _opening),
         (np, ("fromfile",), _reading),
         (os, ("stat", "lstat", "access"), _asking),
         (builtins, ("__import__",), _importing),

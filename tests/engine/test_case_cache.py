@@ -1,0 +1,266 @@
+"""A run from the cache must give what a fresh one gives, whatever has been edited."""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="no user's suite is kept here")
+
+SUITE = """
+import functools, importlib, json, os, pathlib, subprocess, sys
+HERE = pathlib.Path(__file__).parent
+{top}
+
+@opdiff.onnx_suite(grid(size=[2, 3]))
+def scaled(case, size):
+    return case.op.Mul(case.input("x", (size,)), np.float32({factor}))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPDIFF_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def run(cli, suite, *flags, target="onnxruntime"):
+    """The results, and how many cases came from the cache."""
+    outcome = cli("run", suite, "-t", target, "-j1", "--profile", "-v", *flags)
+    assert outcome.results, outcome.err
+    return outcome.results, int(re.search(r"From the cache: (\d+)", outcome.out)[1]), outcome.err
+
+
+def text(name, template="{}"):
+    """Writes the value so that neither the file's size nor its time tells of the edit."""
+
+    def write(folder, value):
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(template.format(value))
+        os.utime(path, (1e9, 1e9))
+
+    return write
+
+
+def array(save, name):
+    return lambda folder, value: save(folder / name, np.full(5000, value))
+
+
+def files_up_to(folder, value):
+    for number in range(value):
+        text(f"data/{number}.txt")(folder, 0)
+
+
+def variable(folder, value):
+    os.environ["SUITE_FACTOR"] = str(value)
+
+
+FAR = "../elsewhere"
+TRACED = {
+    "helper": ("import helper", "helper.N", text("helper.py", "N = {}")),
+    "helper of a helper": (
+        "import outer",
+        "outer.N",
+        lambda folder, n: (
+            text("outer.py", "from inner import N")(folder, n),
+            text("inner.py", "N = {}")(folder, n),
+        ),
+    ),
+    "helper on the path, imported late": (
+        f"sys.path.insert(0, str(HERE / '{FAR}'))",
+        "importlib.import_module('far.deep').N",
+        text(f"{FAR}/far/deep.py", "N = {}"),
+    ),
+    "helper that was not there": (
+        "try:\n    from local import N\nexcept ImportError:\n    N = 2",
+        "N",
+        lambda folder, n: n > 2 and text("local.py", "N = {}")(folder, n),
+    ),
+    "text": ("N = json.loads((HERE / 'n.json').read_text())", "N", text("n.json")),
+    "text elsewhere": ("", f"float(open(HERE / '{FAR}/n.txt').read())", text(f"{FAR}/n.txt")),
+    "read once for all cases": (
+        "@functools.cache\ndef n():\n    return np.loadtxt(HERE / 'n.txt')",
+        "n()",
+        text("n.txt"),
+    ),
+    "npy": ("", "np.load(HERE / 'n.npy')[-1]", array(np.save, "n.npy")),
+    "mapped npy": ("N = np.load(HERE / 'n.npy', mmap_mode='r')", "N[-1]", array(np.save, "n.npy")),
+    "npz": ("N = np.load(HERE / 'n.npz')", "N['arr_0'][-1]", array(np.savez, "n.npz")),
+    "listing": ("N = len(list(HERE.glob('data/*.txt')))", "N", files_up_to),
+    "existence": ("", "2 + (HERE / 'data/2.txt').exists()", files_up_to),
+    "variable": ("", "int(os.getenv('SUITE_FACTOR'))", variable),
+}
+UNTRACED = {
+    "program": ("N = int(subprocess.check_output(['cat', HERE / 'n.txt']))", "N", "runs a program"),
+    "descriptor": ("N = int(os.read(os.open(HERE / 'n.txt', os.O_RDONLY), 9))", "N", "in native code"),
+    "native read beside another": (
+        "import tensorflow as tf\nN = int(tf.io.gfile.GFile(str(HERE / 'n.txt')).read())",
+        "np.load(HERE / 'n.npy')[0] * N",
+        "in native code",
+    ),
+    "library": ("import scipy", "np.loadtxt(HERE / 'n.txt')", "it imports scipy"),
+    "no seed": ("", "np.random.default_rng().random()", "without a seed"),
+}
+
+
+def digests(results):
+    return [each["digest"] for each in results]
+
+
+@pytest.mark.parametrize("kind", TRACED)
+def test_an_edit_of_what_a_suite_reads_is_seen(cli, tmp_path, monkeypatch, kind):
+    top, factor, write = TRACED[kind]
+    monkeypatch.setenv("SUITE_FACTOR", "")
+    (folder := tmp_path / "suite").mkdir()
+    suite = folder / "suite.py"
+    suite.write_text(
+        "import numpy as np, opdiff; from opdiff import grid" + SUITE.format(top=top, factor=factor)
+    )
+    write(folder, 2)
+    (cold, none, _), (warm, every, said) = run(cli, suite), run(cli, suite)
+    assert (none, every) == (0, 2), said
+    assert warm == cold
+    write(folder, 3)
+    # The second case alone must not count on the first to have read it.
+    edited, kept, _ = run(cli, suite, "-k", "size=3")
+    assert (kept, edited) == (0, run(cli, suite, "-k", "size=3", "--no-cache")[0])
+    assert digests(edited) != digests(cold[1:])
+
+
+@pytest.mark.parametrize("kind", UNTRACED)
+def test_a_suite_that_cannot_be_followed_is_built_every_time(cli, write_suite, kind):
+    top, factor, reason = UNTRACED[kind]
+    suite = write_suite(SUITE.format(top=top, factor=factor))
+    np.save(suite.with_name("n.npy"), np.ones(9))
+    text("n.txt")(suite.parent, 2)
+    before, _, said = run(cli, suite)
+    text("n.txt")(suite.parent, 3)
+    after, kept, _ = run(cli, suite)
+    assert (kept, reason in said) == (0, True), said
+    assert not set(digests(before)) & set(digests(after))
+
+
+def test_an_edit_of_a_suite_is_seen_and_spares_the_answers_that_still_hold(cli, write_suite):
+    suite = write_suite(SUITE.format(top="", factor="2"))
+    before = run(cli, suite)[0]
+    suite.write_text(suite.read_text().replace("float32(2)", "float32(size)").replace("[2, 3]", "[2, 3, 4]"))
+    outcome = cli("run", suite, "-t", "onnxruntime", "-j1")
+    assert outcome.results == run(cli, suite, "--no-cache")[0]
+    assert [old == new for old, new in zip(before, outcome.results, strict=False)] == [True, False]
+    assert len(outcome.results) == 3
+
+
+def test_files_that_come_and_go_beside_a_suite_change_nothing(cli, write_suite):
+    suite = write_suite(SUITE.format(top="import helper", factor="2"))
+    suite.with_name("helper.py").touch()
+    run(cli, suite)
+    suite.with_name("results.json").touch()
+    assert run(cli, suite)[1] == 2
+
+
+def test_what_a_shared_helper_has_read_for_one_suite_counts_for_the_next(cli, tmp_path):
+    text("library/shared.py", "import pathlib\nN = int(pathlib.Path({!r}).read_text())")(
+        tmp_path, str(tmp_path / "n.txt")
+    )
+    (tmp_path / "suites").mkdir()
+    top = f"sys.path.insert(0, {str(tmp_path / 'library')!r})\nimport shared"
+    for name in ("first", "second"):
+        body = SUITE.format(top=top, factor="shared.N").replace("def scaled", f"def {name}")
+        (tmp_path / f"suites/{name}.py").write_text(
+            "import numpy as np, opdiff; from opdiff import grid" + body
+        )
+    text("n.txt")(tmp_path, 2)
+    before = run(cli, tmp_path / "suites")[0]
+    text("n.txt")(tmp_path, 3)
+    assert not set(digests(before)) & set(digests(run(cli, tmp_path / "suites/second.py")[0]))
+
+
+def test_another_reference_or_precision_gets_its_own_answers(cli, write_suite):
+    suite = write_suite(SUITE.format(top="", factor="2"))
+    assert [each["verdict"] for each in run(cli, suite)[0]] == ["pass"] * 2
+    assert [each["verdict"] for each in run(cli, suite, "--reference", "faulty:sign")[0]] == ["mismatch"] * 2
+    assert (
+        run(cli, suite, target="openvino:bf16")[0] == run(cli, suite, "--no-cache", target="openvino:bf16")[0]
+    )
+
+
+def test_rejections_and_findings_come_back_the_same(cli):
+    words = (
+        "tf/floor_division",
+        "tf/concat",
+        "onnx/top_k",
+        "onnx/slice",
+        "-t",
+        "litert:int8,onnxruntime",
+        "-j1",
+    )
+    cold, warm = (cli("run", *words).results for _ in range(2))
+    assert {"pass", "mismatch"} <= {each["verdict"] for each in cold}
+    assert [{**each, "log": ""} for each in warm] == [{**each, "log": ""} for each in cold]
+
+
+def copy_of(package, folder):
+    """A build from source, made of links to the installed one. Gives a function that edits it."""
+    installed = Path(importlib.util.find_spec(package).origin).parent
+    (own := folder / package).mkdir(parents=True)
+    for path in installed.iterdir():
+        if path.name not in ("__init__.py", "__pycache__"):
+            (own / path.name).symlink_to(path)
+    return lambda lines: (own / "__init__.py").write_text((installed / "__init__.py").read_text() + lines)
+
+
+def in_a_process(environment, tmp_path, *words):
+    command = [sys.executable, "-m", "opdiff", "run", *words, "-j1", "--json", tmp_path / "results.json"]
+    subprocess.run(
+        command, env={**environment, "OPDIFF_CACHE_DIR": str(tmp_path / "cache")}, capture_output=True
+    )
+    return [each["verdict"] for each in json.loads((tmp_path / "results.json").read_text())["results"]]
+
+
+def test_an_edit_of_a_framework_is_seen(sizes, environment, tmp_path):
+    edit = copy_of("onnx", tmp_path / "build")
+    environment["PYTHONPATH"] = str(tmp_path / "build")
+    edit("")
+    assert in_a_process(environment, tmp_path, sizes, "-t", "onnxruntime") == ["pass"] * 3
+    edit("\nfrom onnx.reference.ops.op_sqrt import Sqrt\nSqrt._run = lambda self, x: (x + 9,)\n")
+    assert in_a_process(environment, tmp_path, sizes, "-t", "onnxruntime") == ["mismatch"] * 3
+
+
+NOTE_IMPORTS = """
+import os, sys
+
+def hook(event, arguments):
+    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("-packages/tensorflow/__init__.py"):
+        open(os.environ["IMPORTED"], "w").close()
+
+sys.addaudithook(hook)
+"""
+
+
+def test_a_rebuilt_runtime_is_run_without_importing_tensorflow(write_suite, environment, tmp_path):
+    suite = write_suite("""
+        import tensorflow as tf
+
+        @opdiff.tensorflow_suite(grid(size=[2, 3], quantize=[None, "int8"]))
+        def biased(case, size):
+            return tf.tanh(case.input("x", (size,)) + case.constant(case.array((size,))))
+    """)
+    edit, imported = copy_of("ai_edge_litert", tmp_path / "build"), tmp_path / "imported"
+    text("site/sitecustomize.py")(tmp_path, NOTE_IMPORTS)
+    environment |= {"PYTHONPATH": f"{tmp_path / 'build'}:{tmp_path / 'site'}", "IMPORTED": str(imported)}
+
+    def run_it():
+        imported.unlink(missing_ok=True)
+        return in_a_process(environment, tmp_path, suite, "-t", "litert"), imported.exists()
+
+    edit("")
+    assert run_it() == (["pass"] * 4, True)
+    edit("\n# rebuilt\n")
+    assert run_it() == (["pass"] * 4, False)
+    edit("\nfrom ai_edge_litert import interpreter\ninterpreter.Interpreter = None\n")
+    assert run_it()[0] == ["error"] * 4
