@@ -75,4 +75,5 @@ harnesses: install
 		$(if $(ONNX_TF),--onnx-tf "$(ONNX_TF)") $(if $(COUNTS),--counts "$(COUNTS)")
 
 bench: install
-	$(BIN)/python benchmarks/speed/measure.py $(PARTS) $(if $(LITERT),--litert "$(LITERT)")
+	$(BIN)/python benchmarks/speed/measure.py $(PARTS) $(if $(LITERT),--litert "$(LITERT)") \
+		$(if $(SHARD),--shard "$(SHARD)")

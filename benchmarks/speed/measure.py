@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,11 +14,15 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import known_failures
 import psutil
 
 HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+EARLIER, FOUR = "891c8dd", "litert,onnxruntime,iree,openvino"
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "TF_ENABLE_ONEDNN_OPTS": "0"}
 
 
@@ -39,26 +44,26 @@ def timed(command, cases=0, python=sys.executable, **variables):
     start = time.perf_counter()
     with tempfile.TemporaryFile() as log, ThreadPoolExecutor() as pool:
         process = psutil.Popen([python, *command], env=environment, stdout=log, stderr=log)
-        ended = pool.submit(process.communicate)
+        ended = pool.submit(lambda: (process.communicate(), time.perf_counter())[1])
         while not wait([ended], 0.5).done:
             with suppress(psutil.Error):
                 parent = max(parent, process.memory_info().rss)
                 worker = max(
                     [worker, *(child.memory_info().rss for child in process.children(recursive=True))]
                 )
-        seconds = time.perf_counter() - start
+        seconds = ended.result() - start
         if process.returncode:
             log.seek(0)
             sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')[-2000:]}")
     return Timed(seconds, parent / 1e6, worker / 1e6, {})
 
 
-def opdiff(*words, cases=0, cache=None, python=sys.executable):
+def opdiff(*words, cases=0, cache=None, python=sys.executable, **variables):
     """Cold, unless `cache` is a folder that an earlier run has filled."""
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.json")
         command = ["-m", "opdiff", "run", *words, "--exit-zero", "--json", results]
-        run = timed(command, cases, python, OPDIFF_CACHE_DIR=cache or folder)
+        run = timed(command, cases, python, OPDIFF_CACHE_DIR=str(cache or folder), **variables)
         run.verdicts = {
             (each["case"], each["target"]): each["verdict"]
             for each in json.loads(results.read_bytes())["results"]
@@ -68,30 +73,9 @@ def opdiff(*words, cases=0, cache=None, python=sys.executable):
 
 def compare(title, ours, baseline):
     print(
-        f"{title}: {ours}, against {baseline}: {baseline.seconds / ours.seconds:.1f} times as fast",
+        f"{title}: {ours}, against {baseline}: {baseline.seconds / ours.seconds:.2f} times as fast",
         flush=True,
     )
-
-
-def litert(args):
-    ours = opdiff(HERE / "mixed_tensorflow.py", "-t", "litert")
-    compare("LiteRT, mixed cases, cold", ours, timed([HERE / "baselines.py", "litert"]))
-
-
-def op_tests(args):
-    if args.litert:
-        print(f"LiteRT's op tests, cold: {opdiff(args.litert / 'tflite/testing/op_tests', '-t', 'litert')}")
-
-
-def iree(args):
-    baseline = timed([HERE / "baselines.py", "iree"], 200)
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("cold", "warm"):
-            compare(
-                f"IREE, {state}",
-                opdiff(HERE / "mixed_onnx.py", "-t", "iree", cases=200, cache=cache),
-                baseline,
-            )
 
 
 def medians(*measures, rounds=3):
@@ -100,23 +84,113 @@ def medians(*measures, rounds=3):
     return [sorted(each, key=lambda run: run.seconds)[rounds // 2] for each in runs]
 
 
-def onnx_backend(args):
-    ours, baseline = medians(
-        lambda: opdiff("onnx-backend", "-t", "onnxruntime"),
-        lambda: timed([HERE / "baselines.py", "onnx-runner"]),
+def cold_and_warm(*words, baseline, rounds=3, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        cache = Path(folder, "cache")
+
+        def cold():
+            shutil.rmtree(cache, ignore_errors=True)
+            return opdiff(*words, cache=cache, **options)
+
+        return medians(cold, lambda: opdiff(*words, cache=cache, **options), baseline, rounds=rounds)
+
+
+def litert(args):
+    baseline = timed([HERE / "baselines.py", "litert"])
+    with tempfile.TemporaryDirectory() as folder:
+        suite, cache = Path(shutil.copy(HERE / "mixed_tensorflow.py", folder)), Path(folder, "cache")
+
+        def run(state):
+            if state == "cold":
+                shutil.rmtree(cache, ignore_errors=True)
+            edit = ("tf.tanh(x)", "tf.tanh(x * 2)") if state == "after an edit of one kind" else ("", "")
+            suite.write_text((HERE / suite.name).read_text().replace(*edit))
+            return opdiff(suite, "-t", "litert", cache=cache)
+
+        states = ("cold", "warm", "after an edit of one kind")
+        for state, ours in zip(states, medians(*(partial(run, each) for each in states)), strict=True):
+            compare(f"LiteRT, mixed cases, {state}", ours, baseline)
+
+
+def op_tests(args):
+    if args.litert:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, warm = (
+                opdiff(args.litert / "tflite/testing/op_tests", "-t", "litert", cache=cache) for _ in "cw"
+            )
+        report_same(f"LiteRT's op tests, cold and warm: {cold}", cold, warm)
+
+
+def iree(args):
+    baseline = partial(timed, [HERE / "baselines.py", "iree"], 200)
+    cold, warm, baseline = cold_and_warm(
+        HERE / "mixed_onnx.py", "-t", "iree", cases=200, baseline=baseline, rounds=1
     )
-    compare("onnx-backend on ONNX Runtime", ours, baseline)
+    compare("IREE, cold", cold, baseline)
+    compare("IREE, warm", warm, baseline)
+
+
+def onnx_backend(args):
+    baseline = partial(timed, [HERE / "baselines.py", "onnx-runner"])
+    cold, warm, baseline = cold_and_warm("onnx-backend", "-t", "onnxruntime", baseline=baseline)
+    compare("onnx-backend on ONNX Runtime, cold", cold, baseline)
+    compare("onnx-backend on ONNX Runtime, warm", warm, baseline)
+
+
+def small_suite(args):
+    baseline = partial(timed, ["-c", "import onnx, onnxruntime"])
+    words = HERE / "mixed_onnx.py", "-t", "onnxruntime"
+    cold, warm, baseline = cold_and_warm(*words, cases=10, baseline=baseline, rounds=15)
+    for state, ours in (("cold", cold), ("warm", warm)):
+        times = ours.seconds / baseline.seconds
+        print(
+            f"Ten ONNX cases, {state}: {ours}, against {baseline} for the imports: {times:.2f} times as long"
+        )
+
+
+def quick(args):
+    """Beside an earlier commit of opdiff, on the cases that it chose."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, site, caches = (
+            Path(folder, "source.zip"),
+            Path(folder, "site"),
+            (f"{folder}/old", f"{folder}/new"),
+        )
+        subprocess.run(
+            ["git", "-C", ROOT, "archive", "--prefix", "opdiff/", "-o", source, EARLIER], check=True
+        )
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", site, source], check=True
+        )
+        for state in ("cold", "warm"):
+            earlier = opdiff("--quick", "-t", FOUR, cache=caches[0], PYTHONPATH=str(site))
+            chosen = [f"--case={case}" for case in dict.fromkeys(case for case, _ in earlier.verdicts)]
+            # That is the timeout of --quick.
+            ours = opdiff("tf", "onnx", *chosen, "--timeout", "20", "-t", FOUR, cache=caches[1])
+            compare(f"--quick on four runtimes beside {EARLIER}, {state}", ours, earlier)
+
+
+def rules(args):
+    with tempfile.TemporaryDirectory() as folder:
+        commands = []
+        for count in (10_000, 100_000):
+            results, known = known_failures.write(Path(folder), count)
+            commands.append(partial(timed, ["-m", "opdiff", "report", results, "--known", known]))
+        small, large = medians(*commands)
+    print(
+        f"Ten times the rules and results: {small}, then {large}: "
+        f"{large.seconds / small.seconds:.1f} times as long"
+    )
 
 
 def bundle(args):
     if not args.litert:
         return
     files = [args.litert / f"tflite/testing/op_tests/{name}.py" for name in ("conv", "concat")]
-    root = HERE.parents[1]
     with tempfile.TemporaryDirectory() as folder:
         made, python = Path(folder, "cases.zip"), Path(folder, "bin/python")
         venv.create(folder, with_pip=True)
-        install = ["install", "--quiet", "--constraint", root / "constraints.txt", f"{root}[litert]"]
+        install = ["install", "--quiet", "--constraint", ROOT / "constraints.txt", f"{ROOT}[litert]"]
         subprocess.run([python, "-m", "pip", *install], check=True)
         export, replay = medians(
             lambda: timed(
@@ -151,15 +225,13 @@ def report_same(title, first, second):
         print(f"  {key}: {first.verdicts.get(key)}, {second.verdicts.get(key)}")
 
 
-def packing(args):
-    runs = {
-        "catalog on litert": ["tf", "-t", "litert"],
-        "--quick on the others": ["--quick", "-t", "onnxruntime,iree,openvino"],
-    }
-    if args.litert:
-        runs["LiteRT's op tests on litert"] = [args.litert / "tflite/testing/op_tests", "-t", "litert"]
-    for title, words in runs.items():
-        report_same(f"Packed and unpacked, {title}", opdiff(*words), opdiff(*words, "--no-pack"))
+def same_verdicts(args):
+    """Of the whole catalog, which takes hours, unless --shard chooses a part."""
+    words = ["--shard", args.shard]
+    with tempfile.TemporaryDirectory() as cache:
+        packed, cached = (opdiff(*words, cache=cache) for _ in "pc")
+    report_same("The catalog, packed and from the cache", packed, cached)
+    report_same("The catalog, packed and plain", packed, opdiff(*words, "--no-pack", "--no-cache"))
 
 
 def cluster(args):
@@ -196,13 +268,18 @@ def cluster(args):
 
 
 PARTS = {
-    each.__name__: each for each in (litert, op_tests, iree, onnx_backend, bundle, scale, packing, cluster)
+    each.__name__: each
+    for each in (
+        *(litert, onnx_backend, small_suite, quick, rules),
+        *(iree, op_tests, bundle, scale, cluster, same_verdicts),
+    )
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--litert", type=Path, help="a checkout of LiteRT, to measure its op tests too")
+    parser.add_argument("--shard", default="1/1", help="the part of the catalog for same_verdicts")
     args = parser.parse_args()
     for name in args.parts or PARTS:
         PARTS[name](args)

@@ -123,7 +123,7 @@ def test_excluding(cli):
 
 def test_progress_is_told_without_a_terminal_while_nothing_arrives(cli, sizes, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0.2)
-    outcome = cli("run", sizes, "-t", "faulty:hang", "-j1", "--timeout", 2)
+    outcome = cli("run", sizes, "-t", "faulty:hang", "-j1", "--timeout", 2, "--no-cache")
     assert re.search(r"(?m)^\[0:00:\d\d\] 1 of 3 results, 0 not passing$", outcome.err)
 
 

@@ -2,6 +2,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from onnx.reference.ops.op_pool_common import pool
+
+from opdiff.compat import onnx_node_tests
+from opdiff.core.tensors import same_bits
 
 X, Y = np.float32([5, 7]), np.float32([1, 2])
 SUBTRACT = "g (float[2] x, float[2] y) => (float[2] z) { z = Sub(x, y) }"
@@ -92,3 +96,16 @@ def test_onnx_own_cases_run_with_every_kind_of_value(cli):
     ]
     outcome = cli("run", "onnx-backend", "-t", "onnxruntime", *(f"--case={name}" for name in names))
     assert outcome.verdicts() == {(name, "onnxruntime"): "pass" for name in names}
+
+
+@pytest.mark.parametrize(("kind", "options"), [("MAX", {}), ("LPPOOL", {"p": 3})])
+def test_large_pools_have_the_bits_that_onnx_gives(kind, options):
+    x = np.random.default_rng(0).normal(size=(1, 3, 16, 15, 14)).astype("float32")
+    arguments, calls = (x, x.shape, [2, 2, 2], [1, 1, 1], [15, 14, 13], kind), []
+
+    def own(*arguments, **options):
+        calls.append(arguments[0].size)
+        return pool(*arguments, **options)
+
+    assert same_bits(onnx_node_tests._pool(own, *arguments, **options), pool(*arguments, **options))
+    assert max(calls) < x.size

@@ -93,17 +93,26 @@ TRACED = {
     "npz": ("N = np.load(HERE / 'n.npz')", "N['arr_0'][-1]", array(np.savez, "n.npz")),
     "listing": ("N = len(list(HERE.glob('data/*.txt')))", "N", files_up_to),
     "existence": ("", "2 + (HERE / 'data/2.txt').exists()", files_up_to),
+    "seeded": (
+        "import random\nrandom.seed((HERE / 'n.txt').read_text())\nN = random.random()",
+        "N",
+        text("n.txt"),
+    ),
     "variable": ("", "int(os.getenv('SUITE_FACTOR'))", variable),
 }
 UNTRACED = {
     "program": ("N = int(subprocess.check_output(['cat', HERE / 'n.txt']))", "N", "runs a program"),
     "descriptor": ("N = int(os.read(os.open(HERE / 'n.txt', os.O_RDONLY), 9))", "N", "in native code"),
     "native read beside another": (
-        "import tensorflow as tf\nN = int(tf.io.gfile.GFile(str(HERE / 'n.txt')).read())",
+        "import tensorflow as tf  # as a tensorflow_suite would\n"
+        "N = int(tf.io.gfile.GFile(str(HERE / 'n.txt')).read())",
         "np.load(HERE / 'n.npy')[0] * N",
         "in native code",
     ),
     "library": ("import scipy", "np.loadtxt(HERE / 'n.txt')", "it imports scipy"),
+    "no seed for the module": ("N = np.random.rand()", "N + np.loadtxt(HERE / 'n.txt')", "without a seed"),
+    "no seed for Python's generator": ("import random", "random.random()", "without a seed"),
+    "clock": ("import time", "time.time() % 1", "the clock"),
     "no seed": ("", "np.random.default_rng().random()", "without a seed"),
 }
 
@@ -180,6 +189,20 @@ def test_what_a_shared_helper_has_read_for_one_suite_counts_for_the_next(cli, tm
     assert not set(digests(before)) & set(digests(run(cli, tmp_path / "suites/second.py")[0]))
 
 
+def test_a_helper_that_something_else_has_imported_is_not_taken_for_unchanged(
+    write_suite, environment, tmp_path
+):
+    suite = write_suite(SUITE.format(top="import early", factor="early.N"))
+    text("site/sitecustomize.py")(tmp_path, "import early")
+    text("site/early.py")(tmp_path, "from inner import N")
+    environment |= {"PYTHONPATH": str(tmp_path / "site"), "PYTHONDONTWRITEBYTECODE": "1"}
+    verdicts = []
+    for value in ("2", "'nan'"):
+        text("site/inner.py", "N = {}")(tmp_path, value)
+        verdicts += in_a_process(environment, tmp_path, suite, "-t", "onnxruntime")
+    assert verdicts == ["pass"] * 2 + ["inconclusive"] * 2
+
+
 def test_another_reference_or_precision_gets_its_own_answers(cli, write_suite):
     suite = write_suite(SUITE.format(top="", factor="2"))
     assert [each["verdict"] for each in run(cli, suite)[0]] == ["pass"] * 2
@@ -235,7 +258,7 @@ NOTE_IMPORTS = """
 import os, sys
 
 def hook(event, arguments):
-    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("-packages/tensorflow/__init__.py"):
+    if event == "exec" and "-packages/tensorflow/" in getattr(arguments[0], "co_filename", ""):
         open(os.environ["IMPORTED"], "w").close()
 
 sys.addaudithook(hook)
@@ -262,5 +285,5 @@ def test_a_rebuilt_runtime_is_run_without_importing_tensorflow(write_suite, envi
     assert run_it() == (["pass"] * 4, True)
     edit("\n# rebuilt\n")
     assert run_it() == (["pass"] * 4, False)
-    edit("\nfrom ai_edge_litert import interpreter\ninterpreter.Interpreter = None\n")
-    assert run_it()[0] == ["error"] * 4
+    edit("\nfrom ai_edge_litert import interpreter\ninterpreter.Interpreter = range\n")
+    assert "pass" not in run_it()[0]

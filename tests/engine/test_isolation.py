@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -84,13 +85,15 @@ def _status(pid):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
 def test_a_stopped_run_leaves_nothing_behind_and_can_be_resumed(sizes, environment, tmp_path, stop):
     report = tmp_path / "results.json"
+    # One that knows of the hang would put it last.
+    environment["OPDIFF_CACHE_DIR"] = str(tmp_path / "cache")
     command = [sys.executable, "-m", "opdiff", "run", sizes, "-t", "faulty:hang", "-j", "1", "--timeout", "6"]
     command += ["--json", report]
     # A background job ignores SIGINT, and its children would too.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     signal.signal(signal.SIGINT, before)
-    while not (tmp_path / "pids").exists():
+    while not ((tmp_path / "pids").exists() and any(map(Path.read_bytes, tmp_path.glob("cache/runs/*")))):
         assert process.poll() is None
         time.sleep(0.05)
     family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]

@@ -6,9 +6,12 @@ import pytest
 from small_models import onnx_text
 
 import opdiff
+from opdiff import sources
 from opdiff.core.case import Call
 from opdiff.core.model_format import open_graph
 from opdiff.engine.expect import count_tails, expectations
+from opdiff.engine.steps import cases_of
+from opdiff.judge import budget, last_operator
 
 STEPS = ["Relu({})", "Tanh({})", "Softmax({})", "Add({}, x)", "Mul({0}, {0})", "LayerNormalization({}, gain)"]
 
@@ -51,3 +54,22 @@ def test_a_right_model_needs_no_more_and_a_wrong_one_is_screened(seed):
     both = [onnx.load_from_string(each.read()) for each in (model, copy)]
     (wrong,) = opdiff.check(both[0], against=both[1], inputs=inputs, targets="onnxruntime")
     assert [culprit.nodes for culprit in wrong.culprits] == [("m3",)]
+
+
+def test_the_last_operator_never_allows_more_than_the_budget_in_the_catalog():
+    compared = 0
+    for source in sources.resolve(["onnx"]).found:
+        for case in list(cases_of(source).values())[::9]:
+            try:
+                program = case.build()
+                graph, inputs = open_graph(program.model), program.calls[0].inputs
+                outputs = graph.run(inputs)
+            except Exception:  # A case that is rejected has no budget.
+                continue
+            if least := last_operator.lower_bound(graph, outputs):
+                whole = budget.for_graph(graph, inputs, outputs)
+                for name in (name for name, each in least.items() if each.allowed is not None):
+                    compared += 1
+                    allowed = 0 if whole[name].allowed is None else whole[name].allowed
+                    assert (least[name].allowed <= allowed).all(), case.info.id
+    assert compared > 50

@@ -1,3 +1,4 @@
+import itertools
 import re
 from pathlib import Path
 
@@ -6,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opdiff import UsageError, grid
-from opdiff.core.result import Culprit, Difference
+from opdiff.core.result import Culprit, Difference, Result, Stage, Verdict
 from opdiff.report.known.file import parse_known, read_known
-from opdiff.report.known.review import review_run
-from opdiff.report.known.update import updated
+from opdiff.report.known.index import RuleIndex
+from opdiff.report.known.review import Review, review_run
+from opdiff.report.known.update import _table, updated
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "known-1.toml"
 VERSIONS = {"iree-base-compiler": "3.14.0"}
@@ -222,3 +224,48 @@ def test_updated_rules_cover_each_failure_and_no_pass(result, first, second, nam
         assert all(each.ok for each in marked)
         assert not (whole or chosen is first) or not any(usage.passing for usage in seen.usage.values())
         assert update(text, results, whole) == text
+
+
+NAMES = st.sampled_from(["a", "ab", "a_b", "b", "b c"])
+PATTERNS = st.lists(
+    st.sampled_from(["*", "a", "b", "_", "[", "]", "x=", ",", "y=", "a[", "\\*"]), min_size=1, max_size=5
+)
+VALUES = st.lists(NAMES, min_size=1, max_size=5)
+SELECTORS = st.fixed_dictionaries(
+    {},
+    optional={
+        "suite": st.lists(NAMES | PATTERNS.map("".join), min_size=1, max_size=3),
+        "case": st.lists(
+            PATTERNS.map(lambda parts: "*".join(parts)) | st.just("a[x=a,y=b]"), min_size=1, max_size=3
+        ),
+        "op": VALUES,
+        "params": st.lists(
+            st.dictionaries(st.sampled_from("xyz"), VALUES, min_size=1), min_size=1, max_size=2
+        ),
+    },
+).filter(bool)
+
+
+@seeded
+@given(st.lists(SELECTORS, min_size=1, max_size=6))
+def test_the_index_finds_just_the_rules_that_trying_each_would(selectors):
+    tables = [{"reason": "r", "target": "iree", "verdict": "error", **each} for each in selectors]
+    known = parse_known("".join(map(_table, tables)), Path("known.toml"))
+    seen, names = Review(known, VERSIONS), ["a", "ab", "a_b", "b c"]
+    for suite, x, y in itertools.product(names, repeat=3):
+        params = {"x": x, "y": y}
+        each = Result(
+            f"{suite}[x={x},y={y}]", suite, "iree", Verdict.ERROR, Stage.RUN, ops=(y.upper(),), params=params
+        )
+        wanted = {rule for rule in known.rules if rule.suites.match(suite) and rule.selects(each)}
+        assert set(seen.selecting(each)) == wanted
+
+
+def test_a_result_meets_few_of_many_rules():
+    tables = [{"suite": "s", "params": {"x": str(at // 30), "y": str(at % 30)}} for at in range(900)]
+    tables += [{"case": f"s[*,z={at}]"} for at in range(900)] + [{"suite": f"s{at}_*"} for at in range(900)]
+    text = "".join(_table({"reason": "r", "target": "iree", "verdict": "error", **each}) for each in tables)
+    index = RuleIndex(parse_known(text, Path("known.toml")).rules)
+    params = {"x": "3", "y": "4", "z": "555"}
+    one = Result("s[x=3,y=4,z=555]", "s", "iree", Verdict.ERROR, Stage.RUN, params=params)
+    assert 2 <= len(index.candidates(one)) <= 4

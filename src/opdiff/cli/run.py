@@ -77,6 +77,7 @@ def carry_out(args: argparse.Namespace) -> tuple[Results, int]:
     if rerun and rerun.failed:
         rerun.set_defaults(args)
     asked, settings = configured(vars(args))
+    args.no_cache = not settings.cache
     targets = [] if asked is None else target_text.parse_targets(asked)
     check_outputs(args, [args.rerun_failed] if rerun else [])
     if not (args.cluster or args.actual):

@@ -16,8 +16,8 @@ from opdiff.diagnose.request import Request
 from opdiff.engine import steps
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure, describe
+from opdiff.engine.plan import formats_named_by
 from opdiff.engine.settings import Settings
-from opdiff.engine.steps import formats_named_by
 from opdiff.engine.worker import announce, on_each_import
 from opdiff.suites.files import running
 

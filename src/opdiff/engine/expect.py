@@ -5,7 +5,7 @@ import logging
 import textwrap
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from opdiff.core.case import Call
 from opdiff.core.errors import Unsupported
@@ -14,8 +14,17 @@ from opdiff.core.graph import Graph
 from opdiff.core.model import Model
 from opdiff.core.model_format import NarrowTensors, functions_of, model_format, open_graph
 from opdiff.core.tensors import Array, Tensors
-from opdiff.judge import budget, fallback, last_operator, narrowing, quantized
+from opdiff.frameworks import lazy
 from opdiff.judge.precision import rounds
+
+if TYPE_CHECKING:
+    from opdiff.judge import budget, fallback, last_operator, narrowing, quantized
+else:
+    # A run whose budgets are all in the cache needs none of them.
+    budget, fallback, last_operator, narrowing, quantized = (
+        lazy(f"opdiff.judge.{name}")
+        for name in ("budget", "fallback", "last_operator", "narrowing", "quantized")
+    )
 
 Run: TypeAlias = Callable[[Sequence[Call]], list[Tensors]]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from opdiff.core import entry_points
 from opdiff.core.case import Source
 from opdiff.core.errors import UsageError
 from opdiff.core.model_format import model_format
@@ -95,14 +96,24 @@ def _namesake(case: CaseRef, homes: Mapping[str, CaseRef]) -> CaseRef | None:
 
 def _preload_for(sources: Sequence[Source], settings: Settings) -> None:
     """What is not in the cache will also need its reference."""
-    formats = {name for each in sources for name in steps.formats_named_by(each)}
+    formats = {name for each in sources for name in formats_named_by(each)}
     tools: list[Tool] = list(map(model_format, formats))
     for name in formats:
         if (reference := model_format(name).reference) and (route := registry.route(name, reference)):
             tools += route.tools
-    preload(tools, [each for each in sources if each.plain])
+    preload(tools, [*(each for each in sources if each.plain), "opdiff.judge.budget"])
     if settings.cache:
         case_cache.work_out_builds(formats)
+
+
+def formats_named_by(source: Source) -> list[str]:
+    """Those whose suites a Python file makes or, if it makes none, whose frameworks it mentions."""
+    if not (source.is_code and Path(source.location).is_file()):
+        return []
+    text, names = Path(source.location).read_bytes(), entry_points.names(entry_points.FORMATS, built_in=True)
+    formats = {name: each for name in names if (each := model_format(name)).suite_decorator}
+    made = [name for name, each in formats.items() if each.suite_decorator.encode() in text]
+    return made or [name for name, each in formats.items() if each.preload[0].encode() in text]
 
 
 def _list(executor: Executor, source: Source) -> Iterator[tuple[Source, list[CaseRef] | str]]:

@@ -14,15 +14,17 @@ import site
 import sys
 import sysconfig
 import tempfile
+import time
 import tokenize
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from opdiff.core import entry_points
 from opdiff.core.case import Source
 from opdiff.core.errors import PACKAGE
 from opdiff.core.model_format import model_format
@@ -43,6 +45,9 @@ _UNTRACEABLE_EVENTS = {
 _EVENTS = frozenset({*_UNTRACEABLE_EVENTS, "open", "os.listdir", "os.scandir"})
 _COUNTER = "/proc/self/io"
 _ABSENT = object()
+_ASKS_NATIVELY = "looks for files in native code"
+_NO_SEED = "draws numbers without a seed"
+_CLOCK = "may read the clock"
 
 
 @dataclass
@@ -60,6 +65,7 @@ class Reads:
 
 
 _reads: dict[Source, Reads] = defaultdict(Reads)
+_recorded_modules: set[str] = set()
 _recorder: "_Recorder | None" = None
 
 
@@ -86,17 +92,21 @@ def give_up(source: Source, reason: str) -> None:
 
 
 @contextmanager
-def recording(source: Source, formats: Iterable[str]) -> Iterator[None]:
+def recording(source: Source) -> Iterator[None]:
     global _recorder
     reads = _reads[source]
     if not (source.is_code and worker.caches()) or reads.untraceable or _recorder:
         yield
         return
     _listen()
-    for name in formats:
-        _warm_up(name)
+    for name in entry_points.names(entry_points.FORMATS, built_in=True):
+        place = entry_points.table()[entry_points.FORMATS][name]
+        if place.partition(":")[0] in sys.modules and sys.modules.keys() >= set(model_format(name).preload):
+            _warm_up(name)
     _recorder = recorder = _Recorder(reads)
     recorder.note_path(source.location)
+    if _is_installed(os.path.realpath(source.location)):
+        recorder.give_up("lies among the installed packages")
     patches = [(owner, name, vars(owner).get(name, _ABSENT), new) for owner, name, new in recorder.patches()]
     variables = type(os.environ)
     for owner, name, _, new in patches:
@@ -117,6 +127,7 @@ class _Recorder:
         self._reads = reads
         self._touched: set[Dependency] = set()
         self._imported: set[str] = set()
+        self.unseeded = {name: _state_of_generator(name) for name in ("random", "numpy")}
         self.paused = False
         self.expected_bytes = _bytes_read()
 
@@ -130,10 +141,18 @@ class _Recorder:
             self.give_up("reads a file in native code")
         if any(state_of(each) != self._reads.states[each] for each in self._touched):
             self.give_up("read a file that has changed since")
+        if any(_state_of_generator(name) != state for name, state in self.unseeded.items()):
+            self.give_up(_NO_SEED)
         for name in self._imported & sys.modules.keys():
-            if place := _place_of(sys.modules[name]):
-                self._reads.libraries.update([name] if _is_installed(place) else [])
-                self._reads.shares |= not _is_installed(place)
+            if not _place_of(sys.modules[name]):
+                continue
+            # What was imported before, and not by a suite, has done things that nobody recorded.
+            if _is_installed(_place_of(sys.modules[name])) or any(
+                file not in _recorded_modules for file in _files_of(name)
+            ):
+                self._reads.libraries.add(name)
+            else:
+                self._reads.shares = True
 
     @contextmanager
     def pause(self) -> Iterator[None]:
@@ -163,6 +182,8 @@ class _Recorder:
     def note_import(self, name: str) -> None:
         """A new file at any place where it is looked for would be imported instead."""
         top = name.partition(".")[0]
+        if top == "datetime":
+            self.give_up(_CLOCK)
         if top not in sys.stdlib_module_names and top != "opdiff":
             self._imported.add(top)
             for folder in sys.path:
@@ -188,9 +209,6 @@ class _Recorder:
                 )
 
 
-_ASKS_NATIVELY = "looks for files in native code"
-
-
 def _wrapper(wrap: Callable[..., Any]) -> Callable[..., Any]:
     """`wrap` gets the recorder and the function first. A suite may keep the wrapper and call it later."""
 
@@ -209,6 +227,21 @@ def _wrapper(wrap: Callable[..., Any]) -> Callable[..., Any]:
 def _untraceable(recorder: _Recorder, function: Any, reason: str, /, *arguments: Any, **keywords: Any) -> Any:
     recorder.give_up(reason)
     return function(*arguments, **keywords)
+
+
+@_wrapper
+def _seeding(recorder: _Recorder, function: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    given = any(each is not None for each in (*arguments, *keywords.values())[:1])
+    if given and recorder.unseeded.pop(name, None) not in (None, _state_of_generator(name)):
+        recorder.give_up(_NO_SEED)
+    return function(*arguments, **keywords)
+
+
+@_wrapper
+def _reading_the_clock(recorder: _Recorder, function: Any, /) -> Any:
+    if not _is_installed(sys._getframe(2).f_code.co_filename):
+        recorder.give_up(_CLOCK)
+    return function()
 
 
 @_wrapper
@@ -249,6 +282,7 @@ def _loading(recorder: _Recorder, function: Any, /, loader: Any, what: Any) -> A
         with recorder.pause():
             return function(loader, what)
     recorder.note_path(loader.path)
+    _recorded_modules.add(loader.path)
     # A file that is run under a name of its own is imported by no one.
     if getattr(what, "__spec__", what).has_location:
         recorder.note_import(loader.name)
@@ -286,7 +320,11 @@ def _wrappers() -> list[tuple[Any, str, Any]]:
         (source, ("exec_module",), _loading),
         (native, ("create_module", "exec_module"), _loading),
         # A generator without a seed takes one from here.
-        (random, ("_urandom",), lambda function: _untraceable(function, "draws numbers without a seed")),
+        (random, ("_urandom",), lambda function: _untraceable(function, _NO_SEED)),
+        (os, ("urandom",), lambda function: _untraceable(function, _NO_SEED)),
+        (random, ("seed",), lambda function: _seeding(function, "random")),
+        (np.random, ("seed",), lambda function: _seeding(function, "numpy")),
+        (time, ("time", "time_ns"), _reading_the_clock),
     ]
     return [(owner, name, wrap(getattr(owner, name))) for owner, names, wrap in wraps for name in names]
 
@@ -328,6 +366,20 @@ def _library_folders() -> tuple[str, ...]:
 
 def _is_installed(path: str) -> bool:
     return path.startswith(_library_folders())
+
+
+def _state_of_generator(name: str) -> object:
+    """Enough of it to change with every draw."""
+    if name == "random":
+        state = random.getstate()[1]
+        return state[0], state[-1]
+    legacy: Any = np.random.get_state()
+    return int(legacy[1][0]), legacy[2]
+
+
+def _files_of(package: str) -> Iterator[str]:
+    modules = (each for name, each in list(sys.modules.items()) if name.partition(".")[0] == package)
+    return (file for each in modules if (file := getattr(each, "__dict__", {}).get("__file__")))
 
 
 def _place_of(module: Any) -> str:

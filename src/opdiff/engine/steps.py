@@ -7,12 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdiff.core import entry_points
 from opdiff.core.case import Call, Case, CaseInfo, Program, ScriptCase, Source
 from opdiff.core.errors import ToolError, Unsupported, UsageError, one_line
 from opdiff.core.expectation import Expectations
 from opdiff.core.model import Model, Signature
-from opdiff.core.model_format import model_format
 from opdiff.core.result import Stage, Verdict
 from opdiff.core.target import Target
 from opdiff.core.tensors import Tensors, as_array
@@ -48,7 +46,7 @@ def _load(source: Source) -> Mapping[str, Case | ScriptCase]:
     progress()
     cases: dict[str, Case | ScriptCase] = {}
     try:
-        with on_each_import(progress), reads.recording(source, formats_named_by(source)):
+        with on_each_import(progress), reads.recording(source):
             for case in pkgutil.resolve_name(source.loader)(source):
                 progress()
                 if cases.setdefault(case.info.id, case) is not case:
@@ -58,16 +56,6 @@ def _load(source: Source) -> Mapping[str, Case | ScriptCase]:
     except (Exception, SystemExit) as error:
         raise UsageError(f"{place_of(error, source.location)}: {describe(error)}") from error
     return cases
-
-
-def formats_named_by(source: Source) -> list[str]:
-    """Those whose suites a Python file makes or, if it makes none, whose frameworks it mentions."""
-    if not (source.is_code and Path(source.location).is_file()):
-        return []
-    text, names = Path(source.location).read_bytes(), entry_points.names(entry_points.FORMATS, built_in=True)
-    formats = {name: each for name in names if (each := model_format(name)).suite_decorator}
-    made = [name for name, each in formats.items() if each.suite_decorator.encode() in text]
-    return made or [name for name, each in formats.items() if each.preload[0].encode() in text]
 
 
 def place_of(error: BaseException, location: str) -> str:
@@ -101,7 +89,7 @@ def build(source: Source, case_id: str) -> Program:
     assert isinstance(case, Case)
     announce(Stage.BUILD, "building the case")
     try:
-        with reads.recording(source, case.info.formats):
+        with reads.recording(source):
             program = case.build()
         _refuse_side_effects(program)
         return program

@@ -4,7 +4,7 @@ import numpy as np
 
 from opdiff.core.expectation import Expectation, Expectations
 from opdiff.core.graph import Graph, Node
-from opdiff.core.semantics import COPYING, Function
+from opdiff.core.semantics import Function
 from opdiff.core.tensors import Tensors, is_float
 from opdiff.judge.compare import BUDGET
 from opdiff.judge.operators import RULES, Kind
@@ -22,20 +22,13 @@ def lower_bound(graph: Graph, outputs: Tensors) -> Expectations | None:
     found = {name: Expectation(value, lower_bound=True) for name, value in outputs.items()}
     for spec in (each for each in graph.signature.outputs if each.name in outputs):
         value, node = outputs[spec.name], producers.get(spec.tensor)
-        while node and _only_rearranges(node):
+        while node and node.semantics.function in (Function.IDENTITY, Function.RESHAPE):
             node = producers.get(node.inputs[0])
         if node and is_float(value.dtype) and not is_narrow(value.dtype) and (units := _units(node)):
             size = np.where(np.isfinite(value), np.abs(value), 0)
             allowed = np.asarray(size * (units * arithmetic_of(value.dtype).unit))
             found[spec.name] = Expectation(value, allowed, BUDGET, lower_bound=True)
     return found if any(each.allowed is not None for each in found.values()) else None
-
-
-def _only_rearranges(node: Node) -> bool:
-    if node.semantics.function is not Function.MOVE:
-        return node.semantics.function in COPYING and len(node.outputs) == 1
-    # A float attribute may be a value to pad with.
-    return len(node.inputs) == 1 and not any(isinstance(each, float) for each in node.attributes.values())
 
 
 def _units(node: Node) -> float:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from opdiff.core.result import Result, Severity, Verdict
 from opdiff.judge import special_values
@@ -41,7 +42,7 @@ _STAPLES = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Finding:
     """`subject` names the operators, or else the suite. `summary` starts with it and omits the target.
 
@@ -62,7 +63,7 @@ class Finding:
     def target(self) -> str:
         return self.example.target
 
-    @property
+    @cached_property
     def severity(self) -> Severity:
         return min((each.severity or Severity.REFUSED for each in self.results), key=lambda each: each.rank)
 

@@ -56,7 +56,8 @@ ON_SHAPES = re.compile(rf"{MOVES.pattern}|Gather|Slice|Concat")
 class OnnxRuntime(PortableRuntime):
     packages = ("onnxruntime", "onnx")
     extra = "onnxruntime"
-    preload = ("onnx", "onnxruntime")
+    preload = ("onnxruntime",)
+    preload_on_demand = ("onnx",)
     default_rank = 2
     cost = 0.002
     formats = (Format.ONNX, Format.ORT)

@@ -40,14 +40,6 @@ class _TensorFlowFormat(ModelFormat):
 
         return open_graph(model, entry)
 
-    def warm_up(self) -> None:
-        # Not eagerly, since that would fix settings that a suite may want to choose.
-        config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
-        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
-            image = tf.compat.v1.placeholder(tf.float32, [1, 4, 4, 3])
-            output = tf.nn.conv2d(tf.reshape(image, tf.shape(image) * 1), tf.ones([2, 2, 3, 2]), 1, "SAME")
-            session.run(tf.nn.relu6(tf.nn.bias_add(output, [1.0, 2.0])), {image: np.ones(image.shape)})
-
     def functions(self, model: Model) -> frozenset[Function]:
         return OPERATORS.functions(model.ops)
 
@@ -81,6 +73,14 @@ class GraphDef(_TensorFlowFormat):
 
     def side_effects(self, model: Model) -> Mapping[str, str]:
         return side_effects.in_graphdef(model)
+
+    def warm_up(self) -> None:
+        # Not eagerly, since that would fix settings that a suite may want to choose.
+        config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+            image = tf.compat.v1.placeholder(tf.float32, [1, 4, 4, 3])
+            output = tf.nn.conv2d(tf.reshape(image, tf.shape(image) * 1), tf.ones([2, 2, 3, 2]), 1, "SAME")
+            session.run(tf.nn.relu6(tf.nn.bias_add(output, [1.0, 2.0])), {image: np.ones(image.shape)})
 
     def pack_traits(self, model: Model) -> PackTraits | None:
         return packing.traits(model)
