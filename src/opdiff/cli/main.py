@@ -30,7 +30,7 @@ COMMANDS = {
     "diff": ("diff", "Show what changed between two results files"),
     "report": ("report", "Turn results files into reports"),
     "setup": ("setup", "Create the environment of a converter that needs its own: onnx2tf or litert-torch"),
-    "cache": ("cache", "Show or clear the conversion cache"),
+    "cache": ("cache", "Show or clear the cache"),
 }
 _NEED_WORKERS = ("run", "check", "fuzz", "bisect", "export")
 

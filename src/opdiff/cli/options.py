@@ -26,7 +26,7 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
         help=f"the longest that one stage of a case may take (default: {DEFAULT_TIMEOUT:g})",
     )
     add("--memory", metavar="SIZE", help="the most that one stage may allocate, such as 2G")
-    add("--no-cache", action="store_true", default=None, help="neither read nor write the conversion cache")
+    add("--no-cache", action="store_true", default=None, help="neither read nor write the cache")
 
 
 def rerun_command(source: Source, result: Result, settings: Settings) -> str:
