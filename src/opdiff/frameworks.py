@@ -38,15 +38,16 @@ WORKER_ENVIRONMENT = {
 
 # Native code reads these, and may build or compute otherwise for them.
 NATIVE_VARIABLES = ("TF_", "XLA_", "KERAS_", "ONEDNN_", "DNNL_", "MKL_", "OPENBLAS_", "NPY_", "ONNX_", "LD_")
-# These tell a suite of files without reading any.
-NATIVE_FILE_QUERIES = {
-    "tensorflow.python.lib.io._pywrap_file_io": (
-        "FileExists",
-        "GetChildren",
-        "GetMatchingFiles",
-        "IsDirectory",
-        "Stat",
-    )
+# Native functions that tell a suite of the world without reading a byte, by module. One with a pattern does
+# so only for the operators that match it.
+_OPERATORS = (
+    r"File|(?<!Stateless)(Random|Multinomial|TruncatedNormal)|Dataset|Iterator|Timestamp|^__inference"
+)
+NATIVE_QUERIES = {
+    "tensorflow.python.lib.io._pywrap_file_io": dict.fromkeys(
+        ("FileExists", "GetChildren", "GetMatchingFiles", "IsDirectory", "Stat"), ""
+    ),
+    "tensorflow.python.pywrap_tfe": dict.fromkeys(("TFE_Py_FastPathExecute", "TFE_Py_Execute"), _OPERATORS),
 }
 # What a framework imports only if it is installed, and needs only beside that. It is half of the time.
 UNNEEDED_IMPORTS = {"tensorflow": ("keras", "jax", "pandas", "scipy")}

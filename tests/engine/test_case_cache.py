@@ -56,6 +56,17 @@ def files_up_to(folder, value):
         text(f"data/{number}.txt")(folder, 0)
 
 
+def link(folder, value):
+    text(f"v{value}/n.txt")(folder, value)
+    (folder / "current").unlink(missing_ok=True)
+    (folder / "current").symlink_to(f"v{value}")
+
+
+def later(name, first="pk/__init__.py"):
+    """The file appears with the edit."""
+    return lambda folder, n: text(name, "N = {}")(folder, n) if n > 2 else text(first, "N = {}")(folder, n)
+
+
 def variable(folder, value):
     os.environ["SUITE_FACTOR"] = str(value)
 
@@ -98,20 +109,55 @@ TRACED = {
         "N",
         text("n.txt"),
     ),
+    "link to a folder": ("", "float(((HERE / 'current').resolve() / 'n.txt').read_text())", link),
+    "new module in a package": (
+        "try:\n    from pk.local import N\nexcept ImportError:\n    N = 2",
+        "N",
+        later("pk/local.py"),
+    ),
+    "package in place of a module": ("from pk.c import N", "N", later("pk/c/__init__.py", "pk/c.py")),
+    "namespace that becomes a package": (
+        "import pk",
+        "getattr(pk, 'N', 2)",
+        later("pk/__init__.py", "pk/c.py"),
+    ),
+    "module that is looked for": (
+        "import importlib.util\nN = bool(importlib.util.find_spec('extra'))",
+        "N",
+        later("extra.py"),
+    ),
+    "file that is run": ("import runpy", "runpy.run_path(str(HERE / 'c.py'))['N']", text("c.py", "N = {}")),
+    "seeded the old way": (
+        "",
+        "np.random.RandomState(int((HERE / 'n.txt').read_text())).rand()",
+        text("n.txt"),
+    ),
     "variable": ("", "int(os.getenv('SUITE_FACTOR'))", variable),
 }
 UNTRACED = {
     "program": ("N = int(subprocess.check_output(['cat', HERE / 'n.txt']))", "N", "runs a program"),
     "descriptor": ("N = int(os.read(os.open(HERE / 'n.txt', os.O_RDONLY), 9))", "N", "in native code"),
     "native read beside another": (
-        "import tensorflow as tf  # as a tensorflow_suite would\n"
-        "N = int(tf.io.gfile.GFile(str(HERE / 'n.txt')).read())",
-        "np.load(HERE / 'n.npy')[0] * N",
+        "",
+        "np.load(HERE / 'n.npy')[0] * int(os.read(os.open(HERE / 'n.txt', os.O_RDONLY), 9))",
         "in native code",
+    ),
+    "TensorFlow's reader": (
+        "import tensorflow as tf  # as a tensorflow_suite would",
+        "int(tf.io.gfile.GFile(str(HERE / 'n.txt')).read())",
+        "are built anew",
     ),
     "library": ("import scipy", "np.loadtxt(HERE / 'n.txt')", "it imports scipy"),
     "no seed for the module": ("N = np.random.rand()", "N + np.loadtxt(HERE / 'n.txt')", "without a seed"),
     "no seed for Python's generator": ("import random", "random.random()", "without a seed"),
+    "no seed for a generator of its own": ("import random", "random.Random().random()", "without a seed"),
+    "no seed the old way": ("", "np.random.RandomState().rand()", "without a seed"),
+    "file times": ("", "os.path.getmtime(HERE / 'n.txt') * np.loadtxt(HERE / 'n.txt')", "it uses getmtime"),
+    "kernel that lists files": (
+        "import tensorflow as tf  # as a tensorflow_suite would\nN = len(tf.io.matching_files(f'{HERE}/*'))",
+        "N * np.loadtxt(HERE / 'n.txt')",
+        "has its framework look at files",
+    ),
     "clock": ("import time", "time.time() % 1", "the clock"),
     "no seed": ("", "np.random.default_rng().random()", "without a seed"),
 }
@@ -187,6 +233,28 @@ def test_what_a_shared_helper_has_read_for_one_suite_counts_for_the_next(cli, tm
     before = run(cli, tmp_path / "suites")[0]
     text("n.txt")(tmp_path, 3)
     assert not set(digests(before)) & set(digests(run(cli, tmp_path / "suites/second.py")[0]))
+
+
+@pytest.mark.parametrize(
+    ("top", "factor"),
+    [
+        ("sys.path.insert(0, str(HERE / 'lib'))\nimport common", "common.N"),
+        (
+            "os.environ.setdefault('SUITE_FACTOR', (HERE / 'lib/common.py').read_text()[-1])",
+            "int(os.environ['SUITE_FACTOR'])",
+        ),
+    ],
+)
+def test_what_one_suite_does_to_its_worker_is_not_kept_for_another(cli, tmp_path, top, factor):
+    for name, value in (("first", 2), ("second", 3)):
+        text(f"suites/{name}/lib/common.py", "N = {}")(tmp_path, value)
+        body = SUITE.format(top=top, factor=factor).replace("def scaled", f"def {name}")
+        (tmp_path / f"suites/{name}/s.py").write_text(
+            "import numpy as np, opdiff; from opdiff import grid" + body
+        )
+    run(cli, tmp_path / "suites")
+    second = tmp_path / "suites/second/s.py"
+    assert run(cli, second)[0] == run(cli, second, "--no-cache")[0]
 
 
 def test_a_helper_that_something_else_has_imported_is_not_taken_for_unchanged(

@@ -62,10 +62,12 @@ def state_of(dependency: Dependency) -> str:
                 return repr(
                     sorted((each.name, each.is_dir()) for each in entries if each.name != "__pycache__")
                 )
-        status = os.stat(name)  # noqa: PTH116
+        status, link = os.lstat(name), ""
+        if stat.S_ISLNK(status.st_mode):
+            status, link = os.stat(name), os.readlink(name)  # noqa: PTH115, PTH116
         if not stat.S_ISREG(status.st_mode):
-            return str(stat.S_IFMT(status.st_mode))
-        return "file " + _content(name, status.st_size, status.st_ctime_ns, status.st_ino)
+            return f"{stat.S_IFMT(status.st_mode)} {link}"
+        return f"file {_content(name, status.st_size, status.st_ctime_ns, status.st_ino)} {link}"
     except (OSError, ValueError) as error:
         return type(error).__name__
 

@@ -186,7 +186,11 @@ def check_reference(executor: Executor, case: CaseRef) -> None:
 
 
 def trial_of(case: CaseRef, settings: Settings) -> Trial:
-    return _hold(_executor(settings), case).trial
+    held = _hold(_executor(settings), case)
+    trial = held.trial
+    # What follows may end this worker.
+    held.save()
+    return trial
 
 
 def run_alone(executor: Executor, case: CaseRef, target: Target) -> Result | Mismatch:

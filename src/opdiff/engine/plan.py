@@ -101,7 +101,10 @@ def _preload_for(sources: Sequence[Source], settings: Settings) -> None:
     for name in formats:
         if (reference := model_format(name).reference) and (route := registry.route(name, reference)):
             tools += route.tools
-    preload(tools, [*(each for each in sources if each.plain), "opdiff.judge.budget"])
+    preload(
+        tools,
+        [*(each for each in sources if each.plain), "opdiff.judge.budget", "opdiff.engine.reads.wrappers"],
+    )
     if settings.cache:
         case_cache.work_out_builds(formats)
 
