@@ -33,15 +33,15 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a path for this process to write to, which takes the place of `path` if the block ends well."""
     path = path.resolve()
     _sweep(path.parent)
-    with _replacing(path, 0o666) as partial:
+    with _replacing(path) as partial:
         yield partial
 
 
-def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
-    """A new file gets `mode` less the umask. An old one keeps its permissions, as far as `mode` allows."""
+def write_atomically(path: Path, content: bytes) -> None:
+    """An old file keeps its permissions."""
     path = path.resolve()
     _sweep_once(path.parent)
-    with _replacing(path, mode) as partial:
+    with _replacing(path) as partial:
         partial.write_bytes(content)
 
 
@@ -85,11 +85,11 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
-def _replacing(path: Path, mode: int) -> Iterator[Path]:
+def _replacing(path: Path) -> Iterator[Path]:
     kept = None
     with suppress(FileNotFoundError):
-        kept = stat.S_IMODE(path.stat().st_mode) & (mode | 0o111)
-    mode = mode if kept is None else 0o600
+        kept = stat.S_IMODE(path.stat().st_mode) & 0o777
+    mode = 0o666 if kept is None else 0o600
     descriptor = _create_unnamed(path.parent, mode)
     with ExitStack() as stack:
         if descriptor is None:

@@ -12,8 +12,8 @@ from typing import TypeAlias
 from opdiff.engine import builds
 from opdiff.frameworks import THREAD_VARIABLES, WORKER_ENVIRONMENT
 
-# Hashing a larger file would take longer than building most suites.
-LARGEST_FILE = 256 << 20
+# A larger file goes by its size and time, since hashing it would take longer than building most suites.
+_LARGEST_FILE = 256 << 20
 # A worker has its own values of these, whatever its user's are.
 _OVERRIDDEN = frozenset({*WORKER_ENVIRONMENT, *THREAD_VARIABLES, "TMPDIR"})
 
@@ -78,7 +78,7 @@ def is_file(kind: str, state: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _content(path: str, size: int, *version: int) -> str:
-    if size > LARGEST_FILE:
+    if size > _LARGEST_FILE:
         return repr((size, version))
     with open(path, "rb") as file:  # noqa: PTH123
         return hashlib.file_digest(file, "sha256").hexdigest()

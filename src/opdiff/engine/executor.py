@@ -48,7 +48,7 @@ def preload(
 ) -> None:
     """Starts importing, once, what workers would each import. That for `later` waits until one needs it."""
     server = forkserver.shared()
-    server.preload([*(module for tool in tools for module in modules_of(tool)), *also])
+    server.preload([*(module for tool in tools for module in (*own_modules(tool), *tool.preload)), *also])
     waiting = [each for each in later if isinstance(each, Tool)]
     server.defer(item for each in later for item in (each.preload if isinstance(each, Tool) else [each]))
     server.defer(name for tool in (*tools, *waiting) for name in tool.preload_on_demand)
@@ -59,10 +59,10 @@ def preload(
         preload(tools, also, later)
 
 
-def modules_of(tool: Tool) -> list[str]:
-    """A plug-in's own may do anything on import, so only workers import that."""
+def own_modules(tool: Tool) -> list[str]:
+    """None of a plug-in, which may do anything on import, so that only workers import it."""
     own = type(tool).__module__
-    return [*([own] if own.startswith("opdiff.") else []), *tool.preload]
+    return [own] if own.startswith("opdiff.") else []
 
 
 def tools_of(routes: Iterable[Route]) -> list[Tool]:

@@ -13,7 +13,7 @@ from opdiff.core.model_format import model_format
 from opdiff.core.plugins import Tool
 from opdiff.core.result import Stage
 from opdiff.core.target import Target
-from opdiff.engine import case_cache, first_pass, preconverted, registry, steps
+from opdiff.engine import first_pass, preconverted, registry, steps, suite_cache
 from opdiff.engine.batch import Job
 from opdiff.engine.executor import Executor, preload
 from opdiff.engine.failure import Failure
@@ -54,7 +54,7 @@ def list_cases(sources: Sequence[Source], settings: Settings) -> Listing:
     listed: dict[Source, list[CaseRef] | str] = {}
     listed.update((source, steps.list_cases(source)) for source in sources if source.light)
     for source in (each for each in sources if settings.cache and each not in listed):
-        if (kept := case_cache.listed(source)) is not None:
+        if (kept := suite_cache.listed(source)) is not None:
             listed[source] = kept
     if others := [source for source in sources if source not in listed]:
         _preload_for(others, settings)
@@ -106,7 +106,7 @@ def _preload_for(sources: Sequence[Source], settings: Settings) -> None:
         [*(each for each in sources if each.plain), "opdiff.judge.budget", "opdiff.engine.reads.wrappers"],
     )
     if settings.cache:
-        case_cache.work_out_builds(formats)
+        suite_cache.work_out_builds(formats)
 
 
 def formats_named_by(source: Source) -> list[str]:
@@ -121,7 +121,7 @@ def formats_named_by(source: Source) -> list[str]:
 
 def _list(executor: Executor, source: Source) -> Iterator[tuple[Source, list[CaseRef] | str]]:
     try:
-        yield source, executor.call(case_cache.list_cases, source, stage=Stage.BUILD)
+        yield source, executor.call(suite_cache.list_cases, source, stage=Stage.BUILD)
     except (UsageError, Failure) as error:
         yield source, str(error)
 

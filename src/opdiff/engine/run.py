@@ -1,15 +1,14 @@
-"""Runs a plan: cuts it into batches."""
+"""Runs a plan: cuts it into batches, and leaves what is slow for last."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from opdiff.core import entry_points
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Result
 from opdiff.core.target import Target
-from opdiff.engine import builds, case_cache, executor, forkserver, registry
+from opdiff.engine import builds, executor, forkserver, registry, suite_cache
 from opdiff.engine.batch import Hook, Job, Postponing, run_batch
 from opdiff.engine.executor import Executor
 from opdiff.engine.hangs import Hangs
@@ -41,7 +40,9 @@ def batches(jobs: Sequence[Job], workers: int) -> list[Sequence[Job]]:
 def start_importing(targets: Iterable[Target]) -> None:
     """Their runtimes, while the cases are being found."""
     forkserver.shared().preload(
-        name for each in targets for name in executor.modules_of(registry.runtime(each))
+        name
+        for each in map(registry.runtime, targets)
+        for name in (*executor.own_modules(each), *each.preload)
     )
 
 
@@ -54,13 +55,9 @@ def preload(plan: Plan, settings: Settings) -> None:
         return
     formats = {name for job in plan.jobs for name in job.case.info.formats}
     runtimes = list(map(registry.runtime, {target for job in plan.jobs for target in job.targets}))
-    own = [
-        executor.modules_of(model_format(name))[0]
-        for name in formats
-        if name in entry_points.names(entry_points.FORMATS, built_in=True)
-    ]
+    own = [module for name in formats for module in executor.own_modules(model_format(name))]
     executor.preload(runtimes, own, later=[*plain, *tools, *map(model_format, formats)])
-    case_cache.work_out_builds(formats)
+    suite_cache.work_out_builds(formats)
     for route in plan.routes:
         builds.of_routes([route])
         for name in route.converters:
