@@ -54,6 +54,6 @@ def show(started: float, jobs: int) -> None:
     lines = [
         f"By owner: {', '.join(shares)}",
         f"{total:.1f} s of work in {time.time() - started:.1f} s, with -j {jobs}",
-        f"From the cache: {profile.cached[True]:,} of {sum(profile.cached.values()):,} cases",
+        f"From the cache: {sum(profile.cached.values()):,} of {len(profile.cached):,} cases",
     ]
     print(*lines, sep="\n")

@@ -74,7 +74,7 @@ def run_batch(
         if isinstance(ready, Failure):
             yield from (unbuilt(case, target, ready) for target in job.targets)
             continue
-        profile.count(cached=ready.was_cached)
+        profile.cached.setdefault(case.info.id, ready.was_cached)
         held.append((job, ready))
         if (held_bytes := held_bytes + ready.size) > first_pass.MOST_HELD_BYTES:
             yield from _run_trials(executor, held, after, slow)

@@ -63,20 +63,16 @@ class Stopwatch:
 
 
 class Profile:
-    """Seconds by stage and owner, added up over all workers. `cached` counts cases by whether they were."""
+    """Seconds by stage and owner, added up over all workers. `cached` says of each case if it was."""
 
     def __init__(self) -> None:
         self.seconds: dict[Part, float] = defaultdict(float)
-        self.cached: dict[bool, int] = defaultdict(int)
+        self.cached: dict[str, bool] = {}
         self._lock = threading.Lock()
 
     def add(self, part: Part, seconds: float) -> None:
         with self._lock:
             self.seconds[part] += seconds
-
-    def count(self, *, cached: bool) -> None:
-        with self._lock:
-            self.cached[cached] += 1
 
     @contextmanager
     def measuring(self, stage: str, owner: str = OURSELVES) -> Iterator[None]:
