@@ -1,6 +1,11 @@
 import re
 from collections import Counter
 
+from opdiff.core.result import Stage, Verdict
+from opdiff.engine.failure import Failure
+from opdiff.engine.first_pass import Ready
+from opdiff.engine.packs import _after_failure
+
 SUITE = """
 import tensorflow as tf
 
@@ -55,3 +60,22 @@ def test_a_refused_member_costs_the_others_no_pack(cli, write_suite):
             return getattr(tf.math, op)(case.input("x", (3,), values=opdiff.uniform(1, 3)))
     """)
     assert run(cli, suite, "-t", "litert")[1] == [7]
+
+
+def test_an_operator_that_writes_by_index_stays_alone(cli, write_suite):
+    suite = write_suite("""
+        import tensorflow as tf
+
+        @opdiff.tensorflow_suite(grid(size=[2, 3, 4]))
+        def segments(case, size):
+            ids = case.input("ids", None, "int32", [1, 0])
+            return tf.math.unsorted_segment_sum(case.input("x", (2, size)), ids, 2)
+    """)
+    results, packs, _ = run(cli, suite, "-t", "litert")
+    assert ([each["verdict"] for each in results], packs) == (["pass"] * 3, [])
+
+
+def test_an_operator_is_blamed_by_the_end_of_its_dotted_name():
+    members = [(op, Ready(0, False, None, (f"aten.{op}",), ["float32"])) for op in ("sin", "erfc", "cos")]
+    failure = Failure(Verdict.UNSUPPORTED, Stage.CONVERT, "failed to legalize: torch.aten.erfc")
+    assert _after_failure(members, failure) == [[members[0], members[2]]]

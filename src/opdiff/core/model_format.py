@@ -88,6 +88,8 @@ class ModelFormat(Tool):
     suite_decorator: ClassVar[str] = ""
     # The distributions besides its `packages` that suites build with.
     companions: ClassVar[tuple[str, ...]] = ()
+    # Parts of the names of operators that write where an index says. A pack would absorb a stray write.
+    writing_by_index: ClassVar[tuple[str, ...]] = ()
     # Whether a case may take seconds to build and is never packed.
     slow_cases: ClassVar[bool] = False
     # Whether its runtimes take and give floats for quantized inputs and outputs, where a spec asks for that.

@@ -33,9 +33,10 @@ def traits_of(trial: Trial) -> tuple[PackTraits, ...]:
 
 
 def _traits(model: Model) -> PackTraits | None:
-    signature = model.signature()
+    signature, own = model.signature(), model_format(model.format)
     if (
         model.stateful
+        or any(word in op for op in model.ops for word in own.writing_by_index)
         or len(model.signatures) > 1
         or not isinstance(model.content, bytes)
         or len(model.content) > _LARGEST_MEMBER
@@ -46,7 +47,7 @@ def _traits(model: Model) -> PackTraits | None:
         )
     ):
         return None
-    found = model_format(model.format).pack_traits(model)
+    found = own.pack_traits(model)
     if found is None:
         return None
     # One tensor whose shape is known only at run time changes how a runtime treats the whole graph.

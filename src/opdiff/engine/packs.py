@@ -79,9 +79,10 @@ def _after_failure(members: Sequence[Member], failure: Failure) -> list[Sequence
     found = re.findall(packing.PREFIX_PATTERN, errors) or re.findall(packing.PREFIX_PATTERN, failure.log)
     named = set(map(int, found))
     blamed = [kinds[index] for index in named if index < len(members)]
+    # Both "add" and "aten.add" are in "torch.aten.add".
     words = {
         word
-        for pattern in (r"\w+", r"\w+\.\w+")
+        for pattern in (r"\w+", r"\b(?=(\w+\.\w+))")
         for word in re.findall(pattern, failure.message.replace("::", "."))
     }
     blamed = blamed or [kind for kind in kinds if words.intersection(kind[0])]

@@ -26,6 +26,7 @@ class Jax(EagerFormat):
     reference = Target("jax")
     cross_checks = (reference,)
     suite_decorator = "jax_suite"
+    writing_by_index = ("scatter", "update_slice")
     case_type = JaxCase
     stored_tensor = "x.view(dtype)"
 

@@ -48,6 +48,7 @@ class Onnx(ModelFormat):
     second_reference = Target("onnxruntime", {"no-opt": ""})
     cross_checks = (reference, second_reference)
     suite_decorator = "onnx_suite"
+    writing_by_index = ("Scatter", "Unpool")
 
     def read(self, path: Path, scratch: Path) -> Model:
         return onnx_model.read(path)

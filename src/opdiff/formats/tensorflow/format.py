@@ -47,6 +47,7 @@ class _TensorFlowFormat(ModelFormat):
 class GraphDef(_TensorFlowFormat):
     suffix = ".pb"
     suite_decorator = "tensorflow_suite"
+    writing_by_index = ("Scatter", "Segment", "UpdateSlice")
 
     def from_object(self, given: Any, example: Arguments, scratch: Path) -> Model | None:
         first = next(iter(example.calls), None)

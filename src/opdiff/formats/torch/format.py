@@ -35,6 +35,10 @@ class Torch(EagerFormat):
     reference = EAGER
     cross_checks = (EAGER,)
     suite_decorator = "torch_suite"
+    writing_by_index = (
+        *("scatter", "unpool"),
+        *("index_put", "index_add", "index_copy", "index_fill", "index_reduce"),
+    )
     case_type = TorchCase
     stored_tensor = (
         'torch.from_numpy(x.view(f"i{x.itemsize}") if x.dtype.kind == "V" else x).view(getattr(torch, dtype))'
