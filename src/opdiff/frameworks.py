@@ -53,10 +53,6 @@ NATIVE_QUERIES = {
 UNNEEDED_IMPORTS = {"tensorflow": ("keras", "jax", "pandas", "scipy")}
 
 
-# The packages that have stood in for a reference, or failed to, since someone last emptied this.
-stand_ins_tried: set[str] = set()
-
-
 def disable_telemetry() -> None:
     """Must run before ONNX Runtime or OpenVINO is imported."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"

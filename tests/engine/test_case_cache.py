@@ -295,6 +295,14 @@ def test_rejections_and_findings_come_back_the_same(cli):
     assert [{**each, "log": ""} for each in warm] == [{**each, "log": ""} for each in cold]
 
 
+def test_a_lowered_opset_and_a_refusal_to_lower_one_come_back_the_same(cli):
+    words = "onnx-backend", "--case", "test_gemm_default_zero_bias", "--case", "test_logcumsumexp_axis_0"
+    (cold, _, _), (warm, cached, _) = run(cli, *words), run(cli, *words)
+    assert (warm, cached) == (cold, 2)
+    assert "version converter" in cold[0]["ran"]["lowered"]
+    assert "lacks LogCumSumExp" in cold[1]["message"]
+
+
 def copy_of(package, folder):
     """A build from source, made of links to the installed one. Gives a function that edits it."""
     installed = Path(importlib.util.find_spec(package).origin).parent

@@ -57,7 +57,7 @@ def _pool(own: Any, *arguments: Any, **keywords: Any) -> Any:
         return own(*arguments, **keywords)
     x, _, kernel, strides, _, kind = arguments
     plain = keywords.keys() <= {"p"} and kind in ("MAX", "LPPOOL") and set(strides) == {1}
-    if not plain or x.size < 10_000 or np.isnan(x).any():
+    if not plain or x.size < 1000 or np.isnan(x).any():
         return own(*arguments, **keywords)
     windows = np.lib.stride_tricks.sliding_window_view(x, kernel, tuple(range(2, x.ndim)))
     rows, power = np.ascontiguousarray(windows).reshape(-1, np.prod(kernel)), keywords.get("p", 1)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from opdiff.frameworks import lazy
 
 tf = lazy("tensorflow")
 onnx = lazy("onnx")
+mock = lazy("unittest.mock")
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,9 @@ class ToolCrash(ToolError):
 
 
 def is_slip(error: BaseException) -> bool:
-    innermost = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-    return isinstance(error, _SLIPS) and innermost.is_relative_to(PACKAGE)
+    if not isinstance(error, _SLIPS):
+        return False
+    return Path(traceback.extract_tb(error.__traceback__)[-1].filename).is_relative_to(PACKAGE)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -236,6 +236,8 @@ class Semantics:
     # Its `indices` say how much of each sequence counts.
     lengths: Lookup | None = None
     branches: int = 0
+    # Whether each element of a move's result is one of its first operand, as in a transposition or a slice.
+    rearranges: bool = False
     # Whether a function that picks by size picks the smallest.
     smallest: bool = False
     # The positions of float operands that are settings, such as a region or a type, and so have no error.

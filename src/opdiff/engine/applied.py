@@ -72,6 +72,8 @@ def without_effect(
     The second are settings for a conversion that this model did not need, which come from a named target.
     `made_for` is the target that a bundle's case was exported for, and converted for if `converted_before`.
     """
+    if not target.options:
+        return [], []
     exported, typed = _option_names(made_for), _option_names(str(target))
     binding: list[str] = []
     remarks: list[str] = []

@@ -4,11 +4,12 @@ The answers are sealed with the built case, so they outlast an edit of its suite
 """
 
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import Any
 
+from opdiff.core import memo
 from opdiff.core.case import CaseInfo, Program
 from opdiff.core.model_format import model_format
 from opdiff.core.result import Stage, Verdict
@@ -26,12 +27,11 @@ from opdiff.engine.executor import Executor
 from opdiff.engine.failure import Failure
 from opdiff.engine.steps import CaseRef
 from opdiff.engine.trial import Trial, build_trial, prepare
-from opdiff.frameworks import stand_ins_tried
 
 # Above this, a case is most likely a model that someone ships.
 _LARGEST_CASE = 8 << 20
-# The budgets for so many converted models are kept for each case.
-_MOST_ROUNDINGS = 8
+# For each case, so many budgets for converted models are kept, and so many outcomes of its memo.
+_MOST_KEPT = 8
 
 
 class CachedCase:
@@ -43,7 +43,7 @@ class CachedCase:
         # What the suite read, the sealed program, and the sealed answers.
         self._entry = self._as_stored = [b"", b"", b""]
         self._answers_key = ""
-        self._stand_ins: dict[str, str] = {}
+        self._memo = memo.Memo()
         self._trial: Trial | None = None
         self._saved: object = None
         self.was_cached = False
@@ -119,48 +119,43 @@ class CachedCase:
             raise
 
     def _restored(
-        self, info: CaseInfo, program: Program, stand_ins: dict[str, str], answers: Any, rest: bytes
+        self, info: CaseInfo, program: Program, used: dict[str, str], answers: Any, rest: bytes
     ) -> Trial | None:
-        if any(builds.of_package(name) != build for name, build in stand_ins.items()):
+        if any(builds.of_package(name) != build for name, build in used.items()):
             return None
-        self._stand_ins = stand_ins
+        self._memo.packages.update(used)
         if isinstance(answers, Failure):
             raise answers
-        ran, notes, stand_in, *worked_out = codec.decode(rest, _arrays(answers))
+        self._memo.outcomes, ran, notes, stand_in, *worked_out = codec.decode(rest, _arrays(answers))
         reference = model_format(program.model.format).reference if ran else None
         trial = Trial(info, program, answers, reference, notes, stand_in, {}, *worked_out)
-        self._saved = _extent(trial)
+        self._saved = self._extent(trial)
         return trial
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self) -> AbstractContextManager[None]:
         """Around all that may add to its answers or budgets."""
-        stand_ins_tried.clear()
-        try:
-            yield
-        finally:
-            if self._answers_key:
-                self._stand_ins |= {name: builds.of_package(name) for name in stand_ins_tried}
+        return memo.filling(self._memo if self._answers_key else None)
 
     def _seal_answers(self, program: Program, answers: list[Tensors] | Failure, rest: object = None) -> None:
         """Right values are held once, though the program and each budget may have them too."""
         encoded = self._encoded(rest, [] if isinstance(answers, Failure) else _arrays(answers))
-        content = encoded and self._encoded((self._stand_ins, answers, encoded), _stored_answers(program))
+        used = {name: builds.of_package(name) for name in self._memo.packages}
+        content = encoded and self._encoded((used, answers, encoded), _stored_answers(program))
         if self._answers_key and content:
             self._entry = [*self._entry[:2], cache.sealed(self._answers_key, content)]
 
     def save(self) -> None:
         """Whatever is new since it was read or last saved."""
         trial = self._trial
-        if trial and self._answers_key and self._saved != _extent(trial):
-            self._saved = _extent(trial)
-            roundings = dict(list((trial.roundings or {}).items())[-_MOST_ROUNDINGS:])
+        if trial and self._answers_key and self._saved != self._extent(trial):
+            self._saved = self._extent(trial)
             rest = (
+                _latest(self._memo.outcomes),
                 trial.reference is not None,
                 trial.notes,
                 trial.stand_in,
                 trial.budgets,
-                roundings,
+                _latest(trial.roundings or {}),
                 trial.traits,
                 trial.tails,
             )
@@ -168,6 +163,10 @@ class CachedCase:
         if self._entry != self._as_stored:
             cache.write(cache.CASES, self._key, self._entry)
             self._as_stored = self._entry
+
+    def _extent(self, trial: Trial) -> object:
+        growing = trial.budgets, trial.roundings or (), self._memo.outcomes
+        return *map(len, growing), trial.traits is None, trial.tails
 
     @property
     def digest(self) -> str:
@@ -183,8 +182,8 @@ def _stored_answers(program: Program) -> list[Array]:
     return _arrays(call.expected or {} for call in program.calls)
 
 
-def _extent(trial: Trial) -> object:
-    return len(trial.budgets), len(trial.roundings or ()), trial.traits is None, trial.tails
+def _latest(values: dict[str, Any]) -> dict[str, Any]:
+    return dict(list(values.items())[-_MOST_KEPT:])
 
 
 def merged(members: Sequence[CachedCase]) -> str:

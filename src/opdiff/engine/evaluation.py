@@ -108,7 +108,9 @@ def _named_in(message: str, ops: Sequence[str]) -> tuple[str, ...]:
         spelled = r"(?:\.|::|_)".join(map(re.escape, op.split(".")))
         return bool(re.search(rf"(?<![^\W_]){spelled}(?!\w)|\(at (?i:{spelled})_\d", message))
 
-    return tuple(filter(is_named, ops))
+    # Compiling a pattern costs far more than this look.
+    folded = message.casefold()
+    return tuple(op for op in ops if op.rpartition(".")[2].casefold() in folded and is_named(op))
 
 
 def _has_lower_bound(expected: Sequence[Expectations]) -> bool:

@@ -72,7 +72,9 @@ class Trial:
 
     def start_for(self, target: Target) -> Model:
         """The model that the target's route starts from."""
-        candidates = {model.format: model for model in self.program.against or [self.program.model]}
+        if not self.program.against:
+            return self.program.model
+        candidates = {model.format: model for model in self.program.against}
         best = registry.best_route(candidates, target)
         return candidates[best[0]] if best else next(iter(candidates.values()))
 

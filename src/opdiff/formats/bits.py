@@ -3,16 +3,23 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from opdiff.core.model import Signature
-from opdiff.core.tensors import Array, as_dtype
+from opdiff.core.tensors import Array, DType, as_dtype
 
 
 def name_of(array: Array) -> str:
     """The dtype's name. Where ml_dtypes is missing, its types are records with one field of that name."""
-    return array.dtype.names[0] if array.dtype.names else array.dtype.name
+    return array.dtype.names[0] if array.dtype.names else _spelled(array.dtype)
+
+
+@cache
+def _spelled(dtype: DType) -> str:
+    """NumPy spells a name anew each time, in Python."""
+    return dtype.name
 
 
 def to_bytes(array: Array) -> bytes:

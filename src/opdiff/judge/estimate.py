@@ -173,3 +173,8 @@ def _integer_edges(value: Array, radius: Array) -> tuple[Array, Array]:
         for step in (-np.floor(radius), np.floor(radius))
     )
     return low, high
+
+
+def count_distinct(values: Array) -> int:
+    """Without the counts, NumPy would import its masked arrays, which takes as long as many small cases."""
+    return int(np.unique(values, return_counts=True)[1].size)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opdiff.core.tensors import Array, is_float, is_integer
-from opdiff.judge.estimate import median
+from opdiff.judge.estimate import count_distinct, median
 
 FINITE = "finite for infinity"
 IN_32_BITS = "truncated to 32 bits"
@@ -103,8 +103,8 @@ def _of_elements(want: Array, got: Array, whole: Array) -> Iterator[str]:
         yield "zero for a number"
     ends = np.nanmin(whole), np.nanmax(whole)
     clipped = ((got == ends[0]) & (want < got)) | ((got == ends[1]) & (want > got))
-    varied = np.unique(want).size
-    if clipped.all() and varied > np.unique(got).size:
+    varied = count_distinct(want)
+    if clipped.all() and varied > count_distinct(got):
         yield "saturated"
     if varied < _FEWEST:
         return

@@ -14,6 +14,7 @@ from opdiff.judge.precision import arithmetic_of, is_narrow
 _OF_A_SUM = 9
 # The magnitudes of their terms add up to no less than the result.
 _PLAIN_SUMS = (Function.SUM, Function.MATMUL, Function.AVERAGE_POOL)
+_KEEPING = (Function.IDENTITY, Function.RESHAPE)
 
 
 def lower_bound(graph: Graph, outputs: Tensors) -> Expectations | None:
@@ -22,7 +23,7 @@ def lower_bound(graph: Graph, outputs: Tensors) -> Expectations | None:
     found = {name: Expectation(value, lower_bound=True) for name, value in outputs.items()}
     for spec in (each for each in graph.signature.outputs if each.name in outputs):
         value, node = outputs[spec.name], producers.get(spec.tensor)
-        while node and node.semantics.function in (Function.IDENTITY, Function.RESHAPE):
+        while node and (node.semantics.function in _KEEPING or node.semantics.rearranges):
             node = producers.get(node.inputs[0])
         if node and is_float(value.dtype) and not is_narrow(value.dtype) and (units := _units(node)):
             size = np.where(np.isfinite(value), np.abs(value), 0)

@@ -14,7 +14,7 @@ import numpy as np
 from opdiff.core.semantics import Function
 from opdiff.core.tensors import Array
 from opdiff.judge.blockwise import blockwise
-from opdiff.judge.estimate import magnitude, widen
+from opdiff.judge.estimate import count_distinct, magnitude, widen
 from opdiff.judge.precision import Arithmetic, rounds
 from opdiff.judge.probing import Operation
 
@@ -132,4 +132,4 @@ def _signs_are_sorted(value: Array) -> bool:
 
 def _repeats(value: Array) -> bool:
     """Whether it has few distinct values for its size."""
-    return bool(np.unique(value.ravel()[: GLANCE * 4]).size <= max(1, min(value.size, GLANCE * 4) // GLANCE))
+    return count_distinct(value.ravel()[: GLANCE * 4]) <= max(1, min(value.size, GLANCE * 4) // GLANCE)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.core import memo
 from opdiff.core.errors import Unsupported, UsageError, unknown
 from opdiff.core.model import Model, Signature, TensorSpec
 from opdiff.core.plugins import PAIRS, PYTHON, Lines, Option, Session
@@ -183,9 +184,9 @@ class OnnxRuntime(PortableRuntime):
 
 def _within_limits(model: Model, error: Exception) -> tuple[Model, str]:
     if limit := IR_LIMIT.search(str(error)):
-        return onnx_opsets.with_ir_version(model, int(limit[1]))
+        return memo.kept("onnx", onnx_opsets.with_ir_version, model, int(limit[1]))
     if limit := OPSET_LIMIT.search(str(error)):
-        return onnx_opsets.lowered(model, limit[1], int(limit[2]))
+        return memo.kept("onnx", onnx_opsets.lowered, model, limit[1], int(limit[2]))
     raise error
 
 
@@ -296,8 +297,8 @@ def _to_matrix(maps: Sequence[Mapping[Any, float]], keys: Sequence[int | str]) -
 
 def _disabled(target: Target) -> list[str]:
     """ONNX Runtime would pass over a name that it does not know."""
-    known = {name.casefold(): name for name in PASSES}
     names = [name.strip() for name in target.options.get("disable", "").split("+") if name.strip()]
+    known = {name.casefold(): name for name in PASSES} if names else {}
     for name in (each for each in names if each.casefold() not in known):
         raise unknown("optimizer pass", name, PASSES)
     return [known[name.casefold()] for name in names]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from opdiff.core.errors import Unsupported
@@ -65,6 +66,7 @@ def _changed_ops(proto: Any, domains: tuple[str, ...], older: int, newer: int) -
     return [op for op in ops if _since(op, domains[0], older) != _since(op, domains[0], newer)]
 
 
+@cache
 def _since(op: str, domain: str, version: int) -> int | None:
     try:
         return int(onnx.defs.get_schema(op, version, domain).since_version)

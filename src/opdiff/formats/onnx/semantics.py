@@ -125,8 +125,9 @@ _DEQUANTIZE = Semantics(F.DEQUANTIZE, scale=Operand(1), offset=Operand(2))
 _DEFAULT: dict[str, Row] = {
     "Identity": F.IDENTITY,
     "Reshape Flatten Squeeze Unsqueeze": F.RESHAPE,
-    """Transpose Concat Split Slice Tile Expand Pad CenterCropPad DepthToSpace SpaceToDepth
-    TensorScatter Compress Where Trilu MaxUnpool EyeLike Constant ConstantOfShape Unique NonZero""": F.MOVE,
+    "Transpose Split Slice Tile Expand DepthToSpace SpaceToDepth": Semantics(F.MOVE, rearranges=True),
+    """Concat Pad CenterCropPad TensorScatter Compress Where Trilu MaxUnpool EyeLike Constant ConstantOfShape
+    Unique NonZero""": F.MOVE,
     "ReverseSequence": lambda use: Semantics(F.MOVE, lengths=Lookup(axis=use.get("time_axis", 0))),
     "RNN GRU LSTM": lambda use: Semantics(F.RECURRENT, lengths=Lookup(indices=4, axis=use.get("layout", 0))),
     "Shape Size": F.SHAPE,

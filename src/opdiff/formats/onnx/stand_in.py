@@ -5,8 +5,9 @@ from typing import Any
 
 import onnx
 
+from opdiff.core import memo
 from opdiff.formats.onnx.values import value_info
-from opdiff.frameworks import lazy, stand_ins_tried, threads
+from opdiff.frameworks import lazy, threads
 
 ort = lazy("onnxruntime")
 
@@ -25,7 +26,7 @@ class StandIn:
         self._loaded: Any = None
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
-        stand_ins_tried.add("onnxruntime")
+        memo.depends_on("onnxruntime")
         # With shapes, since some operators refuse to load without.
         inputs = [value_info(name, value, getattr(value, "shape", None)) for name, value in feed.items()]
         if inputs != self._inputs:
