@@ -330,6 +330,24 @@ def test_an_edit_of_a_framework_is_seen(sizes, environment, tmp_path):
     assert in_a_process(environment, tmp_path, sizes, "-t", "onnxruntime") == ["mismatch"] * 3
 
 
+def test_an_edit_of_the_settings_of_keras_is_seen(write_suite, environment, tmp_path):
+    suite = write_suite("""
+        import keras
+
+        @opdiff.tensorflow_suite(grid(size=[2]))
+        def by_epsilon(case, size):
+            return case.input("x", (size,)) * keras.config.epsilon()
+    """)
+    environment["KERAS_HOME"] = str(tmp_path / "keras")
+
+    def digest(epsilon):
+        text("keras/keras.json", '{{"epsilon": {}}}')(tmp_path, epsilon)
+        assert in_a_process(environment, tmp_path, suite, "-t", "tensorflow") == ["pass"]
+        return json.loads((tmp_path / "results.json").read_text())["results"][0]["digest"]
+
+    assert digest(0.5) != digest(0.25)
+
+
 NOTE_IMPORTS = """
 import os, sys
 

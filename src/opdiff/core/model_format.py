@@ -213,6 +213,10 @@ class ModelFormat(Tool):
 
     # Suites.
 
+    def settings_files(self) -> Sequence[Path]:
+        """Those that the framework has read when it was imported, which was before any suite's turn."""
+        return ()
+
     def warm_up(self) -> None:
         """Has the framework do the reading that it does on first use, which would pass for a suite's."""
 

@@ -69,7 +69,10 @@ def _described(source: Source, formats: tuple[str, ...], extent: int) -> tuple[b
     if reason := found.untraceable or _why_not_kept(found, known):
         _say_once(source.location, reason)
         return None
-    states = found.states | {(Kind.PACKAGE.value, name): builds.of_package(name) for name in used}
+    others = [(Kind.PACKAGE.value, name) for name in used]
+    for path in (path for name in formats for path in model_format(name).settings_files()):
+        others += (Kind.PATH.value, str(path)), (Kind.VARIABLE.value, "HOME")
+    states = found.states | {each: dependencies.state_of(each) for each in others}
     return codec.encode(tuple(states)), cache.key_of(*states.values())
 
 

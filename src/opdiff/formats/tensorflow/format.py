@@ -1,7 +1,9 @@
 """TensorFlow's two formats as ModelFormats."""
 
 import inspect
+import os
 import shutil
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -42,6 +44,10 @@ class _TensorFlowFormat(ModelFormat):
 
     def functions(self, model: Model) -> frozenset[Function]:
         return OPERATORS.functions(model.ops)
+
+    def settings_files(self) -> Sequence[Path]:
+        folder = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser().absolute()
+        return () if sys.modules.keys().isdisjoint(("keras", "tf_keras")) else [folder / "keras.json"]
 
 
 class GraphDef(_TensorFlowFormat):
