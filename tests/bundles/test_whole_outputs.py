@@ -73,16 +73,13 @@ def test_many_small_writes_list_their_folder_once(tmp_path, monkeypatch):
     assert listed == [tmp_path]
 
 
-def test_permissions_are_kept_and_a_private_file_is_private(tmp_path, either_kind):
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_permissions_are_kept(tmp_path, either_kind, mode):
     path = tmp_path / ("long" * 63)
-
-    def written(**options):
-        write_atomically(path, b"new", **options)
-        return path.stat().st_mode & 0o777
-
-    assert written(mode=0o600) == 0o600
-    path.chmod(0o664)
-    assert (written(), written(mode=0o600), names(tmp_path)) == (0o664, 0o600, [path.name])
+    write_atomically(path, b"old")
+    path.chmod(mode)
+    write_atomically(path, b"new")
+    assert (path.read_bytes(), path.stat().st_mode & 0o777, names(tmp_path)) == (b"new", mode, [path.name])
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, either_kind):
