@@ -205,6 +205,19 @@ def bundle(args):
     report_same("Replayed and run", replay, direct)
 
 
+def bundle_memory(args):
+    for elements in (4, 65_536):
+        with tempfile.TemporaryDirectory() as folder:
+            made = Path(folder, "cases.zip")
+            export = ["export", HERE / "square_roots.py", "-t", "onnxruntime", "--no-cache", "-o", made]
+            timed(["-m", "opdiff", *export], OPDIFF_BENCH_ELEMENTS=str(elements))
+            size, replay = made.stat().st_size / 1e6, opdiff(made)
+        print(
+            f"A bundle of {size:.0f} MB: {replay}, "
+            f"peak memory: parent {replay.parent_mb:.0f} MB, worker {replay.worker_mb:.0f} MB"
+        )
+
+
 def scale(args):
     small, large = (
         opdiff(HERE / "mixed_onnx.py", "-t", "onnxruntime", cases=count) for count in (10_000, 100_000)
@@ -271,7 +284,7 @@ PARTS = {
     each.__name__: each
     for each in (
         *(litert, onnx_backend, small_suite, quick, rules),
-        *(iree, op_tests, bundle, scale, cluster, same_verdicts),
+        *(iree, op_tests, bundle, bundle_memory, scale, cluster, same_verdicts),
     )
 }
 
